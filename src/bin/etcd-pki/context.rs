@@ -1,0 +1,103 @@
+//! What every command shares: the global flags, the clock, printing and exit codes.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use time::OffsetDateTime;
+
+/// A command's answer, or why it could not do its job (exit 2).
+pub(crate) type Outcome = Result<Answer, Box<dyn Error>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    /// Done, or nothing wrong: exit 0.
+    Yes,
+    /// A finding, a pending change or a refusal: exit 1.
+    No,
+}
+
+impl From<bool> for Answer {
+    fn from(ok: bool) -> Self {
+        if ok { Self::Yes } else { Self::No }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    /// For people
+    Text,
+    /// For programs
+    Json,
+    /// For node_exporter's textfile collector (verify and status)
+    Prometheus,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Context {
+    /// The spec
+    #[arg(long, global = true, value_name = "FILE", default_value = "pki.yaml")]
+    pub(crate) spec: PathBuf,
+    /// The form of the output
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        ignore_case = true,
+        default_value = "text"
+    )]
+    pub(crate) format: Format,
+}
+
+impl Context {
+    /// Writes to standard output. ANSI colour in `text` reaches only a terminal that wants it.
+    ///
+    /// A reader that has gone away is no failure: the exit code still gives the answer.
+    pub(crate) fn print(&self, text: impl Display) -> io::Result<()> {
+        let mut out = anstream::stdout().lock();
+        match out
+            .write_all(text.to_string().as_bytes())
+            .and_then(|()| out.flush())
+        {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Prints a result as text or as JSON, whichever was asked for.
+    pub(crate) fn show(&self, value: &(impl Display + Serialize)) -> io::Result<()> {
+        match self.format {
+            Format::Json => self.print(serde_json::to_string_pretty(value)? + "\n"),
+            Format::Text | Format::Prometheus => self.print(value),
+        }
+    }
+
+    pub(crate) fn finish(&self, outcome: Outcome) -> ExitCode {
+        match outcome {
+            Ok(Answer::Yes) => ExitCode::SUCCESS,
+            Ok(Answer::No) => ExitCode::from(1),
+            Err(error) => {
+                let _ = writeln!(io::stderr(), "error: {error}");
+                ExitCode::from(2)
+            }
+        }
+    }
+}
+
+/// `--at`, for commands that only read.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(crate) struct At {
+    /// Answer as of this time (RFC 3339, or a date) and not now
+    #[arg(long, value_name = "TIME", value_parser = etcd_pki::parse_time)]
+    at: Option<OffsetDateTime>,
+}
+
+impl At {
+    pub(crate) fn time(self) -> OffsetDateTime {
+        self.at.unwrap_or_else(OffsetDateTime::now_utc)
+    }
+}

@@ -1,0 +1,26 @@
+//! The `etcd-pki` command: parses arguments, reads the clock and prints.
+
+mod commands;
+mod context;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::context::Context;
+
+/// Issue, verify and rotate the certificates of an etcd cluster.
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, context } = Cli::parse();
+    context.finish(command.run(&context))
+}

@@ -1,0 +1,30 @@
+//! The one place that names the YAML crate. JSON is read here too, as the subset of YAML it is.
+
+mod node;
+mod parse;
+
+use serde::Serialize;
+
+pub(crate) use node::{Entry, Node, Value};
+pub(crate) use parse::documents;
+
+/// Writes one document, quoting every string that a YAML 1.1 reader such as kubectl would take
+/// for something else.
+pub(crate) fn to_string(value: &impl Serialize) -> String {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    options.prefer_block_scalars = false;
+    options.compact_list_indent = true;
+    // Callers pass this crate's own types: strings, numbers, lists and maps with string keys.
+    serde_saphyr::to_string_with_options(value, options).expect("plain data serializes")
+}
+
+/// One string as a scalar that is safe in a block or a flow collection.
+pub(crate) fn scalar(text: &str) -> String {
+    match text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-._/".contains(c))
+    {
+        true => to_string(&text).trim_end().to_owned(),
+        false => serde_json::Value::from(text).to_string(),
+    }
+}

@@ -1,0 +1,150 @@
+use std::collections::{HashMap, HashSet};
+
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
+
+use super::{Entry, Node, Value};
+use crate::text::{TextError, limits};
+
+/// Reads every document that is not empty, with aliases and merge keys resolved.
+pub(crate) fn documents(text: &str) -> Result<Vec<Node>, TextError> {
+    let mut options = Options::default();
+    options.set_emit_comments(false);
+    // kubectl takes a flow collection's closing bracket at any indentation.
+    options.strict_indentation = false;
+    let mut reader = Reader {
+        parser: Parser::new_from_str_with_options(text, options),
+        anchors: HashMap::new(),
+        nodes: 0,
+        copied: 0,
+    };
+
+    let mut documents = Vec::new();
+    while let Some(node) = reader.node(0)? {
+        if !node.is_null() {
+            documents.push(node);
+        }
+    }
+    Ok(documents)
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    nodes: usize,
+    copied: usize,
+}
+
+impl Reader<'_> {
+    /// The next value, or `None` at the end of the collection or the stream.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, TextError> {
+        while let Some(next) = self.parser.next_event() {
+            let (event, span) = next.map_err(|error| syntax(&error))?;
+            let line = span.start.line();
+            self.nodes += 1;
+            if depth > limits::DEPTH {
+                return Err(TextError::TooDeep { line });
+            } else if self.nodes > limits::NODES {
+                return Err(TextError::TooManyValues { line });
+            }
+
+            let anchor = event.anchor_id();
+            let value = match event {
+                Event::Scalar { value, style, .. } => match (style, &*value) {
+                    (ScalarStyle::Plain { .. }, "" | "~" | "null" | "Null" | "NULL") => Value::Null,
+                    _ => Value::Text(value.into_owned()),
+                },
+                Event::SequenceStart { .. } => Value::List(self.items(depth + 1)?),
+                Event::MappingStart { .. } => Value::Map(self.entries(depth + 1)?),
+                Event::Alias { anchor_id, .. } => {
+                    let target = self.anchors.get(&anchor_id).ok_or(TextError::Expected {
+                        line,
+                        expected: "an alias to a value that has ended",
+                    })?;
+                    charge(&mut self.copied, target, depth, line)?;
+                    target.value.clone()
+                }
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => {
+                    break;
+                }
+                _ => continue,
+            };
+
+            let node = Node { line, value };
+            if let Some(anchor) = anchor {
+                charge(&mut self.copied, &node, depth, line)?;
+                self.anchors.insert(anchor, node.clone());
+            }
+            return Ok(Some(node));
+        }
+        Ok(None)
+    }
+
+    fn items(&mut self, depth: usize) -> Result<Vec<Node>, TextError> {
+        let mut items = Vec::new();
+        while let Some(item) = self.node(depth)? {
+            items.push(item);
+        }
+        items.shrink_to_fit();
+        Ok(items)
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, TextError> {
+        let mut entries: Vec<Entry> = Vec::new();
+        let mut merged: Vec<Entry> = Vec::new();
+        while let Some(key) = self.node(depth)? {
+            let line = key.line;
+            let (Value::Text(key), Some(value)) = (key.value, self.node(depth)?) else {
+                return Err(TextError::Expected {
+                    line,
+                    expected: "a field name before the colon",
+                });
+            };
+            match key == "<<" {
+                true => {
+                    let sources = std::iter::once(&value).chain(value.items());
+                    merged.extend(sources.flat_map(Node::entries).cloned());
+                }
+                false => entries.push(Entry { key, line, value }),
+            }
+        }
+
+        let mut seen: HashSet<&str> = HashSet::with_capacity(entries.len());
+        if let Some(repeat) = entries.iter().find(|entry| !seen.insert(&entry.key)) {
+            return Err(TextError::DuplicateField {
+                line: repeat.line,
+                field: repeat.key.chars().take(64).collect(),
+            });
+        }
+
+        // A mapping's own keys win over merged ones, and earlier merged ones over later.
+        let inherited = merged.iter().filter(|entry| seen.insert(&entry.key));
+        let inherited: Vec<Entry> = inherited.cloned().collect();
+        entries.extend(inherited);
+        entries.shrink_to_fit();
+        Ok(entries)
+    }
+}
+
+/// Counts a copy of `node` at `depth` against the limits, before it is made.
+fn charge(copied: &mut usize, node: &Node, depth: usize, line: usize) -> Result<(), TextError> {
+    *copied += size_of::<Entry>() + node.text().map_or(0, str::len);
+    if depth > limits::DEPTH {
+        return Err(TextError::TooDeep { line });
+    } else if *copied > limits::ALIAS_BYTES {
+        return Err(TextError::TooManyValues { line });
+    }
+
+    for entry in node.entries() {
+        *copied += entry.key.len();
+        charge(copied, &entry.value, depth + 1, line)?;
+    }
+    let mut items = node.items().iter();
+    items.try_for_each(|item| charge(copied, item, depth + 1, line))
+}
+
+fn syntax(error: &serde_saphyr::granit_parser::ScanError) -> TextError {
+    TextError::Syntax {
+        line: error.marker().line(),
+        reason: error.info().to_string(),
+    }
+}

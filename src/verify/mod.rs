@@ -1,0 +1,5 @@
+//! What etcd will make of a set of files.
+
+mod survey;
+
+pub use survey::*;
