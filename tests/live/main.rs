@@ -1,0 +1,4 @@
+//! Real programs judge what we issue.
+
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,16 @@
+//! What the test suites share. Include it with `#[path = "../support/mod.rs"] mod support;`.
+
+// Each suite uses its own part of this.
+#![allow(dead_code, unused_imports, unreachable_pub)]
+
+mod cluster;
+mod daemon;
+mod folder;
+mod programs;
+mod run;
+
+pub use cluster::{Cluster, Credentials, Etcd, Member};
+pub use daemon::{Daemon, eventually, free_port, one_at_a_time};
+pub use folder::{Folder, copy_tree, snapshot};
+pub use programs::{program, system_program};
+pub use run::{BINARY, Outcome, command, run, run_with_input};

@@ -1,0 +1,41 @@
+//! Finds the real programs that `scripts/programs` fetches.
+
+use std::env;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// A fetched program: `go`, `cfssl`, `cfssljson`, `kubeadm`, `kubectl`, `kube-apiserver`, `age`,
+/// `age-keygen` or `strace`. Use it as `let Some(go) = program("go") else { return };`.
+///
+/// `PATH` is not searched, since the version matters.
+pub fn program(name: &str) -> Option<PathBuf> {
+    fetched("bin", name)
+}
+
+/// A program that the system is expected to have, such as `openssl`.
+pub fn system_program(name: &str) -> Option<PathBuf> {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&folders)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
+        .or_else(|| missing(&format!("{name} is not on PATH; install it")))
+}
+
+pub(super) fn fetched(folder: &str, name: &str) -> Option<PathBuf> {
+    let chosen = env::var_os("PKI_TEST_PROGRAMS").unwrap_or("target/programs".into());
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(chosen);
+    let path = root.join(folder).join(name);
+    match path.is_file() {
+        true => Some(path),
+        false => missing(&format!("{folder}/{name} is missing; run scripts/programs")),
+    }
+}
+
+fn missing(why: &str) -> Option<PathBuf> {
+    assert!(env::var_os("CI").is_none(), "{why}");
+    // The test harness captures `eprintln!`, but not writes to the handle.
+    let thread = std::thread::current();
+    let line = format!("NOT RUN: {}: {why}\n", thread.name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    None
+}
