@@ -1,0 +1,68 @@
+//! The blocks that Go's `encoding/pem` finds. It passes over a faulty one without a word.
+
+use base64::alphabet;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+
+use super::{BEGIN, Block, DASHES, END, decode, split_headers};
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+);
+
+/// Each line that starts with END closes the last BEGIN before it, which must start a line too.
+pub(crate) fn strict_blocks(bytes: &[u8]) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    // The label, and the offset of the body.
+    let mut open: Option<(&[u8], usize)> = None;
+    let mut offset = 0;
+    for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+        let start = offset;
+        offset += line.len();
+        if !line.contains(&b'-') {
+            continue;
+        }
+
+        if line.starts_with(END.as_bytes()) {
+            let closed = open
+                .take()
+                .filter(|(label, _)| label_of(line, END) == Some(label));
+            blocks.extend(closed.and_then(|(label, body)| block(label, bytes.get(body..start)?)));
+        } else if let Some(at) = line
+            .windows(BEGIN.len())
+            .rposition(|w| w == BEGIN.as_bytes())
+        {
+            open = label_of(line, BEGIN)
+                .filter(|_| at == 0)
+                .map(|label| (label, offset));
+        }
+    }
+    blocks
+}
+
+fn label_of<'a>(line: &'a [u8], marker: &str) -> Option<&'a [u8]> {
+    let mut line = line
+        .strip_suffix(b"\r\n")
+        .or(line.strip_suffix(b"\n"))
+        .unwrap_or(line);
+    while let [rest @ .., b' ' | b'\t'] = line {
+        line = rest;
+    }
+    line.strip_prefix(marker.as_bytes())?
+        .strip_suffix(DASHES.as_bytes())
+}
+
+fn block(label: &[u8], body: &[u8]) -> Option<Block> {
+    let (headers, base64) = split_headers(body);
+    if !headers.is_empty() && base64.is_empty() {
+        return None;
+    }
+    Some(Block {
+        label: label.escape_ascii().to_string(),
+        headers,
+        der: decode(&BASE64, base64, |byte| {
+            matches!(byte, b' ' | b'\t' | b'\r' | b'\n')
+        })?,
+        flaw: None,
+    })
+}
