@@ -1,1 +1,186 @@
-//! The `kube/read` module.
+//! Secrets, manifests and etcd's configuration files, as people have them.
+
+mod config;
+mod data;
+mod error;
+mod invocation;
+mod pod;
+mod shell;
+mod volume;
+mod workload;
+
+pub(crate) use data::{Bytes, DataObject};
+pub use error::ManifestError;
+pub(crate) use invocation::{Invocation, Program, SettingFault};
+pub(crate) use volume::Location;
+pub(crate) use workload::{Container, Kind, Pod, Service, Workload};
+
+use crate::text::yaml::{self, Node, Value};
+use workload::Definition;
+
+/// What one or more files hold that bears on etcd's certificates.
+#[derive(Debug, Default)]
+pub(crate) struct Resources {
+    pub(crate) secrets: Vec<DataObject>,
+    /// Whether one of the documents is a kOps keyset.
+    pub(crate) has_keyset: bool,
+    config_maps: Vec<DataObject>,
+    definitions: Vec<Definition>,
+    services: Vec<Service>,
+    /// etcd's own configuration files, each with its name.
+    configs: Vec<(String, Invocation)>,
+}
+
+impl Resources {
+    /// Reads the text of `file`: YAML, JSON, or `ETCD_NAME=value` lines.
+    pub(crate) fn read(file: &str, text: &str) -> Result<Self, ManifestError> {
+        Self::from_documents(file, Self::documents(text)?)
+    }
+
+    /// The first half of [`Self::read`], after which a large text can be dropped.
+    pub(crate) fn documents(text: &str) -> Result<Vec<Node>, ManifestError> {
+        if let Some(document) = config::environment_file(text) {
+            return Ok(vec![document]);
+        }
+        yaml::documents(text).map_err(|error| match text.lines().position(is_template_line) {
+            Some(index) => ManifestError::Template { line: index + 1 },
+            None => error.into(),
+        })
+    }
+
+    /// The second half of [`Self::read`].
+    pub(crate) fn from_documents(file: &str, documents: Vec<Node>) -> Result<Self, ManifestError> {
+        let mut resources = Self::default();
+        for document in documents {
+            resources.add(file, document, None)?;
+        }
+        Ok(resources)
+    }
+
+    /// Adds another file's resources, so that they can refer to each other.
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.secrets.extend(other.secrets);
+        self.has_keyset |= other.has_keyset;
+        self.config_maps.extend(other.config_maps);
+        self.definitions.extend(other.definitions);
+        self.services.extend(other.services);
+        self.configs.extend(other.configs);
+    }
+
+    /// Whether there is nothing here that runs etcd or could hold its certificates or settings.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.secrets.is_empty()
+            && self.config_maps.is_empty()
+            && self.services.is_empty()
+            && self.definitions.is_empty()
+            && self.configs.is_empty()
+            && !self.has_keyset
+    }
+
+    /// Everything that runs or dials etcd, with its settings worked out.
+    pub(crate) fn workloads(&self) -> Vec<Workload> {
+        let resolved = self.definitions.iter().map(|each| each.resolve(self));
+        let mut workloads: Vec<Workload> = resolved
+            .filter(|workload| workload.invocations().next().is_some())
+            .collect();
+
+        for (file, settings) in &self.configs {
+            let reads = |run: &Invocation| run.config_source() == Some(file);
+            if !workloads.iter().flat_map(Workload::invocations).any(reads) {
+                workloads.push(Workload::of_config(file, settings.clone()));
+            }
+        }
+        workloads
+    }
+
+    /// `listed` is the kind of the items of a list such as `SecretList`, which do not state it.
+    fn add(&mut self, file: &str, node: Node, listed: Option<&str>) -> Result<(), ManifestError> {
+        let stated: Option<&str> = word(&node, &["kind"]);
+        let kind: String = stated.or(listed).unwrap_or_default().to_ascii_lowercase();
+        if let Some(listed) = kind.strip_suffix("list") {
+            let Value::Map(entries) = node.value else {
+                return Ok(());
+            };
+            let mut lists = entries.into_iter().filter(|entry| entry.key == "items");
+            return lists.try_for_each(|items| self.add(file, items.value, Some(listed)));
+        } else if let Value::List(items) = node.value {
+            let mut items = items.into_iter();
+            return items.try_for_each(|item| self.add(file, item, listed));
+        }
+
+        match &*kind {
+            "secret" => self.secrets.push(DataObject::secret(&node)?),
+            "configmap" => self.config_maps.push(DataObject::config_map(&node)),
+            "service" => self.services.push(Service::read(&node)),
+            "keyset" => self.has_keyset = true,
+            "" => return self.add_without_kind(file, &node),
+            kind => self
+                .definitions
+                .extend(Definition::read(file, kind, &node)?),
+        }
+        Ok(())
+    }
+
+    fn add_without_kind(&mut self, file: &str, node: &Node) -> Result<(), ManifestError> {
+        // A kOps task list holds each manifest as the text of a file task.
+        if let Some(contents) = node.text_at(&["Contents"]) {
+            // Other tasks hold scripts and settings, which are not ours to judge.
+            let embedded: Vec<Node> = yaml::documents(contents).unwrap_or_default();
+            let mut objects = embedded.into_iter().filter(|n| n.get("kind").is_some());
+            return objects.try_for_each(|object| self.add(file, object, None));
+        }
+
+        if let Some(settings) = config::settings(node) {
+            refuse_template(node)?;
+            self.configs.push((file.to_owned(), settings));
+        }
+        Ok(())
+    }
+}
+
+/// The value under several keys in turn, in any letter case.
+fn field<'a>(node: &'a Node, path: &[&str]) -> Option<&'a Node> {
+    path.iter().try_fold(node, |node, key| {
+        let mut entries = node.entries().iter();
+        let entry = entries.find(|entry| entry.key.eq_ignore_ascii_case(key))?;
+        (!entry.value.is_null()).then_some(&entry.value)
+    })
+}
+
+/// The text of a [`field`], without spaces around it, unless it is empty.
+fn word<'a>(node: &'a Node, path: &[&str]) -> Option<&'a str> {
+    let text: &str = field(node, path)?.text()?.trim();
+    (!text.is_empty()).then_some(text)
+}
+
+fn items<'a>(node: &'a Node, path: &[&str]) -> &'a [Node] {
+    field(node, path).map_or(&[], Node::items)
+}
+
+/// The entries of a [`field`] whose values are text, such as labels.
+fn pairs(node: &Node, path: &[&str]) -> Vec<(String, String)> {
+    let entries = field(node, path).map_or(&[][..], Node::entries).iter();
+    let texts = entries.filter_map(|e| Some((e.key.clone(), e.value.text()?.trim().to_owned())));
+    texts.collect()
+}
+
+/// Whether a line has an action of a Go, Helm or Jinja template.
+fn is_template_line(line: &str) -> bool {
+    let encloses = |open: &str, close: &str| -> bool {
+        let after_opening: Option<(&str, &str)> = line.split_once(open);
+        after_opening.is_some_and(|(_, rest)| rest.contains(close))
+    };
+    !line.trim_start().starts_with('#') && (encloses("{{", "}}") || encloses("{%", "%}"))
+}
+
+/// Refuses a template whose actions all stand inside strings, so that it is also valid YAML.
+fn refuse_template(node: &Node) -> Result<(), ManifestError> {
+    match &node.value {
+        Value::Text(text) if text.lines().any(is_template_line) => {
+            Err(ManifestError::Template { line: node.line })
+        }
+        Value::List(items) => items.iter().try_for_each(refuse_template),
+        Value::Map(entries) => entries.iter().try_for_each(|e| refuse_template(&e.value)),
+        Value::Text(_) | Value::Null => Ok(()),
+    }
+}

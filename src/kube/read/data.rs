@@ -1,0 +1,113 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use zeroize::Zeroizing;
+
+use super::{ManifestError, field, pairs, refuse_template, word};
+use crate::text::yaml::{Entry, Node};
+
+/// Bytes that may be a key: shared rather than copied, and wiped at the end.
+pub(crate) type Bytes = Arc<Zeroizing<Vec<u8>>>;
+
+/// A Secret or a ConfigMap: the files that a pod sees when it mounts one.
+pub(crate) struct DataObject {
+    pub(crate) name: String,
+    pub(crate) namespace: Option<String>,
+    /// In the order of their keys.
+    pub(crate) values: Vec<(String, Bytes)>,
+}
+
+impl DataObject {
+    pub(super) fn secret(node: &Node) -> Result<Self, ManifestError> {
+        field(node, &["metadata", "name"]).map_or(Ok(()), refuse_template)?;
+        let mut values: BTreeMap<String, Vec<u8>> = BTreeMap::new();
+        for entry in entries(node, "data")? {
+            values.insert(entry.key.trim().to_owned(), decode(entry)?);
+        }
+        // The API server writes `stringData` over `data`.
+        for entry in entries(node, "stringData")? {
+            let text: &str = text(entry)?;
+            if text.trim_start().starts_with("{{") {
+                refuse_template(&entry.value)?;
+            }
+            values.insert(entry.key.trim().to_owned(), text.into());
+        }
+        Ok(Self::new(node, values))
+    }
+
+    pub(super) fn config_map(node: &Node) -> Self {
+        let texts = pairs(node, &["data"]).into_iter();
+        Self::new(node, texts.map(|(key, text)| (key, text.into_bytes())))
+    }
+
+    fn new(node: &Node, values: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+        let share = |(key, bytes): (String, Vec<u8>)| (key, Arc::new(Zeroizing::new(bytes)));
+        let name: &str = word(node, &["metadata", "name"]).unwrap_or("unnamed");
+        Self {
+            name: name.to_owned(),
+            namespace: word(node, &["metadata", "namespace"]).map(str::to_owned),
+            values: values.into_iter().map(share).collect(),
+        }
+    }
+
+    /// The object that a pod in `namespace` gets by `name`. Of several, the last one applies.
+    pub(crate) fn find<'a>(
+        objects: &'a [Self],
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Option<&'a Self> {
+        let named = || objects.iter().rev().filter(|object| object.name == name);
+        // Where a namespace is left out, kubectl supplies it.
+        named()
+            .find(|object| object.namespace.as_deref() == namespace)
+            .or_else(|| named().find(|object| namespace.is_none() || object.namespace.is_none()))
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&Bytes> {
+        let (_, bytes) = self.values.iter().find(|(name, _)| name == key)?;
+        Some(bytes)
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        std::str::from_utf8(self.get(key)?).ok()
+    }
+}
+
+impl fmt::Debug for DataObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DataObject")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+fn entries<'a>(secret: &'a Node, name: &str) -> Result<&'a [Entry], ManifestError> {
+    Ok(field(secret, &[name]).map_or(Ok(&[][..]), Node::map)?)
+}
+
+fn text(entry: &Entry) -> Result<&str, ManifestError> {
+    match entry.value.text() {
+        Some(text) if text.starts_with("ENC[") => Err(ManifestError::Sealed { line: entry.line }),
+        Some(text) => Ok(text),
+        None if entry.value.is_null() => Ok(""),
+        None => Err(entry.value.expected("a single value").into()),
+    }
+}
+
+fn decode(entry: &Entry) -> Result<Vec<u8>, ManifestError> {
+    let text: &str = text(entry)?;
+    let unwrapped = || -> Zeroizing<String> { Zeroizing::new(text.split_whitespace().collect()) };
+    let decoded = STANDARD
+        .decode(text)
+        .or_else(|_| STANDARD.decode(&*unwrapped()));
+    decoded.or_else(|_| {
+        refuse_template(&entry.value)?;
+        Err(ManifestError::NotBase64 {
+            line: entry.line,
+            key: entry.key.chars().take(64).collect(),
+        })
+    })
+}
