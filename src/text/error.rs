@@ -82,3 +82,18 @@ pub enum TextError {
         expected: &'static str,
     },
 }
+
+impl TextError {
+    pub(crate) fn line(&self) -> Option<usize> {
+        match self {
+            Self::Encoding | Self::TooLarge => None,
+            Self::TooDeep { line }
+            | Self::TooManyValues { line }
+            | Self::Syntax { line, .. }
+            | Self::DuplicateField { line, .. }
+            | Self::UnknownField { line, .. }
+            | Self::MissingField { line, .. }
+            | Self::Expected { line, .. } => Some(*line),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+use super::{Certificate, KeyError, PrivateKey};
+
+/// A leaf certificate, any intermediates sent with it, and its private key.
+#[derive(Debug)]
+pub struct Identity {
+    /// Never empty.
+    chain: Vec<Certificate>,
+    key: PrivateKey,
+}
+
+impl Identity {
+    /// Pairs a chain, leaf first, with its key.
+    ///
+    /// Fails with [`KeyError::Mismatch`] unless there is a leaf and the key is its own.
+    pub fn new(chain: Vec<Certificate>, key: PrivateKey) -> Result<Self, KeyError> {
+        match chain.first().map(Certificate::public_key) == Some(key.public_key()) {
+            true => Ok(Self { chain, key }),
+            false => Err(KeyError::Mismatch),
+        }
+    }
+
+    /// The leaf.
+    pub fn certificate(&self) -> &Certificate {
+        &self.chain[0]
+    }
+
+    /// The leaf, then its intermediates.
+    pub fn chain(&self) -> &[Certificate] {
+        &self.chain
+    }
+
+    /// The chain as PEM, for etcd's `--cert-file`.
+    pub fn chain_pem(&self) -> String {
+        chain_pem(&self.chain)
+    }
+
+    /// The leaf's key.
+    pub fn private_key(&self) -> &PrivateKey {
+        &self.key
+    }
+
+    /// Gives up the key, for a renewal that keeps it.
+    pub fn into_private_key(self) -> PrivateKey {
+        self.key
+    }
+}
+
+/// The CAs that one side of a connection trusts, in order and each once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TrustBundle {
+    certificates: Vec<Certificate>,
+}
+
+impl TrustBundle {
+    /// The trust anchors.
+    pub fn certificates(&self) -> &[Certificate] {
+        &self.certificates
+    }
+
+    /// The bundle as PEM, for etcd's `--trusted-ca-file`.
+    pub fn to_pem(&self) -> String {
+        chain_pem(&self.certificates)
+    }
+}
+
+impl FromIterator<Certificate> for TrustBundle {
+    fn from_iter<I: IntoIterator<Item = Certificate>>(certificates: I) -> Self {
+        let mut seen = std::collections::HashSet::new();
+        let fresh = certificates
+            .into_iter()
+            .filter(|c| seen.insert(c.fingerprint()));
+        Self {
+            certificates: fresh.collect(),
+        }
+    }
+}
+
+pub(crate) fn chain_pem(certificates: &[Certificate]) -> String {
+    certificates.iter().map(Certificate::to_pem).collect()
+}

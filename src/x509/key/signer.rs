@@ -1,0 +1,79 @@
+//! The seam that every signature and every random serial passes.
+
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
+
+use super::KeyError;
+use super::material::{Curve, Kind, Material};
+
+/// Signs whole messages with one algorithm, which is all that an HSM would offer too.
+pub(crate) struct Signer {
+    pair: Pair,
+    algorithm: &'static rcgen::SignatureAlgorithm,
+}
+
+enum Pair {
+    Rsa(RsaKeyPair),
+    Ecdsa(EcdsaKeyPair),
+    Ed25519(Ed25519KeyPair),
+}
+
+impl Signer {
+    pub(super) fn load(key: &Material) -> Option<Self> {
+        let ecdsa = |algorithm: &'static signature::EcdsaSigningAlgorithm| {
+            EcdsaKeyPair::from_private_key_and_public_key(algorithm, &key.secret, &key.public)
+                .map(Pair::Ecdsa)
+        };
+        let (pair, algorithm) = match key.kind {
+            Kind::Rsa => (
+                RsaKeyPair::from_der(&key.secret).map(Pair::Rsa),
+                &rcgen::PKCS_RSA_SHA256,
+            ),
+            Kind::Ec(Curve::P224) => return None,
+            Kind::Ec(Curve::P256) => (
+                ecdsa(&signature::ECDSA_P256_SHA256_ASN1_SIGNING),
+                &rcgen::PKCS_ECDSA_P256_SHA256,
+            ),
+            Kind::Ec(Curve::P384) => (
+                ecdsa(&signature::ECDSA_P384_SHA384_ASN1_SIGNING),
+                &rcgen::PKCS_ECDSA_P384_SHA384,
+            ),
+            Kind::Ec(Curve::P521) => (
+                ecdsa(&signature::ECDSA_P521_SHA512_ASN1_SIGNING),
+                &rcgen::PKCS_ECDSA_P521_SHA512,
+            ),
+            Kind::Ed25519 => (
+                Ed25519KeyPair::from_seed_unchecked(&key.secret).map(Pair::Ed25519),
+                &rcgen::PKCS_ED25519,
+            ),
+        };
+        Some(Self {
+            pair: pair.ok()?,
+            algorithm,
+        })
+    }
+
+    pub(in crate::x509) fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
+        self.algorithm
+    }
+
+    pub(in crate::x509) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+        let rng = SystemRandom::new();
+        match &self.pair {
+            Pair::Rsa(pair) => {
+                let mut bytes = vec![0; pair.public_modulus_len()];
+                let signed = pair.sign(&signature::RSA_PKCS1_SHA256, &rng, message, &mut bytes);
+                signed.map(|()| bytes)
+            }
+            Pair::Ecdsa(pair) => pair.sign(&rng, message).map(|s| s.as_ref().to_vec()),
+            Pair::Ed25519(pair) => pair.try_sign(message).map(|s| s.as_ref().to_vec()),
+        }
+        .map_err(|_| KeyError::Backend)
+    }
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], KeyError> {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| KeyError::Backend)?;
+    Ok(bytes)
+}

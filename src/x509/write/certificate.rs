@@ -1,0 +1,102 @@
+use aws_lc_rs::digest::{SHA256, digest};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, ExtendedKeyUsagePurpose, IsCa,
+    KeyIdMethod, KeyUsagePurpose, SanType, SerialNumber,
+};
+use time::OffsetDateTime;
+
+use super::{Placeholder, Subject, splice_and_sign};
+use crate::value::{Host, whole_seconds};
+use crate::x509::{Certificate, KeyError, PrivateKey, PublicKey, Serial, Usage};
+
+// Positions in a TBSCertificate (RFC 5280, section 4.1).
+const ISSUER: usize = 3;
+const SUBJECT: usize = 5;
+const PUBLIC_KEY: usize = 6;
+
+/// Everything that a new certificate says. Its dates must lie in the years 1950 to 9999.
+pub(crate) struct Template<'a> {
+    pub(crate) subject: &'a Subject,
+    pub(crate) public_key: &'a PublicKey,
+    pub(crate) serial: &'a Serial,
+    pub(crate) not_before: OffsetDateTime,
+    pub(crate) not_after: OffsetDateTime,
+    pub(crate) purpose: Purpose<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    /// Self-signed, with exactly the usages that kOps leaves alone. A `numbered` CA has its
+    /// serial in its subject, which sets it apart from earlier generations.
+    Ca { numbered: bool },
+    Leaf {
+        issuer: &'a Certificate,
+        usages: &'a [Usage],
+        hosts: &'a [Host],
+    },
+}
+
+impl Template<'_> {
+    pub(crate) fn sign(&self, key: &PrivateKey) -> Result<Certificate, KeyError> {
+        let numbered = matches!(self.purpose, Purpose::Ca { numbered: true });
+        let number = numbered.then(|| self.serial.to_decimal());
+        let subject = self.subject.to_der(number.as_deref());
+        let (issuer, issuer_key_id) = match self.purpose {
+            Purpose::Ca { .. } => (&subject[..], None),
+            Purpose::Leaf { issuer, .. } => (issuer.subject().der(), issuer.key_id()),
+        };
+
+        let mut params = self.params().map_err(|_| KeyError::Backend)?;
+        // rcgen would invent an identifier for an issuer that has none.
+        params.use_authority_key_identifier_extension = issuer_key_id.is_some();
+        let placeholder = Placeholder(key.signer()?.algorithm());
+        let draft = params.signed_by(&placeholder, &placeholder.issuer(issuer_key_id));
+        let replacements = [
+            (ISSUER, issuer),
+            (SUBJECT, &subject[..]),
+            (PUBLIC_KEY, self.public_key.der()),
+        ];
+        let der = splice_and_sign(
+            draft.map_err(|_| KeyError::Backend)?.der(),
+            &replacements,
+            key,
+        )?;
+        Certificate::from_der(&der).map_err(|_| KeyError::Backend)
+    }
+
+    fn params(&self) -> Result<CertificateParams, rcgen::Error> {
+        let mut params = CertificateParams::default();
+        params.serial_number = Some(SerialNumber::from_slice(self.serial.bytes()));
+        params.not_before = whole_seconds(self.not_before);
+        params.not_after = whole_seconds(self.not_after);
+        let key_id = digest(&SHA256, self.public_key.der()).as_ref()[..20].to_vec();
+        params.key_identifier_method = KeyIdMethod::PreSpecified(key_id);
+        if self.subject.is_empty() {
+            // This makes the names critical, as RFC 5280 section 4.2.1.6 asks.
+            params.distinguished_name = DistinguishedName::new();
+        }
+
+        let Purpose::Leaf { usages, hosts, .. } = self.purpose else {
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+            return Ok(params);
+        };
+
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        if self.public_key.rsa_bits().is_some() {
+            params.key_usages.push(KeyUsagePurpose::KeyEncipherment);
+        }
+        params.extended_key_usages = Vec::from_iter(usages.iter().map(|usage| match usage {
+            Usage::ServerAuth => ExtendedKeyUsagePurpose::ServerAuth,
+            Usage::ClientAuth => ExtendedKeyUsagePurpose::ClientAuth,
+        }));
+        for host in hosts {
+            params.subject_alt_names.push(match host.ip() {
+                Some(ip) => SanType::IpAddress(ip),
+                None => SanType::DnsName(host.to_string().try_into()?),
+            });
+        }
+        Ok(params)
+    }
+}
