@@ -1,1 +1,204 @@
-//! The `keyset` module.
+//! CAs with generations, as kOps models them: issuing, rotation and the kOps format. No IO.
+
+mod error;
+mod generation;
+mod issue;
+mod kops;
+mod request;
+mod rotation;
+
+use time::{Duration, OffsetDateTime};
+
+pub use self::error::KeysetError;
+pub use self::generation::Generation;
+use self::generation::Id;
+pub(crate) use self::issue::check_signer;
+pub use self::request::Request;
+pub use self::rotation::Phase;
+use crate::value::{Lifetime, Name};
+use crate::x509::write::{Purpose, Subject, Template};
+use crate::x509::{Certificate, KeyAlgorithm, PrivateKey, Serial, TrustBundle};
+
+/// How long a CA lasts unless the spec says otherwise. It is kOps's figure.
+pub(crate) const CA_VALIDITY: Lifetime = Lifetime::days(3650);
+const CA_BACKDATE: Duration = Duration::hours(48);
+
+/// A named CA with generations. One is primary and signs; all that are not distrusted are trusted.
+#[derive(Debug)]
+pub struct Keyset {
+    name: Name,
+    /// In kOps's order, which is oldest first.
+    generations: Vec<Generation>,
+    /// The index of a trusted generation.
+    primary: usize,
+}
+
+impl Keyset {
+    /// Makes a keyset with one new CA in kOps's profile: `CN=<name>`, valid for ten years.
+    pub fn generate(
+        name: &str,
+        algorithm: KeyAlgorithm,
+        now: OffsetDateTime,
+    ) -> Result<Self, KeysetError> {
+        let mut keyset = Self::empty(name.parse()?);
+        keyset.add_new(&CaProfile::new(algorithm), false, now)?;
+        Ok(keyset)
+    }
+
+    /// Makes a keyset around an existing CA, which may be an intermediate.
+    ///
+    /// Fails unless the key is the certificate's own and the certificate may sign at `now`.
+    pub fn adopt(
+        name: &str,
+        certificate: Certificate,
+        key: PrivateKey,
+        now: OffsetDateTime,
+    ) -> Result<Self, KeysetError> {
+        let mut keyset = Self::empty(name.parse()?);
+        check_signer(&certificate, Some(&key), now)?;
+        keyset.add_existing(certificate, Some(key), now)?;
+        Ok(keyset)
+    }
+
+    /// Builds a keyset from `cas`, oldest first, of which the one at `primary` signs.
+    pub(crate) fn assemble(
+        name: Name,
+        cas: Vec<(Certificate, Option<PrivateKey>)>,
+        primary: usize,
+        now: OffsetDateTime,
+    ) -> Result<Self, KeysetError> {
+        let mut keyset = Self::empty(name);
+        for (certificate, key) in cas {
+            keyset.add_existing(certificate, key, now)?;
+        }
+        keyset
+            .generations
+            .get(primary)
+            .ok_or(KeysetError::NoPrimary)?;
+        keyset.primary = primary;
+        Ok(keyset)
+    }
+
+    /// Makes a new CA the only trusted one. The generations of `previous` stay, distrusted.
+    ///
+    /// `numbered` gives the CA a subject of its own where earlier ones existed and were lost.
+    pub(crate) fn start_over(
+        name: Name,
+        previous: Option<Self>,
+        profile: &CaProfile,
+        numbered: bool,
+        now: OffsetDateTime,
+    ) -> Result<Self, KeysetError> {
+        let mut keyset = previous.unwrap_or_else(|| Self::empty(name));
+        keyset.primary = keyset.generations.len();
+        keyset
+            .generations
+            .iter_mut()
+            .for_each(|old| old.distrust(now));
+        keyset.add_new(profile, numbered || keyset.primary > 0, now)?;
+        Ok(keyset)
+    }
+
+    /// Not a valid keyset until a generation is added.
+    fn empty(name: Name) -> Self {
+        Self {
+            name,
+            generations: Vec::new(),
+            primary: 0,
+        }
+    }
+
+    fn add_new(
+        &mut self,
+        profile: &CaProfile,
+        numbered: bool,
+        now: OffsetDateTime,
+    ) -> Result<(), KeysetError> {
+        check_clock(now)?;
+        let id = Id::next(self.generations.last().map(|last| &last.id), now)?;
+        let key = PrivateKey::generate(profile.algorithm)?;
+        let template = Template {
+            subject: &Subject::named(self.name.as_str()),
+            public_key: key.public_key(),
+            serial: &Serial::from_bytes(&id.to_bytes_be()),
+            not_before: now - CA_BACKDATE,
+            not_after: now + profile.validity.duration(),
+            purpose: Purpose::Ca { numbered },
+        };
+        let certificate = template.sign(&key)?;
+        self.generations
+            .push(Generation::new(id, certificate, Some(key)));
+        Ok(())
+    }
+
+    fn add_existing(
+        &mut self,
+        certificate: Certificate,
+        key: Option<PrivateKey>,
+        now: OffsetDateTime,
+    ) -> Result<(), KeysetError> {
+        let last = self.generations.last().map(|last| &last.id);
+        let id = Id::for_import(certificate.serial(), last, now)?;
+        self.generations.push(Generation::new(id, certificate, key));
+        Ok(())
+    }
+
+    /// The keyset's name, such as `etcd-peers-ca-main`.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Every generation, oldest first, distrusted ones included.
+    pub fn generations(&self) -> &[Generation] {
+        &self.generations
+    }
+
+    /// The generation that signs.
+    pub fn primary(&self) -> &Generation {
+        &self.generations[self.primary]
+    }
+
+    /// The certificate of every trusted generation, oldest first. Like kOps, this ignores expiry.
+    pub fn trust_bundle(&self) -> TrustBundle {
+        trusted(&self.generations).cloned().collect()
+    }
+
+    /// The primary's certificate.
+    pub(crate) fn ca(&self) -> Result<&Certificate, KeysetError> {
+        self.primary().certificate().ok_or(KeysetError::NoPrimary)
+    }
+
+    /// The primary's key.
+    pub(crate) fn ca_key(&self) -> Result<&PrivateKey, KeysetError> {
+        self.primary().key.as_ref().ok_or(KeysetError::NoKey)
+    }
+}
+
+/// How to make a CA.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CaProfile {
+    pub(crate) algorithm: KeyAlgorithm,
+    pub(crate) validity: Lifetime,
+}
+
+impl CaProfile {
+    pub(crate) fn new(algorithm: KeyAlgorithm) -> Self {
+        Self {
+            algorithm,
+            validity: CA_VALIDITY,
+        }
+    }
+}
+
+fn trusted(generations: &[Generation]) -> impl DoubleEndedIterator<Item = &Certificate> {
+    let trusted = generations.iter().filter(|g| g.is_trusted());
+    trusted.filter_map(Generation::certificate)
+}
+
+/// Within these years, any [`Lifetime`] can be added to `now` and written in a certificate.
+fn check_clock(now: OffsetDateTime) -> Result<(), KeysetError> {
+    match (1971..9800).contains(&now.year()) {
+        true => Ok(()),
+        false => Err(KeysetError::Clock { now }),
+    }
+}

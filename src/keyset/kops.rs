@@ -1,0 +1,160 @@
+//! `keyset.yaml`, as kOps keeps it in its state store.
+
+use std::fmt::Write;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use zeroize::Zeroizing;
+
+use super::{Generation, Id, Keyset, KeysetError};
+use crate::text::yaml::{self, Node};
+use crate::text::{self, TextError};
+use crate::value::{parse_time, show_time};
+use crate::x509::{Certificate, PrivateKey};
+
+const API_VERSIONS: [&str; 3] = [
+    "kops.k8s.io/v1alpha2",
+    "kops/v1alpha2",
+    "kops.k8s.io/v1alpha3",
+];
+
+impl Keyset {
+    /// Reads a kOps `keyset.yaml`.
+    ///
+    /// As in kOps, the primary is the entry that `primaryId` names or, if there is no such
+    /// trusted entry, the trusted one with the highest id.
+    pub fn from_kops_yaml(bytes: &[u8]) -> Result<Self, KeysetError> {
+        let documents = yaml::documents(&text::decode(bytes)?)?;
+        let [root] = &documents[..] else {
+            return Err(KeysetError::Text(TextError::Expected {
+                line: documents.get(1).map_or(1, |second| second.line),
+                expected: "one kOps Keyset",
+            }));
+        };
+        let (kind, version) = (root.require("kind")?, root.require("apiVersion")?);
+        if kind.word()? != "Keyset" {
+            return Err(kind.expected("`kind: Keyset`").into());
+        } else if !API_VERSIONS.contains(&version.word()?) {
+            return Err(version.expected("kops.k8s.io/v1alpha2 or v1alpha3").into());
+        }
+
+        // kOps passes over a field that it does not know. A misspelt one would change which CA
+        // signs or is trusted, and a rewrite would lose it.
+        let spec = root.require("spec")?;
+        let primary_field = match version.word()?.ends_with('3') {
+            true => "primaryID",
+            false => "primaryId",
+        };
+        spec.only_fields(&["keys", primary_field, "type"])?;
+        let mut generations: Vec<Generation> = Vec::new();
+        for entry in spec.require("keys")?.list()? {
+            let generation = read_entry(entry)?;
+            if generations.iter().any(|other| other.id == generation.id) {
+                return Err(entry.expected("an id that no other entry has").into());
+            }
+            generations.push(generation);
+        }
+        generations.sort_by(|a, b| a.id.cmp(&b.id));
+
+        let named = spec.get(primary_field).map(Node::word).transpose()?;
+        let eligible = |g: &Generation| g.is_trusted() && g.id.number.is_some();
+        let primary = (generations.iter())
+            .position(|g| eligible(g) && Some(g.id()) == named)
+            .or_else(|| generations.iter().rposition(eligible))
+            .ok_or(KeysetError::NoPrimary)?;
+        Ok(Self {
+            name: root.require("metadata")?.require("name")?.word()?.parse()?,
+            generations,
+            primary,
+        })
+    }
+
+    /// Writes the keyset as kOps does, private keys included.
+    pub fn to_kops_yaml(&self) -> String {
+        let name = yaml::scalar(self.name.as_str());
+        let quoted = |text: &str| serde_json::Value::from(text).to_string();
+        let mut out = format!(
+            "apiVersion: {}\nkind: Keyset\nmetadata:\n  name: {name}\nspec:\n  keys:\n",
+            API_VERSIONS[0]
+        );
+        for generation in &self.generations {
+            let fields: [(&str, Option<String>); 4] = [
+                (
+                    "distrustTimestamp",
+                    generation.distrusted.map(|at| quoted(&show_time(at))),
+                ),
+                ("id", Some(quoted(generation.id()))),
+                (
+                    "privateMaterial",
+                    generation.key_pem.as_ref().map(|pem| STANDARD.encode(pem)),
+                ),
+                (
+                    "publicMaterial",
+                    generation
+                        .certificate_pem
+                        .as_ref()
+                        .map(|pem| STANDARD.encode(pem)),
+                ),
+            ];
+            let mut lead = "  -";
+            for (field, value) in fields {
+                if let Some(value) = value.map(Zeroizing::new) {
+                    let _ = writeln!(out, "{lead} {field}: {}", *value);
+                    lead = "   ";
+                }
+            }
+        }
+        let primary = quoted(self.primary().id());
+        let _ = write!(out, "  primaryId: {primary}\n  type: Keypair\n");
+        out
+    }
+}
+
+fn read_entry(entry: &Node) -> Result<Generation, KeysetError> {
+    entry.only_fields(&[
+        "distrustTimestamp",
+        "id",
+        "privateMaterial",
+        "publicMaterial",
+    ])?;
+    let id = entry.require("id")?;
+    if id.word()?.len() > 128 {
+        return Err(id.expected("an id of at most 128 characters").into());
+    }
+
+    let mut generation = Generation {
+        id: Id::parse(id.word()?),
+        certificate: None,
+        key: None,
+        distrusted: None,
+        certificate_pem: None,
+        key_pem: None,
+    };
+    if let Some(node) = entry.get("distrustTimestamp") {
+        let expected = |_| node.expected("a time such as 2027-01-31T12:00:00Z");
+        generation.distrusted = Some(parse_time(node.word()?).map_err(expected)?);
+    }
+    if let Some((line, pem)) = material(entry, "publicMaterial")? {
+        let fault = |cause| KeysetError::PublicMaterial { line, cause };
+        generation.certificate = Some(Certificate::parse(&pem).map_err(fault)?);
+        generation.certificate_pem = Some(pem);
+    }
+    if let Some((line, pem)) = material(entry, "privateMaterial")? {
+        let pem = Zeroizing::new(pem);
+        let fault = |cause| KeysetError::PrivateMaterial { line, cause };
+        generation.key = Some(PrivateKey::parse(&pem).map_err(fault)?);
+        generation.key_pem = Some(pem);
+    }
+    Ok(generation)
+}
+
+fn material(entry: &Node, field: &str) -> Result<Option<(usize, Vec<u8>)>, TextError> {
+    let Some(node) = entry.get(field) else {
+        return Ok(None);
+    };
+    let compact: Zeroizing<String> = Zeroizing::new(node.word()?.split_whitespace().collect());
+    match STANDARD.decode(&*compact) {
+        Ok(bytes) => Ok((!bytes.is_empty()).then_some((node.line, bytes))),
+        Err(_) => Err(node.expected("PEM in base64")),
+    }
+}

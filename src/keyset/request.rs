@@ -1,0 +1,133 @@
+use super::KeysetError;
+use crate::value::{Host, Lifetime};
+use crate::x509::write::Subject;
+use crate::x509::{Certificate, KeyAlgorithm, Role, Usage};
+
+/// What a leaf certificate should say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub(crate) role: Role,
+    pub(crate) subject: Subject,
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) usages: Vec<Usage>,
+    pub(crate) validity: Lifetime,
+    pub(crate) algorithm: Option<KeyAlgorithm>,
+}
+
+impl Request {
+    /// A leaf in `role`, valid for 365 days, with a key of its CA's type.
+    ///
+    /// `name` is the common name. For [`Role::ProxyClient`], which must have none, it is the
+    /// organization.
+    pub fn new(role: Role, name: &str) -> Self {
+        let rules = role.rules();
+        Self {
+            role,
+            subject: match rules.common_name {
+                true => Subject::named(name),
+                false => Subject {
+                    common_name: None,
+                    organizations: vec![name.to_owned()],
+                },
+            },
+            hosts: Vec::new(),
+            usages: [rules.required, rules.advised].concat(),
+            validity: Lifetime::days(365),
+            algorithm: None,
+        }
+    }
+
+    /// A leaf for etcd's client port. It needs a [`host`](Self::host).
+    pub fn server(name: &str) -> Self {
+        Self::new(Role::Server, name)
+    }
+
+    /// A leaf for etcd's peer port. It needs a [`host`](Self::host).
+    pub fn peer(name: &str) -> Self {
+        Self::new(Role::Peer, name)
+    }
+
+    /// A leaf for a client. With etcd's authentication on, `name` is the user.
+    pub fn client(name: &str) -> Self {
+        Self::new(Role::Client, name)
+    }
+
+    /// Adds a name or address that the holder is dialled at.
+    #[must_use]
+    pub fn host(self, host: Host) -> Self {
+        self.hosts([host])
+    }
+
+    /// Adds several hosts.
+    #[must_use]
+    pub fn hosts(mut self, hosts: impl IntoIterator<Item = Host>) -> Self {
+        for host in hosts {
+            if !self.hosts.contains(&host) {
+                self.hosts.push(host);
+            }
+        }
+        self
+    }
+
+    /// Adds an organization to the subject.
+    #[must_use]
+    pub fn organization(mut self, organization: &str) -> Self {
+        self.subject.organizations.push(organization.to_owned());
+        self
+    }
+
+    /// Sets how long the leaf lasts. It never outlasts its CA.
+    #[must_use]
+    pub fn validity(mut self, validity: Lifetime) -> Self {
+        self.validity = validity;
+        self
+    }
+
+    /// Sets the type of the key that [`Keyset::issue`](super::Keyset::issue) makes.
+    #[must_use]
+    pub fn key(mut self, algorithm: KeyAlgorithm) -> Self {
+        self.algorithm = Some(algorithm);
+        self
+    }
+
+    /// Leaves out the usages that the role only advises.
+    pub(crate) fn required_usages_only(mut self) -> Self {
+        self.usages = self.role.rules().required.to_vec();
+        self
+    }
+
+    /// What can be wrong whichever CA signs.
+    pub(crate) fn check(&self) -> Result<(), KeysetError> {
+        let mut parts = self
+            .subject
+            .common_name
+            .iter()
+            .chain(&self.subject.organizations);
+        if let Some(text) = parts.find(|p| p.is_empty() || p.contains(char::is_control)) {
+            Err(KeysetError::Subject { text: text.clone() })
+        } else if self.hosts.is_empty() && self.role.rules().is_dialled() {
+            Err(KeysetError::NoHosts { role: self.role })
+        } else if self.validity.duration().is_zero() {
+            Err(KeysetError::ZeroValidity)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether the usages and name constraints of `ca` allow this leaf.
+    pub(crate) fn check_under(&self, ca: &Certificate) -> Result<(), KeysetError> {
+        if !self.usages.iter().all(|usage| ca.allows(*usage)) {
+            return Err(KeysetError::UsageNotAllowed {
+                subject: ca.subject().clone(),
+                role: self.role,
+            });
+        }
+        match self.hosts.iter().find(|host| !ca.permits(host)) {
+            Some(host) => Err(KeysetError::HostNotAllowed {
+                subject: ca.subject().clone(),
+                host: host.clone(),
+            }),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The steps of a rotation on a keyset alone. What makes them safe on a running cluster is the
+//! guards of [`Project::rotate`](crate::Project::rotate).
+
+use std::fmt;
+use std::str::FromStr;
+
+use time::OffsetDateTime;
+
+use super::{CaProfile, Generation, Keyset, KeysetError, check_signer, trusted};
+use crate::value::{ValueError, choose, serde_as_text};
+use crate::x509::{Certificate, KeyAlgorithm, PrivateKey};
+
+/// Where a keyset stands in a rotation. It follows from the generations alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Only the primary is trusted.
+    Steady,
+    /// A generation newer than the primary is trusted and does not sign yet.
+    Staged,
+    /// A generation older than the primary is still trusted.
+    Promoted,
+}
+
+impl Phase {
+    pub(crate) const ALL: &[Self] = &[Self::Steady, Self::Staged, Self::Promoted];
+
+    pub(crate) fn next_step(self) -> &'static str {
+        match self {
+            Self::Steady => "a rotation starts with `etcd-pki rotate stage`",
+            Self::Staged => {
+                "run `etcd-pki rotate promote` once every member and client has loaded the new CA"
+            }
+            Self::Promoted => {
+                "run `etcd-pki rotate retire` once every member and client has its new leaf"
+            }
+        }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Steady => "steady",
+            Self::Staged => "staged",
+            Self::Promoted => "promoted",
+        })
+    }
+}
+
+impl FromStr for Phase {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        choose("phase", text, Self::ALL)
+    }
+}
+
+serde_as_text!(Phase);
+
+impl Keyset {
+    /// Where the keyset stands in a rotation.
+    pub fn phase(&self) -> Phase {
+        if self.newer().next().is_some() {
+            Phase::Staged
+        } else if self.older().next().is_some() {
+            Phase::Promoted
+        } else {
+            Phase::Steady
+        }
+    }
+
+    /// Adds a new CA to the trust bundle. The keyset must be steady.
+    pub fn stage(
+        &mut self,
+        algorithm: KeyAlgorithm,
+        now: OffsetDateTime,
+    ) -> Result<(), KeysetError> {
+        self.stage_new(&CaProfile::new(algorithm), now)
+    }
+
+    pub(crate) fn stage_new(
+        &mut self,
+        profile: &CaProfile,
+        now: OffsetDateTime,
+    ) -> Result<(), KeysetError> {
+        self.expect(Phase::Steady)?;
+        self.add_new(profile, true, now)
+    }
+
+    /// Adds an existing CA to the trust bundle. The keyset must be steady.
+    pub fn stage_existing(
+        &mut self,
+        certificate: Certificate,
+        key: PrivateKey,
+        now: OffsetDateTime,
+    ) -> Result<(), KeysetError> {
+        self.expect(Phase::Steady)?;
+        check_signer(&certificate, Some(&key), now)?;
+        let subject = certificate.subject().clone();
+        if self.certificates().any(|held| *held == certificate) {
+            return Err(KeysetError::AlreadyHeld { subject });
+        } else if self.has_twin(&certificate) {
+            return Err(KeysetError::Twin { subject });
+        }
+        self.add_existing(certificate, Some(key), now)
+    }
+
+    /// Makes the staged CA the primary, without asking whether anyone trusts it yet.
+    pub fn promote(&mut self, now: OffsetDateTime) -> Result<(), KeysetError> {
+        self.expect(Phase::Staged)?;
+        self.make_primary(self.generations.len(), now)
+    }
+
+    /// Distrusts the generations before the primary, without asking whether any leaf still relies
+    /// on them. Their keys stay in the keyset.
+    pub fn retire(&mut self, now: OffsetDateTime) -> Result<(), KeysetError> {
+        self.expect(Phase::Promoted)?;
+        let older = &mut self.generations[..self.primary];
+        older.iter_mut().for_each(|old| old.distrust(now));
+        Ok(())
+    }
+
+    /// Undoes `stage`.
+    pub(crate) fn unstage(&mut self, now: OffsetDateTime) {
+        let newer = &mut self.generations[self.primary + 1..];
+        newer.iter_mut().for_each(|new| new.distrust(now));
+    }
+
+    /// Undoes `promote`.
+    pub(crate) fn demote(&mut self, now: OffsetDateTime) -> Result<(), KeysetError> {
+        self.expect(Phase::Promoted)?;
+        self.make_primary(self.primary, now)
+    }
+
+    /// Undoes `retire` for the primary's predecessor: the older CA that was distrusted last.
+    /// Returns whether there is one.
+    pub(crate) fn reinstate(&mut self) -> bool {
+        let older = self.generations[..self.primary].iter_mut();
+        let last = older
+            .filter(|g| g.certificate.is_some())
+            .max_by_key(|g| g.distrusted);
+        last.and_then(|generation| generation.distrusted.take())
+            .is_some()
+    }
+
+    /// Hands signing to the newest trusted generation before `end` that can take it.
+    fn make_primary(&mut self, end: usize, now: OffsetDateTime) -> Result<(), KeysetError> {
+        let can_sign = |g: &Generation| g.is_trusted() && g.key.is_some() && g.id.number.is_some();
+        let (index, generation, certificate) = (self.generations[..end].iter().enumerate())
+            .filter_map(|(index, g)| Some((index, g, g.certificate()?)))
+            .rfind(|(_, generation, _)| can_sign(generation))
+            .filter(|(index, ..)| *index != self.primary)
+            .ok_or(KeysetError::NoKey)?;
+        check_signer(certificate, generation.key.as_ref(), now)?;
+        self.primary = index;
+        Ok(())
+    }
+
+    fn expect(&self, expected: Phase) -> Result<(), KeysetError> {
+        match self.phase() {
+            phase if phase == expected => Ok(()),
+            phase => Err(KeysetError::WrongPhase { phase }),
+        }
+    }
+
+    fn older(&self) -> impl Iterator<Item = &Certificate> {
+        trusted(&self.generations[..self.primary])
+    }
+
+    pub(crate) fn newer(&self) -> impl Iterator<Item = &Certificate> {
+        trusted(&self.generations[self.primary + 1..])
+    }
+
+    /// Every generation's certificate, trusted or not.
+    pub(crate) fn certificates(&self) -> impl Iterator<Item = &Certificate> {
+        self.generations.iter().filter_map(Generation::certificate)
+    }
+
+    /// Whether a generation has `ca`'s subject and another key.
+    pub(crate) fn has_twin(&self, ca: &Certificate) -> bool {
+        self.certificates()
+            .any(|other| other.subject() == ca.subject() && other.public_key() != ca.public_key())
+    }
+}
