@@ -1,0 +1,234 @@
+//! What a spec asks for, with the layout's knowledge spent.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Index;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::KeySource;
+use crate::keyset::{CaProfile, Request};
+use crate::value::{Name, Url};
+use crate::x509::{Certificate, Role};
+
+#[derive(Debug, Default)]
+pub(crate) struct Wanted {
+    pub(crate) keysets: Vec<WantedKeyset>,
+    pub(crate) leaves: Vec<WantedLeaf>,
+    pub(crate) outputs: Vec<WantedOutput>,
+    pub(crate) ports: Vec<Port>,
+    pub(crate) namespace: String,
+    pub(crate) labels: Vec<(String, String)>,
+}
+
+impl Wanted {
+    pub(crate) fn keyset_refs(&self) -> impl Iterator<Item = KeysetRef> + use<> {
+        (0..self.keysets.len()).map(KeysetRef)
+    }
+
+    pub(crate) fn leaf_refs(&self) -> impl Iterator<Item = LeafRef> + use<> {
+        (0..self.leaves.len()).map(LeafRef)
+    }
+
+    pub(crate) fn find_keyset(&self, name: &str) -> Option<KeysetRef> {
+        let found = self.keysets.iter().position(|k| k.name.as_str() == name);
+        found.map(KeysetRef)
+    }
+
+    /// Finds a leaf by its id, or a client by its name alone.
+    pub(crate) fn find_leaf(&self, id: &str) -> Option<LeafRef> {
+        let found = self.leaves.iter().position(|leaf| leaf.id.is_called(id));
+        found.map(LeafRef)
+    }
+}
+
+/// A place in [`Wanted::keysets`]. Only the `Wanted` that made it may be indexed with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct KeysetRef(pub(super) usize);
+
+/// A place in [`Wanted::leaves`]. Only the `Wanted` that made it may be indexed with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct LeafRef(pub(super) usize);
+
+impl Index<KeysetRef> for Wanted {
+    type Output = WantedKeyset;
+
+    fn index(&self, keyset: KeysetRef) -> &WantedKeyset {
+        &self.keysets[keyset.0]
+    }
+}
+
+impl Index<LeafRef> for Wanted {
+    type Output = WantedLeaf;
+
+    fn index(&self, leaf: LeafRef) -> &WantedLeaf {
+        &self.leaves[leaf.0]
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct WantedKeyset {
+    pub(crate) name: Name,
+    pub(crate) profile: CaProfile,
+    /// Whether the spec names the key type. If not, a rotation keeps the primary's.
+    pub(crate) key_is_stated: bool,
+    pub(crate) also_trust: Vec<PathBuf>,
+    /// What those files hold, once someone who may read files has read them.
+    pub(crate) anchors: Vec<Certificate>,
+    /// Who relies on this keyset where no probe can see.
+    pub(crate) unseen: Option<Party>,
+}
+
+/// Those who rely on a CA but cannot be probed, so that someone must vouch for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Party {
+    /// Whatever connects to etcd's client port, listed in the spec or not.
+    Clients,
+    /// kOps's etcd-manager, on its own gRPC port.
+    EtcdManager,
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Clients => "clients",
+            Self::EtcdManager => "etcd-manager",
+        })
+    }
+}
+
+impl std::str::FromStr for Party {
+    type Err = crate::value::ValueError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        crate::value::choose("party", text, &[Self::Clients, Self::EtcdManager])
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct WantedLeaf {
+    pub(crate) id: LeafId,
+    pub(crate) keyset: KeysetRef,
+    pub(crate) request: Request,
+    /// `key`, where the spec writes it.
+    pub(crate) key: Option<KeySource>,
+    /// Whether the spec writes a part of the subject.
+    pub(crate) subject_is_stated: bool,
+}
+
+impl WantedLeaf {
+    pub(crate) fn is_from_csr(&self) -> bool {
+        self.key == Some(KeySource::Csr)
+    }
+}
+
+/// `<member>/<purpose>`, `clients/<name>` or `leaves/<name>`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct LeafId(String);
+
+impl LeafId {
+    pub(crate) fn new(owner: &str, name: &str) -> Self {
+        Self(format!("{owner}/{name}"))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The parts before and after the slash.
+    pub(crate) fn parts(&self) -> (&str, &str) {
+        self.0.split_once('/').unwrap_or(("", &self.0))
+    }
+
+    pub(crate) fn is_called(&self, text: &str) -> bool {
+        self.0 == text || self.parts() == ("clients", text)
+    }
+}
+
+impl Borrow<str> for LeafId {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for LeafId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct WantedOutput {
+    /// Below `out`, with `/` between parts.
+    pub(crate) path: String,
+    pub(crate) shape: Shape,
+}
+
+/// A Secret's keys and what each holds.
+pub(crate) type Entries = Vec<(&'static str, Content)>;
+
+#[derive(Debug)]
+pub(crate) enum Shape {
+    File(Content),
+    Secret {
+        name: String,
+        entries: Entries,
+    },
+    /// A merge patch for a Secret that someone else owns.
+    Patch {
+        name: String,
+        entries: Entries,
+        removed: &'static str,
+    },
+}
+
+impl Shape {
+    /// Whether the output holds a private key.
+    pub(crate) fn is_secret(&self) -> bool {
+        let is_key = |content: &Content| matches!(content, Content::Key(_) | Content::CaKey(_));
+        self.contents().iter().any(is_key)
+    }
+
+    pub(crate) fn contents(&self) -> Vec<Content> {
+        match self {
+            Self::File(content) => vec![*content],
+            Self::Secret { entries, .. } | Self::Patch { entries, .. } => {
+                entries.iter().map(|(_, content)| *content).collect()
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Content {
+    Chain(LeafRef),
+    Key(LeafRef),
+    Bundle(KeysetRef),
+    /// The bundle for a reader that takes its first certificate for the signer.
+    SignerFirst(KeysetRef),
+    CaKey(KeysetRef),
+    Crl(KeysetRef),
+}
+
+/// A port on which a member serves `leaf` and trusts that leaf's keyset.
+#[derive(Debug)]
+pub(crate) struct Port {
+    pub(crate) member: String,
+    /// [`Role::Server`] for the client port, [`Role::Peer`] for the peer port.
+    pub(crate) role: Role,
+    pub(crate) url: Url,
+    pub(crate) leaf: LeafRef,
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.role == Role::Peer {
+            "peer"
+        } else {
+            "client"
+        };
+        write!(f, "{} ({kind} port, {})", self.member, self.url)
+    }
+}
