@@ -1,0 +1,120 @@
+use std::fmt;
+
+use serde::Serialize;
+use time::OffsetDateTime;
+
+use crate::keyset::Phase;
+use crate::text::printable;
+use crate::value::{Host, show_date};
+use crate::x509::KeyAlgorithm;
+
+/// Why a [`Step`](super::Step) is taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// It does not exist.
+    Missing,
+    /// Less than a third of the leaf's validity is left.
+    Due {
+        /// When the present certificate ends.
+        not_after: OffsetDateTime,
+    },
+    /// The leaf's hosts are not those of the spec.
+    HostsChanged {
+        /// What the new certificate gains.
+        added: Vec<Host>,
+        /// What it loses.
+        removed: Vec<Host>,
+    },
+    /// The leaf's common name or organizations are not those of the spec.
+    SubjectChanged,
+    /// The leaf has another role, or lacks a usage that its role has.
+    RoleChanged,
+    /// The spec names another type of key.
+    KeyChanged {
+        /// The type that it names.
+        algorithm: KeyAlgorithm,
+    },
+    /// The spec has begun or ceased to say `key: csr`.
+    KeyHolderChanged,
+    /// Another CA signs now.
+    NewPrimary,
+    /// It was revoked, or for a CRL, something on it was.
+    Revoked,
+    /// The command asked for it.
+    Requested,
+    /// The spec no longer has it.
+    NotInSpec,
+    /// What it is made from has changed.
+    Outdated,
+    /// The file holds a key and others may read it.
+    Exposed,
+    /// The file holds someone else's work, which is saved in the store first.
+    Edited,
+    /// A keyset moves on in its rotation, or back.
+    Rotation {
+        /// The phase that it reaches.
+        phase: Phase,
+    },
+    /// It was found among the files given.
+    Found {
+        /// Where.
+        source: String,
+    },
+}
+
+impl Reason {
+    fn code(&self) -> &'static str {
+        match self {
+            Self::Missing => "missing",
+            Self::Due { .. } => "due",
+            Self::HostsChanged { .. } => "hosts-changed",
+            Self::SubjectChanged => "subject-changed",
+            Self::RoleChanged => "role-changed",
+            Self::KeyChanged { .. } => "key-changed",
+            Self::KeyHolderChanged => "key-holder-changed",
+            Self::NewPrimary => "new-primary",
+            Self::Revoked => "revoked",
+            Self::Requested => "requested",
+            Self::NotInSpec => "not-in-spec",
+            Self::Outdated => "outdated",
+            Self::Exposed => "exposed",
+            Self::Edited => "edited",
+            Self::Rotation { .. } => "rotation",
+            Self::Found { .. } => "found",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => write!(f, "missing"),
+            Self::Due { not_after } => write!(f, "due: it ends on {}", show_date(*not_after)),
+            Self::HostsChanged { added, removed } => {
+                write!(f, "hosts changed:")?;
+                added.iter().try_for_each(|host| write!(f, " +{host}"))?;
+                removed.iter().try_for_each(|host| write!(f, " -{host}"))
+            }
+            Self::SubjectChanged => write!(f, "its subject changed"),
+            Self::RoleChanged => write!(f, "its role or usages changed"),
+            Self::KeyChanged { algorithm } => write!(f, "the spec asks for {algorithm}"),
+            Self::KeyHolderChanged => write!(f, "`key: csr` was added or removed"),
+            Self::NewPrimary => write!(f, "there is a new primary CA"),
+            Self::Revoked => write!(f, "revocation"),
+            Self::Requested => write!(f, "asked for"),
+            Self::NotInSpec => write!(f, "no longer in the spec"),
+            Self::Outdated => write!(f, "out of date"),
+            Self::Exposed => write!(f, "others can read its key"),
+            Self::Edited => write!(f, "not written by etcd-pki; saved in the store first"),
+            Self::Rotation { phase } => write!(f, "to {phase}"),
+            Self::Found { source } => write!(f, "from {}", printable(source)),
+        }
+    }
+}
+
+impl Serialize for Reason {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        super::report::coded(self.code(), self, serializer)
+    }
+}
