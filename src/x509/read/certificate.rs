@@ -43,6 +43,8 @@ struct Fields {
     extensions: Extensions,
     defect: Option<Defect>,
     fingerprint: OnceLock<Fingerprint>,
+    /// The key that its signature was found good for, so that asking again costs nothing.
+    signer: OnceLock<PublicKey>,
 }
 
 impl Certificate {
@@ -140,6 +142,7 @@ impl Certificate {
             extensions,
             defect: defects.into_iter().flatten().next(),
             fingerprint: OnceLock::new(),
+            signer: OnceLock::new(),
         })))
     }
 
@@ -219,6 +222,11 @@ impl Certificate {
             .defect
             .as_ref()
             .or_else(|| self.public_key().defect())
+    }
+
+    /// Whether all its extensions could be read, even if something else is wrong with it.
+    pub(crate) fn has_sound_extensions(&self) -> bool {
+        !self.0.extensions.is_incomplete
     }
 
     pub(crate) fn version(&self) -> i64 {
@@ -336,7 +344,11 @@ impl Certificate {
     }
 
     pub(crate) fn check_signature(&self, key: &PublicKey) -> Result<(), SignatureFault> {
-        self.0.signed.check(self.der(), key)
+        if self.0.signer.get() != Some(key) {
+            self.0.signed.check(self.der(), key)?;
+            self.0.signer.get_or_init(|| key.clone());
+        }
+        Ok(())
     }
 
     /// The name of its signature algorithm, if Go refuses that.

@@ -51,26 +51,47 @@ impl<'a> Der<'a> {
         self.0.first() == Some(&tag)
     }
 
-    pub(super) fn any(&mut self) -> Option<Element<'a>> {
+    /// Reads a tag and a length, and leaves the cursor at the content.
+    pub(super) fn header(&mut self) -> Option<(u8, usize)> {
         let tag = *self.0.first().filter(|tag| **tag & 0x1f != 0x1f)?;
-        let (body, header) = Header::from_der(self.0).ok()?;
+        let (rest, header) = Header::from_der(self.0).ok()?;
         let length = header.length().definite().ok()?;
-        let (content, rest) = body.split_at_checked(length)?;
-        let shortest_header = match length {
+        let shortest = match length {
             0..0x80 => 2,
             _ => 3 + length.ilog2() as usize / 8,
         };
-        if self.0.len() - body.len() != shortest_header {
-            return None;
-        }
+        let is_shortest = self.0.len() - rest.len() == shortest;
+        self.0 = rest;
+        is_shortest.then_some((tag, length))
+    }
 
-        let whole = self.0.get(..shortest_header + length)?;
+    pub(super) fn any(&mut self) -> Option<Element<'a>> {
+        let start = self.0;
+        let (tag, length) = self.header()?;
+        let (content, rest) = self.0.split_at_checked(length)?;
+        let whole = start.get(..start.len() - rest.len())?;
         self.0 = rest;
         Some(Element {
             tag,
             content,
             whole,
         })
+    }
+
+    /// The encoding of an `inner` inside an `outer`, or nothing if something else comes next.
+    ///
+    /// Go reads keys and PSS parameters with a second parser, which ignores the outer length.
+    pub(super) fn explicit(&mut self, outer: u8, inner: u8) -> Option<&'a [u8]> {
+        if self.is_empty() {
+            return Some(&[]);
+        }
+        let mut ahead = *self;
+        let (tag, length) = ahead.header().filter(|_| !ahead.is_empty())?;
+        if tag != outer || Self(ahead.0).header().filter(|_| length > 0)?.0 != inner {
+            return Some(&[]);
+        }
+        *self = ahead;
+        self.any().map(|element| element.whole)
     }
 
     pub(super) fn element(&mut self, tag: u8) -> Option<Element<'a>> {

@@ -33,6 +33,7 @@ pub(super) struct Extensions {
     pub(super) policies: Policies,
     /// The first critical extension that Go does not act on, in dotted form.
     pub(super) unknown_critical: Option<String>,
+    pub(super) is_incomplete: bool,
 }
 
 #[derive(Default)]
@@ -97,6 +98,7 @@ impl Extensions {
             .enter(constructed(3))
             .and_then(|mut field| field.enter(SEQUENCE));
         let Some(list) = list.and_then(|list| list.each(Extension::read)) else {
+            self.is_incomplete = true;
             return Some(Defect::Field("list of extensions"));
         };
 
@@ -107,6 +109,7 @@ impl Extensions {
                 true => self.take(extension),
                 false => Err(Defect::RepeatedExtension(show_oid(extension.oid))),
             };
+            self.is_incomplete |= matches!(outcome, Err(Defect::Extension(_)));
             defect = defect.or(outcome.err());
         }
         defect

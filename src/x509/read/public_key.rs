@@ -10,9 +10,9 @@ use super::signature::{Digest, Scheme, SignatureFault};
 use super::{CertificateError, Defect, Fingerprint};
 use crate::x509::KeyAlgorithm;
 
-const RSA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01";
+pub(super) const RSA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01";
 const DSA: &[u8] = b"\x2a\x86\x48\xce\x38\x04\x01";
-const ECDSA: &[u8] = b"\x2a\x86\x48\xce\x3d\x02\x01";
+pub(super) const ECDSA: &[u8] = b"\x2a\x86\x48\xce\x3d\x02\x01";
 pub(super) const ED25519: &[u8] = b"\x2b\x65\x70";
 
 /// A public key of any kind. Cloning is cheap.
@@ -30,7 +30,7 @@ struct Inner {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key {
+pub(super) enum Key {
     Rsa(RsaKey),
     Ecdsa(Curve, Vec<u8>),
     Ed25519(Vec<u8>),
@@ -46,7 +46,7 @@ enum Key {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Curve {
+pub(super) enum Curve {
     P224 = 224,
     P256 = 256,
     P384 = 384,
@@ -104,6 +104,10 @@ impl PublicKey {
         Fingerprint::of(self.der())
     }
 
+    pub(super) fn numbers(&self) -> &Key {
+        &self.0.key
+    }
+
     pub(crate) fn rsa_bits(&self) -> Option<u64> {
         match &self.0.key {
             Key::Rsa(key) => Some(key.bits()),
@@ -140,6 +144,11 @@ impl PublicKey {
     pub(crate) fn verifies(&self, algorithm: &[u8], message: &[u8], signature: &[u8]) -> bool {
         let scheme = Der(algorithm).enter(SEQUENCE).and_then(Scheme::read);
         scheme.is_some_and(|scheme| self.check(scheme, message, signature).is_ok())
+    }
+
+    /// Whether Go would take a handshake's signature. `scheme` is TLS's number for the algorithm.
+    pub(crate) fn verifies_tls(&self, scheme: u16, message: &[u8], signature: &[u8]) -> bool {
+        Scheme::of_tls(scheme).is_some_and(|scheme| self.check(scheme, message, signature).is_ok())
     }
 
     pub(super) fn check(
@@ -254,7 +263,7 @@ fn check_dsa(parameters: &[u8], bits: &[u8]) -> Option<()> {
 }
 
 impl Curve {
-    fn read(parameters: &[u8]) -> Option<Self> {
+    pub(super) fn read(parameters: &[u8]) -> Option<Self> {
         match Der(parameters).oid()? {
             b"\x2b\x81\x04\x00\x21" => Some(Self::P224),
             b"\x2a\x86\x48\xce\x3d\x03\x01\x07" => Some(Self::P256),

@@ -86,6 +86,23 @@ pub(super) enum Scheme {
 }
 
 impl Scheme {
+    /// From a SignatureScheme (RFC 8446, 4.2.3).
+    pub(super) fn of_tls(number: u16) -> Option<Self> {
+        let hash = |code: u8| match code {
+            4 => Some(Digest::Sha256),
+            5 => Some(Digest::Sha384),
+            6 => Some(Digest::Sha512),
+            _ => None,
+        };
+        match number.to_be_bytes() {
+            [8, 7] => Some(Self::Ed25519),
+            [8, code] => hash(code).map(Self::RsaPss),
+            [code, 1] => hash(code).map(Self::RsaPkcs1),
+            [code, 3] => hash(code).map(Self::Ecdsa),
+            _ => None,
+        }
+    }
+
     /// From the content of an AlgorithmIdentifier.
     pub(super) fn read(identifier: Der<'_>) -> Option<Self> {
         use Digest::{Sha256, Sha384, Sha512};
@@ -120,12 +137,13 @@ fn pss_digest(parameters: &[u8]) -> Option<Digest> {
         hash.filter(|_| parameters.is_empty() || parameters == NULL)
     };
     let mut fields = Der(parameters).enter(SEQUENCE)?;
-    let hash = hash_of(fields.enter(constructed(0))?)?;
-    let (mask, mask_hash) = fields.enter(constructed(1))?.enter(SEQUENCE)?.algorithm()?;
-    let salt = fields.enter(constructed(2))?.small_integer(INTEGER)?;
-    let trailer = match fields.next_is(constructed(3)) {
-        true => fields.enter(constructed(3))?.small_integer(INTEGER)?,
-        false => 1,
+    let mut field = |number: u8, tag: u8| fields.explicit(constructed(number), tag).map(Der);
+    let hash = hash_of(field(0, SEQUENCE)?)?;
+    let (mask, mask_hash) = field(1, SEQUENCE)?.enter(SEQUENCE)?.algorithm()?;
+    let salt = field(2, INTEGER)?.small_integer(INTEGER)?;
+    let trailer = match field(3, INTEGER)? {
+        Der([]) => 1,
+        mut number => number.small_integer(INTEGER)?,
     };
     let usual = mask == MGF1 && hash_of(Der(mask_hash)) == Some(hash) && trailer == 1;
     (usual && usize::try_from(salt) == Ok(hash.algorithm().output_len())).then_some(hash)

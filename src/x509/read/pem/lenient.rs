@@ -166,7 +166,8 @@ fn armoured(text: &[u8]) -> Scan {
         } else if lead == BOM {
             Some(Flaw::Bom)
         } else {
-            (!lead.is_empty()).then_some(Flaw::Indented)
+            let closing = split_once(body, END.as_bytes()).and_then(|(body, _)| body.last());
+            (!lead.is_empty() || matches!(closing, Some(b' ' | b'\t'))).then_some(Flaw::Indented)
         };
         scan.blocks.push(Block {
             label,

@@ -4,12 +4,13 @@ mod lenient;
 mod strict;
 
 use std::fmt;
+use std::iter::successors;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
-pub(crate) use self::lenient::{Flaw, Scan, scan};
+pub(crate) use self::lenient::{Flaw, scan};
 pub(crate) use self::strict::strict_blocks;
 
 const BEGIN: &str = "-----BEGIN ";
@@ -40,6 +41,14 @@ impl fmt::Debug for Block {
 
 pub(crate) fn is_certificate(label: &str) -> bool {
     label.ends_with("CERTIFICATE")
+}
+
+/// How many blocks a file in ASCII starts.
+pub(crate) fn count_begins(bytes: &[u8]) -> usize {
+    let tails = successors(Some(bytes), |rest| {
+        Some(split_once(rest, BEGIN.as_bytes())?.1)
+    });
+    tails.skip(1).count()
 }
 
 /// The undamaged blocks of a file, however it was saved.

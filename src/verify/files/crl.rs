@@ -1,0 +1,91 @@
+//! A `--client-crl-file` or `--peer-crl-file`.
+//!
+//! etcd compares serial numbers alone: not the issuer, the signature or the dates.
+
+use std::collections::HashSet;
+
+use super::RawFile;
+use crate::verify::held::Held;
+use crate::verify::{Code, Finding};
+use crate::x509::{Crl, Defect, DistinguishedName, Serial};
+
+const REMAKE: &str = "put a version 2 CRL there in DER, even one that lists nothing";
+
+#[derive(Debug)]
+pub(in crate::verify) struct Revocations {
+    name: String,
+    /// Why etcd cannot read the file.
+    pub(in crate::verify) fault: Option<Finding>,
+    issuer: Option<DistinguishedName>,
+    serials: HashSet<Serial>,
+}
+
+impl Revocations {
+    pub(in crate::verify) fn read(file: RawFile<'_>) -> Self {
+        let (crl, fault) = match Crl::read(file.bytes) {
+            Ok(crl) => {
+                let fault = crl.defect().map(malformed);
+                (Some(crl), fault)
+            }
+            Err(defect) => match Crl::parse(file.bytes) {
+                Ok(crl) => {
+                    let cause = "the CRL is PEM; etcd 3.5 takes that, but 3.6 reads only DER";
+                    (
+                        Some(crl),
+                        Some((
+                            cause.to_owned(),
+                            "convert it with `openssl crl -outform DER`",
+                        )),
+                    )
+                }
+                Err(_) if file.bytes.is_empty() => {
+                    (None, Some(("the file is empty".to_owned(), REMAKE)))
+                }
+                Err(_) => (None, Some(malformed(&defect))),
+            },
+        };
+
+        // etcd drops a serial's sign before it compares.
+        let listed = crl.iter().flat_map(Crl::serials);
+        Self {
+            name: file.name.to_owned(),
+            fault: fault.map(|(cause, fix)| {
+                let message = format!("{cause}, and etcd then refuses every connection");
+                Finding::error(Code::CrlFormat, file.name, message, fix)
+            }),
+            serials: listed
+                .map(|serial| Serial::from_bytes(serial.bytes()))
+                .collect(),
+            issuer: crl.map(|crl| crl.issuer().clone()),
+        }
+    }
+
+    /// etcd looks up every certificate that is sent, and not the leaf alone.
+    pub(in crate::verify) fn check(&self, held: &Held) -> Option<Finding> {
+        let serial = self.serials.get(held.certificate.serial())?;
+        let (name, subject) = (&self.name, held.certificate.subject());
+        let mut message = format!("{name} lists the serial {serial} of {subject}");
+        if let Some(other) = self
+            .issuer
+            .as_ref()
+            .filter(|i| *i != held.certificate.issuer())
+        {
+            message += &format!("; the CRL is from {other}, but etcd compares serials alone");
+        }
+        Some(held.error(
+            Code::Revoked,
+            message,
+            "issue a new certificate, for a new key",
+        ))
+    }
+}
+
+fn malformed(defect: &Defect) -> (String, &'static str) {
+    match defect {
+        Defect::CrlVersion => (
+            "the CRL is not version 2; etcd 3.5 takes that, but 3.6 does not".to_owned(),
+            "make it again with a CRL number, which makes it version 2",
+        ),
+        defect => (format!("Go cannot parse the CRL, since {defect}"), REMAKE),
+    }
+}

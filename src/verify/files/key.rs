@@ -1,0 +1,75 @@
+//! A `--key-file`. Go takes the first block whose label ends in PRIVATE KEY.
+
+use super::shape::Shape;
+use crate::verify::{Code, Finding};
+use crate::x509::pem::Block;
+use crate::x509::{KeyDefect, PublicHalf};
+
+fn is_key(label: &str) -> bool {
+    label == "PRIVATE KEY" || label.ends_with(" PRIVATE KEY")
+}
+
+pub(super) fn has_key(shape: &Shape<'_>) -> bool {
+    shape.visible.iter().any(|block| is_key(&block.label))
+}
+
+/// The key that the file was meant to hold, if it can be read, and why etcd would not load it.
+pub(super) fn read(shape: &Shape<'_>, findings: &mut Vec<Finding>) -> Option<PublicHalf> {
+    let is_meant = |block: &&Block| {
+        let is_bare_key = || PublicHalf::read(&block.der).err() != Some(KeyDefect::Malformed);
+        is_key(&block.label) || (block.label.is_empty() && is_bare_key())
+    };
+    let block = shape
+        .visible
+        .iter()
+        .find(|block| is_key(&block.label))
+        .or_else(|| {
+            let block = shape.hidden.iter().find(is_meant)?;
+            findings.push(shape.why_hidden(block, "pkey"));
+            Some(block)
+        });
+    let Some(block) = block else {
+        let damage = shape.damage(is_key);
+        findings.push(damage.unwrap_or_else(|| shape.lacks("private key", Code::KeyUnusable)));
+        return None;
+    };
+
+    let key = PublicHalf::read(&block.der);
+    key.map_err(|defect| findings.push(unusable(shape.file.name, block, defect)))
+        .ok()
+}
+
+fn unusable(file: &str, block: &Block, defect: KeyDefect) -> Finding {
+    let is_sealed = block.headers.iter().any(|(name, _)| name == "DEK-Info");
+    let (message, fix) = match if is_sealed {
+        KeyDefect::Encrypted
+    } else {
+        defect
+    } {
+        KeyDefect::Encrypted => (
+            "the key is encrypted, and etcd takes no passphrase",
+            "decrypt it with `openssl pkey`, and let only etcd's user read the result",
+        ),
+        KeyDefect::UnnamedCurve => (
+            "the key does not name its curve, and Go takes no explicit parameters",
+            "convert it with `openssl ec -param_enc named_curve`",
+        ),
+        KeyDefect::Algorithm => (
+            "the key is not RSA, Ed25519 or ECDSA on P-256, P-384 or P-521",
+            "make a key of one of those kinds, and reissue the certificate for it",
+        ),
+        KeyDefect::Inconsistent => (
+            "the numbers of this RSA key do not belong together",
+            "restore it from its source, or make a new key and certificate",
+        ),
+        KeyDefect::Malformed if block.label.starts_with("OPENSSH") => (
+            "the key is in OpenSSH's format, which Go's TLS does not read",
+            "convert it with `ssh-keygen -p -m PKCS8`",
+        ),
+        KeyDefect::Malformed => (
+            "the key is not valid PKCS#1, SEC1 or PKCS#8",
+            "restore it from its source, or make a new key and certificate",
+        ),
+    };
+    Finding::error(Code::KeyUnusable, file, message, fix)
+}

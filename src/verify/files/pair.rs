@@ -1,0 +1,268 @@
+//! A `--cert-file` with its key: the leaf and the intermediates that go into a handshake.
+
+use super::shape::Shape;
+use super::{RawFile, key, refused, unparsable};
+use crate::verify::held::Held;
+use crate::verify::path::Pool;
+use crate::verify::{Code, Finding, Report, Severity};
+use crate::x509::{Certificate, PublicHalf, pem};
+
+/// Go reads no Certificate message over this. Each certificate adds 5 bytes, and the message 4.
+const CHAIN_BYTES: usize = 256 << 10;
+
+/// Go refuses a handshake in which any certificate has a larger RSA key.
+const RSA_BITS: u64 = 8192;
+
+/// What one side shows the other.
+pub(in crate::verify) struct Presented {
+    pub(in crate::verify) leaf: Held,
+    pub(in crate::verify) intermediates: Pool,
+    /// Why an intermediate may be missing. It is reported in place of the missing issuer.
+    pub(in crate::verify) gap: Option<Finding>,
+}
+
+impl Presented {
+    /// A chain whose leaf is known to come first.
+    pub(in crate::verify) fn of(
+        name: &str,
+        chain: &[Certificate],
+        report: &mut Report,
+    ) -> Option<Self> {
+        if chain.is_empty() {
+            let fix = "give the leaf, then any intermediates";
+            report.push(Finding::error(
+                Code::NothingToCheck,
+                name,
+                "the chain is empty",
+                fix,
+            ));
+        }
+        let held = Held::all(chain, name);
+        report.push_all(handshake_faults(name, &held));
+        Self::new(held, 0, None)
+    }
+
+    /// `None` if the leaf cannot be read, which the report then says.
+    pub(in crate::verify) fn read(
+        certificate: RawFile<'_>,
+        key: Option<RawFile<'_>>,
+        report: &mut Report,
+    ) -> Option<Self> {
+        let (mut shape, mut key_shape) = (Shape::read(certificate), key.map(Shape::read));
+        if let Some(key_shape) = key_shape.as_mut().filter(|key| are_swapped(&shape, key)) {
+            let (certificate, key) = (certificate.name, key_shape.file.name);
+            let message = format!("the file holds the key, and {key} holds the certificate");
+            report.push(Finding::error(
+                Code::ForeignBlock,
+                certificate,
+                message,
+                "swap the two",
+            ));
+            std::mem::swap(&mut shape, key_shape);
+        }
+
+        let mut key_findings = Vec::new();
+        let half = key_shape
+            .as_ref()
+            .and_then(|shape| key::read(shape, &mut key_findings));
+        let key = half.zip(key_shape.map(|shape| shape.file.name));
+        let presented = Self::assemble(&shape, key, report);
+
+        // A certificate for a key that Go cannot use is reported once, as the certificate's fault.
+        let leaf_key = presented
+            .as_ref()
+            .map(|chain| chain.leaf.certificate.public_key());
+        let is_told = leaf_key.is_some_and(|key| !key.suits_tls());
+        key_findings.retain(|finding| !is_told || finding.code() != Code::KeyUnusable);
+        report.push_all(key_findings);
+        presented
+    }
+
+    fn assemble(
+        shape: &Shape<'_>,
+        key: Option<(PublicHalf, &str)>,
+        report: &mut Report,
+    ) -> Option<Self> {
+        let name = shape.file.name;
+        let (mut certificates, mut gap, mut leaf_is_unreadable) = (Vec::new(), None, false);
+        let blocks = shape
+            .visible
+            .iter()
+            .filter(|block| block.label == "CERTIFICATE");
+        for (index, block) in blocks.enumerate() {
+            match shape.file.certificate(index, &block.der) {
+                Ok(certificate) => certificates.push(certificate),
+                Err(defect) => {
+                    let which = format!("certificate {} of the file", index + 1);
+                    report.push(gap.insert(unparsable(name, &which, &defect)).clone());
+                    leaf_is_unreadable |= index == 0;
+                }
+            }
+        }
+        let mut held = Held::all(&certificates, name);
+        report.push_all(handshake_faults(name, &held));
+        held.extend(
+            shape
+                .hidden_certificates()
+                .into_iter()
+                .chain(mislabelled(shape)),
+        );
+
+        let damage = shape.damage(pem::is_certificate);
+        let skipped = held
+            .iter()
+            .filter_map(|held| held.hidden.clone())
+            .chain(damage.clone());
+        report.push_all(skipped.map(|finding| finding.with_severity(Severity::Warning)));
+        if leaf_is_unreadable {
+            return None;
+        }
+        let Some(first) = held.first() else {
+            report.push(damage.unwrap_or_else(|| shape.lacks("certificate", Code::ForeignBlock)));
+            return None;
+        };
+
+        let position = match &key {
+            Some((key, _)) => held
+                .iter()
+                .position(|held| key.fits(held.certificate.public_key())),
+            None => guess_leaf(&held),
+        };
+        match (position.and_then(|at| held.get(at)), &key) {
+            (
+                Some(Held {
+                    hidden: Some(finding),
+                    ..
+                }),
+                _,
+            ) => report.push(finding.clone()),
+            (Some(leaf), _) if position > Some(0) => report.push(out_of_order(first, leaf)),
+            (Some(_), _) => {}
+            // The leaf is likely the block that is damaged.
+            (None, _) if damage.is_some() && (key.is_some() || first.certificate.is_ca()) => {
+                report.push_all(damage);
+                return None;
+            }
+            (None, key) => {
+                report.push_all(first.hidden.clone());
+                let key = key
+                    .as_ref()
+                    .filter(|_| first.certificate.public_key().suits_tls());
+                let key = key.filter(|_| first.certificate.defect().is_none());
+                report.push_all(key.map(|(_, file)| mismatch(file, first)));
+            }
+        }
+        Self::new(held, position.unwrap_or(0), gap.or(damage))
+    }
+
+    fn new(mut held: Vec<Held>, leaf: usize, gap: Option<Finding>) -> Option<Self> {
+        let leaf = (leaf < held.len()).then(|| held.remove(leaf))?;
+        Some(Self {
+            leaf,
+            intermediates: Pool::new(held),
+            gap,
+        })
+    }
+
+    /// The certificates that are sent, leaf first.
+    pub(in crate::verify) fn sent(&self) -> impl Iterator<Item = &Held> {
+        let others = self
+            .intermediates
+            .members()
+            .iter()
+            .filter(|held| held.hidden.is_none());
+        [&self.leaf].into_iter().chain(others)
+    }
+}
+
+fn are_swapped(certificate: &Shape<'_>, key: &Shape<'_>) -> bool {
+    let has_certificate = |shape: &Shape<'_>| {
+        shape
+            .visible
+            .iter()
+            .chain(&shape.hidden)
+            .any(|block| block.may_be_certificate())
+    };
+    let holds_key = !has_certificate(certificate) && key::has_key(certificate);
+    holds_key && has_certificate(key) && !key::has_key(key)
+}
+
+/// With no key to go by: a leaf that the first certificate, a CA, stands before and above.
+fn guess_leaf(held: &[Held]) -> Option<usize> {
+    held.first().filter(|first| first.certificate.is_ca())?;
+    let position = held.iter().position(|held| !held.certificate.is_ca())?;
+    let leaf = &held.get(position)?.certificate;
+    let is_above = |ca: &Held| ca.certificate.is_ca() && ca.certificate.subject() == leaf.issuer();
+    held.iter().any(is_above).then_some(position)
+}
+
+/// Certificates under a label that OpenSSL takes and Go does not.
+fn mislabelled(shape: &Shape<'_>) -> Vec<Held> {
+    let blocks = shape
+        .visible
+        .iter()
+        .filter(|block| block.label != "CERTIFICATE");
+    let read = |block: &pem::Block| {
+        let certificate = Certificate::read(&block.der).ok()?;
+        let message = format!(
+            "a certificate is labelled {}, and etcd skips all labels but CERTIFICATE",
+            block.label,
+        );
+        let fix = "write it again as a plain certificate, with `openssl x509`";
+        let hidden = Finding::error(Code::ForeignBlock, shape.file.name, message, fix);
+        Some(Held {
+            certificate,
+            file: shape.file.name.into(),
+            hidden: Some(hidden),
+        })
+    };
+    blocks.filter_map(read).collect()
+}
+
+/// What ends a handshake before any chain is built, even in a certificate that no chain needs.
+fn handshake_faults(file: &str, sent: &[Held]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for Held { certificate, .. } in sent {
+        findings.extend(refused(file, certificate));
+        if certificate.public_key().rsa_bits() > Some(RSA_BITS) {
+            let (subject, key) = (certificate.subject(), certificate.public_key());
+            let message = format!("{subject} has the key {key}; Go's TLS stops at {RSA_BITS} bits");
+            let fix = "reissue it for a smaller key, or leave it out if it is the root";
+            findings.push(Finding::error(Code::KeyUnusable, file, message, fix));
+        }
+    }
+
+    let bytes: usize = sent
+        .iter()
+        .map(|held| held.certificate.der().len() + 5)
+        .sum();
+    if bytes + 4 > CHAIN_BYTES {
+        let message = format!("the certificates take {bytes} bytes, and Go accepts 256 KiB");
+        let fix = "keep only the leaf and its intermediates in the file";
+        findings.push(Finding::error(Code::TooLarge, file, message, fix));
+    }
+    findings
+}
+
+fn out_of_order(first: &Held, leaf: &Held) -> Finding {
+    let message = format!(
+        "etcd takes the first certificate, {}, as its own, but the leaf is {}",
+        first.certificate.subject(),
+        leaf.certificate.subject(),
+    );
+    leaf.error(
+        Code::ChainOrder,
+        message,
+        "put the leaf first, and its intermediates after it",
+    )
+}
+
+fn mismatch(key_file: &str, leaf: &Held) -> Finding {
+    let (file, key) = (&leaf.file, leaf.certificate.public_key());
+    let message = format!(
+        "this is not the key of {file}, which is for the {key} key with SHA-256 {}",
+        key.fingerprint().short(),
+    );
+    let fix = format!("put the key that {file} was issued for here, or reissue it for this key");
+    Finding::error(Code::KeyMismatch, key_file, message, fix)
+}

@@ -1,0 +1,127 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Code;
+use crate::text::printable;
+
+/// One thing that etcd will refuse, or that will hurt later: where, why, and what to do.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    severity: Severity,
+    code: Code,
+    file: String,
+    message: String,
+    fix: String,
+}
+
+impl Finding {
+    pub(crate) fn new(
+        severity: Severity,
+        code: Code,
+        file: impl AsRef<str>,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
+        Self {
+            severity,
+            code,
+            file: file.as_ref().to_owned(),
+            message: printable(message.as_ref()).into_owned(),
+            fix: printable(fix.as_ref()).into_owned(),
+        }
+    }
+
+    pub(crate) fn error(
+        code: Code,
+        file: impl AsRef<str>,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
+        Self::new(Severity::Error, code, file, message, fix)
+    }
+
+    pub(crate) fn warning(
+        code: Code,
+        file: impl AsRef<str>,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
+        Self::new(Severity::Warning, code, file, message, fix)
+    }
+
+    pub(crate) fn with_severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
+    /// Whether etcd fails now.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    /// The kind of fault.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// The file, Secret entry or URL at fault, exactly as it was named.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The cause, for people. Control characters are escaped.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it. Control characters are escaped.
+    pub fn fix(&self) -> &str {
+        &self.fix
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = format!("{}: {}; {}", self.file, self.message, self.fix);
+        write!(f, "{} {}: {}", self.severity, self.code, printable(&line))
+    }
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// It works today, and will hurt.
+    Warning,
+    /// etcd 3.6 built with Go 1.26 will not start, or will refuse the connection.
+    Error,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Warning => "warning",
+            Self::Error => "error",
+        })
+    }
+}
+
+/// The first few items with commas between, and how many more there are.
+pub(super) fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items
+        .by_ref()
+        .take(4)
+        .map(|item| item.to_string())
+        .collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// `1 error`, `2 errors`.
+pub(super) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,181 @@
+//! What a role asks of the leaf itself: its key, its usages and its names.
+
+use std::net::IpAddr;
+
+use super::finding::list;
+use super::held::Held;
+use super::{Code, Finding};
+use crate::text::nearest;
+use crate::value::Host;
+use crate::x509::{Role, Usage};
+
+const ADD_NAME: &str = "as a subject alternative name";
+
+pub(super) fn key_fault(leaf: &Held) -> Option<Finding> {
+    let key = leaf.certificate.public_key();
+    (!key.suits_tls() && leaf.certificate.defect().is_none()).then(|| {
+        let message = format!("the certificate is for a key that Go's TLS cannot use ({key})");
+        let fix = "make a key on RSA of 2048 bits or more, P-256, P-384 or Ed25519, and reissue";
+        leaf.error(Code::KeyUnusable, message, fix)
+    })
+}
+
+pub(super) fn usage_fault(leaf: &Held, role: Role) -> Option<Finding> {
+    let required = role.rules().required.iter().copied();
+    let missing: Vec<Usage> = required
+        .filter(|usage| !leaf.certificate.allows(*usage))
+        .collect();
+    let effect = match (role, missing.as_slice()) {
+        (_, []) => return None,
+        (Role::Server, _) => "clients refuse it",
+        (Role::Peer, [Usage::ServerAuth]) => "members that dial this one refuse it",
+        (Role::Peer, [Usage::ClientAuth]) => "members that this one dials refuse it",
+        (Role::Peer, _) => "other members refuse it",
+        (Role::Client | Role::ProxyClient, _) => "etcd refuses it",
+    };
+    let message = format!(
+        "the {role} certificate lacks {}, so {effect}",
+        list(missing)
+    );
+    Some(leaf.error(Code::UsageMissing, message, reissue_with_usages(role)))
+}
+
+/// etcd's JSON gateway dials etcd with the server certificate.
+pub(super) fn gateway_fault(leaf: &Held, role: Role) -> Option<Finding> {
+    let usage = role
+        .rules()
+        .advised
+        .iter()
+        .find(|usage| !leaf.certificate.allows(**usage))?;
+    let message = format!(
+        "the {role} certificate lacks {usage}; gRPC works, but etcd's JSON gateway dials etcd with \
+         it and fails, as does any probe that reuses it"
+    );
+    Some(leaf.warning(Code::UsageMissing, message, reissue_with_usages(role)))
+}
+
+fn reissue_with_usages(role: Role) -> String {
+    let rules = role.rules();
+    let usages: Vec<String> = rules
+        .required
+        .iter()
+        .chain(rules.advised)
+        .map(Usage::to_string)
+        .collect();
+    format!(
+        "reissue it with {} in its extended key usages",
+        usages.join(" and ")
+    )
+}
+
+pub(super) fn subject_fault(leaf: &Held, role: Role) -> Option<Finding> {
+    let name = leaf
+        .certificate
+        .subject()
+        .common_name()
+        .filter(|_| !role.rules().common_name)?;
+    let message = format!(
+        "the certificate has the common name `{name}`, and `etcd grpc-proxy` exits at start when \
+         its --cert has one"
+    );
+    let fix = "give the proxy a client certificate of its own, with no CN in its subject";
+    Some(leaf.error(Code::ProxyCommonName, message, fix))
+}
+
+/// What stops those who dial `hosts`, or anyone at all, from accepting the leaf's names.
+pub(super) fn name_faults(leaf: &Held, hosts: &[Host]) -> Vec<Finding> {
+    let certificate = &leaf.certificate;
+    if certificate.dns_names().is_empty() && certificate.ip_addresses().is_empty() {
+        return vec![nameless(leaf, hosts)];
+    }
+
+    let misplaced: Vec<Host> = certificate
+        .dns_names()
+        .iter()
+        .filter_map(|name| name.parse::<IpAddr>().ok().map(Host::from))
+        .filter(|ip| !certificate.covers(ip))
+        .collect();
+    let as_dns = misplaced.iter().map(|ip| {
+        let message =
+            format!("{ip} is listed as a DNS name, and Go matches addresses only with IP entries");
+        let fix = format!("reissue it with IP:{ip} in place of DNS:{ip}");
+        match hosts.contains(ip) {
+            true => leaf.error(Code::IpAsDnsName, message, fix),
+            false => leaf.warning(Code::IpAsDnsName, message, fix),
+        }
+    });
+    let missing = hosts
+        .iter()
+        .filter(|host| !certificate.covers(host) && !misplaced.contains(host));
+    as_dns
+        .chain(missing.map(|host| not_covered(leaf, host)))
+        .collect()
+}
+
+fn nameless(leaf: &Held, hosts: &[Host]) -> Finding {
+    let wanted = match hosts {
+        [] => "each host that it is dialled by".to_owned(),
+        hosts => list(hosts),
+    };
+    let fix = format!("reissue it with {wanted} {ADD_NAME}");
+    match leaf.certificate.subject().common_name() {
+        Some(name) => {
+            let message = format!(
+                "the certificate has only the common name `{name}`, and Go matches hosts with \
+                 subject alternative names alone"
+            );
+            leaf.error(Code::CommonNameOnly, message, fix)
+        }
+        None => {
+            let message = "the certificate lists no DNS name or IP address, so no host matches it";
+            leaf.error(Code::HostNotCovered, message.to_owned(), fix)
+        }
+    }
+}
+
+fn not_covered(leaf: &Held, host: &Host) -> Finding {
+    let (certificate, wanted) = (&leaf.certificate, host.to_string());
+    let names = certificate.dns_names().to_vec();
+    let addresses = certificate
+        .ip_addresses()
+        .iter()
+        .map(IpAddr::to_string)
+        .collect();
+    let (same_kind, other_kind) = if host.ip().is_some() {
+        (addresses, names)
+    } else {
+        (names, addresses)
+    };
+
+    // A wildcard that nearly fits says more than a name that is fewer letters away.
+    let is_near_wildcard = |name: &&String| {
+        let suffix = name.strip_prefix("*.").map(str::to_ascii_lowercase);
+        suffix.is_some_and(|suffix| format!(".{wanted}").ends_with(&format!(".{suffix}")))
+    };
+    let wildcard = same_kind
+        .iter()
+        .filter(is_near_wildcard)
+        .max_by_key(|name| name.len());
+    let near = wildcard
+        .or_else(|| nearest(&wanted, &same_kind))
+        .or(other_kind.first());
+    let near = near.map_or("", String::as_str);
+    let hint = if wildcard.is_some() {
+        ", and `*` stands for exactly one label"
+    } else if near
+        .strip_suffix('.')
+        .is_some_and(|name| name.eq_ignore_ascii_case(&wanted))
+    {
+        ", and Go does not drop the final dot of a name in a certificate"
+    } else if near.contains('*') && !near.starts_with("*.") {
+        ", and `*` counts only as the whole first label"
+    } else if certificate.subject().common_name() == Some(&wanted) {
+        ", and Go ignores the common name"
+    } else {
+        ""
+    };
+    let message =
+        format!("the certificate is not valid for {host}; its nearest name is `{near}`{hint}");
+    let fix = format!("reissue it with {host} {ADD_NAME}, or dial a name that it has");
+    leaf.error(Code::HostNotCovered, message, fix)
+}

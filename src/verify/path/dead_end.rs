@@ -1,0 +1,90 @@
+//! Why a chain stops short of every trusted CA.
+
+use super::rules::{bad_signature, weak_signature};
+use crate::value::show_date;
+use crate::verify::files::{Presented, Trust};
+use crate::verify::finding::list;
+use crate::verify::held::{Held, Place};
+use crate::verify::{Code, Finding};
+
+/// `chain` is as far as signatures lead.
+pub(super) fn explain(chain: &[&Held], presented: &Presented, trust: &Trust) -> Vec<Finding> {
+    let place = if chain.len() == 1 {
+        Place::Leaf
+    } else {
+        Place::Ca
+    };
+    let Some(top) = chain.last() else {
+        return Vec::new();
+    };
+
+    let namesakes =
+        [&trust.anchors, &presented.intermediates].map(|pool| pool.lookalikes(&top.certificate));
+    let is_other = |held: &&Held| {
+        !chain
+            .iter()
+            .any(|own| own.certificate.public_key() == held.certificate.public_key())
+    };
+    let namesake = namesakes.into_iter().flatten().find(is_other);
+    let cause = match (trust.gap.as_ref().or(presented.gap.as_ref()), namesake) {
+        (Some(gap), _) => gap.clone(),
+        (None, Some(namesake)) => other_key(top, place, namesake),
+        (None, None) => unknown(top, place, trust),
+    };
+
+    // Nobody checks the signature that a root puts on itself.
+    let algorithm = top
+        .certificate
+        .refused_algorithm()
+        .filter(|_| !top.certificate.is_self_issued());
+    let weak = algorithm.map(|algorithm| weak_signature(top, place, algorithm));
+    [cause].into_iter().chain(weak).collect()
+}
+
+fn other_key(top: &Held, place: Place, namesake: &Held) -> Finding {
+    let ca = &namesake.certificate;
+    if ca.key_id().is_some() && ca.key_id() == top.certificate.authority_key_id() {
+        return bad_signature(top, place, namesake);
+    }
+
+    let (own_file, ca_file) = (&top.file, &namesake.file);
+    let message = format!(
+        "{} is signed by a CA named {}, but the CA of that name in {ca_file} has another key \
+         (SHA-256 {}, made {})",
+        top.name(place),
+        top.certificate.issuer(),
+        ca.fingerprint().short(),
+        show_date(ca.not_before()),
+    );
+    let fix = format!(
+        "the CA was remade: add the one that signed to {ca_file}, or reissue {own_file} from the \
+         one that is there"
+    );
+    top.error(Code::IssuerKeyDiffers, message, fix)
+}
+
+fn unknown(top: &Held, place: Place, trust: &Trust) -> Finding {
+    let (name, own_file, ca_file) = (top.name(place), &top.file, &trust.name);
+    let anchors = trust.anchors.members().iter();
+    let held = match list(anchors.map(|held| format!("`{}`", held.certificate.subject()))) {
+        subjects if subjects.is_empty() => "no CA".to_owned(),
+        subjects => subjects,
+    };
+    let (message, fix) = match top.certificate.is_self_issued() {
+        true => (
+            format!("{name} is self-signed and is not in {ca_file}, which holds {held}"),
+            format!("add it to {ca_file}, or reissue {own_file} from a CA that is there"),
+        ),
+        false => (
+            format!(
+                "{name} is signed by `{}`, but {ca_file} holds {held}",
+                top.certificate.issuer()
+            ),
+            format!(
+                "add that CA to {ca_file}, or append it to {own_file} if it is an intermediate, or \
+                 reissue from a trusted CA"
+            ),
+        ),
+    };
+    top.error(Code::UnknownIssuer, message, fix)
+}

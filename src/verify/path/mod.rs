@@ -1,0 +1,256 @@
+//! The search for a chain from a leaf to a trusted CA.
+//!
+//! Go's own search gives the verdict. Only when that fails does a wider one run, which follows
+//! links that Go would not, to find the chain that was meant and name what is wrong with it.
+
+mod dead_end;
+mod policy;
+mod pool;
+mod rules;
+
+use std::cmp::Reverse;
+
+use time::OffsetDateTime;
+
+pub(super) use self::pool::Pool;
+pub(super) use self::rules::usage_faults;
+use super::files::{Presented, Trust};
+use super::held::Held;
+use super::{Code, Finding};
+use crate::x509::{Certificate, SignatureFault, Usage};
+
+/// How many candidate issuers Go tries for one leaf.
+const GO_BUDGET: usize = 100;
+
+/// How many the wider search tries, and how long a chain it follows.
+const WIDE_BUDGET: usize = 400;
+const WIDE_DEPTH: usize = 16;
+
+/// Leaf first. It ends at a trusted certificate unless it is a dead end.
+pub(super) type Chain<'a> = Vec<&'a Held>;
+
+pub(super) struct Paths<'a> {
+    presented: &'a Presented,
+    trust: &'a Trust,
+    now: OffsetDateTime,
+    /// The chains that Go accepts for some usage, the longest-lived first.
+    accepted: Vec<Chain<'a>>,
+    go_gave_up: bool,
+}
+
+impl<'a> Paths<'a> {
+    pub(super) fn find(presented: &'a Presented, trust: &'a Trust, now: OffsetDateTime) -> Self {
+        let mut paths = Self {
+            presented,
+            trust,
+            now,
+            accepted: Vec::new(),
+            go_gave_up: false,
+        };
+        let search = paths.search(Reach::Go);
+        paths.go_gave_up = search.gave_up;
+        paths.accepted = search.complete;
+        paths
+            .accepted
+            .retain(|chain| rules::chain_faults(chain).is_empty());
+        paths.accepted.sort_by_key(|chain| Reverse(expiry(chain)));
+        paths
+    }
+
+    /// The chain that Go accepts for `usage`, leaving aside what is wrong with the leaf itself.
+    pub(super) fn accepted(&self, usage: Usage) -> Option<&Chain<'a>> {
+        self.accepted
+            .iter()
+            .find(|chain| usage_faults(chain, &[usage]).is_empty())
+    }
+
+    /// The chain that comes nearest to serving for `usages`, and why Go refuses it.
+    pub(super) fn diagnose(&self, usages: &[Usage]) -> (Chain<'a>, Vec<Finding>) {
+        let search = self.search(Reach::Wide);
+        let judged = search.complete.into_iter().map(|chain| {
+            let mut faults = self.link_faults(&chain, true);
+            faults.extend(rules::chain_faults(&chain));
+            faults.extend(usage_faults(&chain, usages));
+            (chain, faults)
+        });
+        match judged.min_by_key(|(chain, faults)| (faults.len(), Reverse(expiry(chain)))) {
+            Some((chain, faults)) if !faults.is_empty() => (chain, faults),
+            Some((chain, _)) => (chain, vec![self.too_many_issuers()]),
+            None if self.go_gave_up => (vec![&self.presented.leaf], vec![self.too_many_issuers()]),
+            None => {
+                let mut faults = self.link_faults(&search.longest, false);
+                faults.extend(dead_end::explain(
+                    &search.longest,
+                    self.presented,
+                    self.trust,
+                ));
+                (search.longest, faults)
+            }
+        }
+    }
+
+    fn link_faults(&self, chain: &[&Held], is_complete: bool) -> Vec<Finding> {
+        let mut faults = Vec::new();
+        if let ([leaf], true) = (chain, is_complete) {
+            let listed = self.trust.anchors.find(&leaf.certificate);
+            faults.extend(listed.and_then(|held| held.hidden.clone()));
+        }
+        for (at, issuer) in chain.iter().enumerate().skip(1) {
+            let is_anchor = is_complete && at + 1 == chain.len();
+            faults.extend(rules::link_faults(
+                chain.split_at(at).0,
+                issuer,
+                is_anchor,
+                self.now,
+            ));
+        }
+
+        // A clock that is behind the leaf's start is one cause, however many CAs it is behind too.
+        let start = self.presented.leaf.certificate.not_before();
+        if chain
+            .iter()
+            .all(|held| held.certificate.not_before() <= start)
+        {
+            faults.retain(|fault| fault.code() != Code::NotYetValid);
+        }
+        faults
+    }
+
+    fn too_many_issuers(&self) -> Finding {
+        let message = format!(
+            "Go tries at most {GO_BUDGET} candidate issuers, and none of those leads to a CA in {}",
+            self.trust.name,
+        );
+        let fix = "remove the CAs of the same name that the chain does not need";
+        self.presented
+            .leaf
+            .error(Code::TooManyIssuers, message, fix)
+    }
+
+    fn search(&self, reach: Reach) -> Search<'a> {
+        let leaf = &self.presented.leaf;
+        let mut search = Search {
+            pools: [
+                (&self.trust.anchors, true),
+                (&self.presented.intermediates, false),
+            ],
+            now: self.now,
+            reach,
+            budget: if reach == Reach::Go {
+                GO_BUDGET
+            } else {
+                WIDE_BUDGET
+            },
+            gave_up: false,
+            complete: Vec::new(),
+            longest: vec![leaf],
+        };
+
+        // A leaf that is itself trusted needs no issuer.
+        let listed = self.trust.anchors.find(&leaf.certificate);
+        let is_trusted = listed.is_some_and(|held| held.hidden.is_none());
+        if is_trusted || (listed.is_some() && reach == Reach::Wide) {
+            search.complete.push(vec![leaf]);
+        }
+        if !is_trusted {
+            search.extend(&mut vec![leaf], &leaf.certificate);
+        }
+        search
+    }
+}
+
+/// The earliest end date along a chain.
+pub(super) fn expiry(chain: &[&Held]) -> Option<OffsetDateTime> {
+    chain.iter().map(|held| held.certificate.not_after()).min()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// Only the links that Go follows.
+    Go,
+    /// Every link that is not plainly another key's signature.
+    Wide,
+}
+
+struct Search<'a> {
+    /// Each with whether it is trusted, in the order that Go tries them.
+    pools: [(&'a Pool, bool); 2],
+    now: OffsetDateTime,
+    reach: Reach,
+    budget: usize,
+    gave_up: bool,
+    complete: Vec<Chain<'a>>,
+    longest: Chain<'a>,
+}
+
+impl<'a> Search<'a> {
+    /// `child` is the last of `chain`.
+    fn extend(&mut self, chain: &mut Chain<'a>, child: &Certificate) {
+        if chain.len() > self.longest.len() {
+            self.longest.clone_from(chain);
+        }
+        for (pool, is_anchor) in self.pools {
+            let candidates = match self.reach {
+                Reach::Go => pool.issuers(child),
+                Reach::Wide if chain.len() >= WIDE_DEPTH && !is_anchor => Vec::new(),
+                Reach::Wide => pool.lookalikes(child),
+            };
+            for issuer in candidates {
+                let Some(budget) = self.budget.checked_sub(1) else {
+                    self.gave_up = true;
+                    return;
+                };
+                self.budget = budget;
+                if is_repeat(chain, &issuer.certificate)
+                    || !self.follows(chain, child, issuer, is_anchor)
+                {
+                    continue;
+                }
+
+                chain.push(issuer);
+                match is_anchor {
+                    true => self.complete.push(chain.clone()),
+                    false => self.extend(chain, &issuer.certificate),
+                }
+                chain.pop();
+            }
+        }
+    }
+
+    fn follows(
+        &self,
+        chain: &[&Held],
+        child: &Certificate,
+        issuer: &Held,
+        is_anchor: bool,
+    ) -> bool {
+        match (
+            child.check_signature(issuer.certificate.public_key()),
+            self.reach,
+        ) {
+            (Ok(()), Reach::Go) => {
+                rules::link_faults(chain, issuer, is_anchor, self.now).is_empty()
+            }
+            (Err(_), Reach::Go) | (Err(SignatureFault::Mismatch), Reach::Wide) => false,
+            (_, Reach::Wide) => true,
+        }
+    }
+}
+
+/// Go takes a certificate with the same subject, key and names as one in the chain for a loop.
+fn is_repeat(chain: &[&Held], candidate: &Certificate) -> bool {
+    let mut earlier = chain
+        .iter()
+        .map(|held| &held.certificate)
+        .filter(|earlier| {
+            earlier.subject() == candidate.subject()
+                && earlier.public_key().der() == candidate.public_key().der()
+        });
+    // It looks no further than the first that has names where the candidate has none, or the reverse.
+    let decide = |earlier: &Certificate| match (earlier.alt_names_der(), candidate.alt_names_der())
+    {
+        (Some(theirs), Some(ours)) if theirs != ours => None,
+        (theirs, ours) => Some(theirs == ours),
+    };
+    earlier.find_map(decide).unwrap_or(false)
+}

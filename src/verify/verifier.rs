@@ -1,0 +1,262 @@
+use std::sync::Arc;
+
+use time::{Duration, OffsetDateTime};
+
+use super::files::{Presented, RawFile, Revocations, Trust};
+use super::held::{Held, Place};
+use super::path::{self, Chain, Paths};
+use super::{Checked, Code, Finding, Report, Severity, leaf};
+use crate::value::{Host, show_date};
+use crate::x509::{Certificate, Identity, Role, TrustBundle, Usage};
+
+/// Judges certificates as etcd 3.6 built with Go 1.26 would, and says why and what to do.
+///
+/// The trusted CAs are read once. Cloning is cheap, and one verifier can serve many threads.
+///
+/// ```
+/// use etcd_pki::{Code, RawFile, Role, Verifier, parse_time};
+///
+/// let ca = RawFile::new("ca.crt", b"");
+/// let certificate = RawFile::new("server.crt", b"-----BEGIN CERTIFICATE-----\nMIIB");
+/// let report = Verifier::from_file(ca, parse_time("2027-01-31")?)
+///     .hosts(["192.0.2.1".parse()?])
+///     .check_files(certificate, None, Role::Server);
+///
+/// let found: Vec<_> = report.findings().iter().map(|f| (f.file(), f.code())).collect();
+/// assert_eq!(found, [("ca.crt", Code::NotPem), ("server.crt", Code::PemDamaged)]);
+/// # Ok::<(), etcd_pki::ValueError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Verifier {
+    trust: Option<Arc<Trust>>,
+    revocations: Option<Arc<Revocations>>,
+    hosts: Vec<Host>,
+    now: OffsetDateTime,
+    window: Duration,
+    has_gateway: bool,
+}
+
+impl Verifier {
+    /// Trusts a bundle, which findings call `ca.crt`.
+    pub fn new(trust: TrustBundle, now: OffsetDateTime) -> Self {
+        Self::named("ca.crt", trust, now)
+    }
+
+    /// Trusts what etcd would load from a `--trusted-ca-file`, and judges that file too.
+    pub fn from_file(ca: RawFile<'_>, now: OffsetDateTime) -> Self {
+        Self::trusting(Some(Trust::read(ca)), now)
+    }
+
+    pub(crate) fn named(name: &str, trust: TrustBundle, now: OffsetDateTime) -> Self {
+        Self::trusting(Some(Trust::of(name, trust.certificates())), now)
+    }
+
+    /// Judges all that does not depend on the CA.
+    pub(crate) fn without_trust(now: OffsetDateTime) -> Self {
+        Self::trusting(None, now)
+    }
+
+    fn trusting(trust: Option<Trust>, now: OffsetDateTime) -> Self {
+        Self {
+            trust: trust.map(Arc::new),
+            revocations: None,
+            hosts: Vec::new(),
+            now,
+            window: Duration::days(30),
+            has_gateway: true,
+        }
+    }
+
+    /// Sets the hosts that a server or peer is dialled by. etcd ignores a client's names.
+    pub fn hosts(self, hosts: impl IntoIterator<Item = Host>) -> Self {
+        Self {
+            hosts: hosts.into_iter().collect(),
+            ..self
+        }
+    }
+
+    /// Sets the file that etcd has as its `--client-crl-file` or `--peer-crl-file`.
+    pub fn crl(self, crl: RawFile<'_>) -> Self {
+        Self {
+            revocations: Some(Arc::new(Revocations::read(crl))),
+            ..self
+        }
+    }
+
+    /// Sets how long before its end a certificate gets a warning. The default is 30 days.
+    pub fn expiry_window(self, window: Duration) -> Self {
+        Self { window, ..self }
+    }
+
+    /// For a server that is not etcd itself, and so never dials with its own certificate.
+    pub(crate) fn without_gateway(self) -> Self {
+        Self {
+            has_gateway: false,
+            ..self
+        }
+    }
+
+    /// Judges an identity in a role. Findings call it `tls.crt`.
+    pub fn check(&self, identity: &Identity, role: Role) -> Report {
+        self.check_chain("tls.crt", identity.chain(), role)
+    }
+
+    /// Judges a chain as it is sent in a handshake, leaf first. Findings call it `name`.
+    pub fn check_chain(&self, name: &str, chain: &[Certificate], role: Role) -> Report {
+        let mut report = self.start();
+        if let Some(presented) = Presented::of(name, chain, &mut report) {
+            self.judge(&presented, None, role, &mut report);
+        }
+        report
+    }
+
+    /// Judges the bytes of a `--cert-file`, and of its `--key-file` if given, in a role.
+    pub fn check_files(
+        &self,
+        certificate: RawFile<'_>,
+        key: Option<RawFile<'_>>,
+        role: Role,
+    ) -> Report {
+        let mut report = self.start();
+        if let Some(presented) = Presented::read(certificate, key, &mut report) {
+            self.judge(&presented, key.map(|key| key.name()), role, &mut report);
+        }
+        report
+    }
+
+    /// Judges the CA file alone. No leaf is known to rely on it, so its dates give only warnings,
+    /// and only those of the CA that lasts longest.
+    pub(crate) fn check_trust(&self) -> Report {
+        let mut report = self.start();
+        let anchors = self.trust.iter().flat_map(|trust| trust.anchors.members());
+        if let Some(ca) = anchors.max_by_key(|ca| ca.certificate.not_after()) {
+            let dates = ca.out_of_date(Place::Ca, self.now);
+            report.push_all(dates.map(|finding| finding.with_severity(Severity::Warning)));
+            report.push_all(ca.warnings(Place::Ca, self.now, self.window));
+            report.add_checked(Checked {
+                file: ca.file.to_string(),
+                role: None,
+                subject: ca.certificate.subject().to_string(),
+                key: None,
+                ca: None,
+                expires: ca.certificate.not_after(),
+            });
+        }
+        report
+    }
+
+    /// A report with what is wrong whichever leaf is checked.
+    fn start(&self) -> Report {
+        let mut report = Report::default();
+        report.push_all(
+            self.trust
+                .iter()
+                .flat_map(|trust| trust.findings.iter().cloned()),
+        );
+        report.push_all(self.revocations.iter().filter_map(|crl| crl.fault.clone()));
+        report
+    }
+
+    fn judge(&self, presented: &Presented, key: Option<&str>, role: Role, report: &mut Report) {
+        let own = &presented.leaf;
+        report.push_all(own.out_of_date(Place::Leaf, self.now));
+        report.push_all(leaf::key_fault(own));
+        report.push_all(leaf::subject_fault(own, role));
+        // Usages and names that could not be parsed are not missing as well.
+        if own.certificate.has_sound_extensions() {
+            report.push_all(own.unknown_extension(Place::Leaf));
+            let gateway = || leaf::gateway_fault(own, role).filter(|_| self.has_gateway);
+            report.push_all(leaf::usage_fault(own, role).or_else(gateway));
+            if role.rules().is_dialled() {
+                report.push_all(leaf::name_faults(own, &self.hosts));
+            }
+        }
+        if let Some(crl) = &self.revocations {
+            report.push_all(presented.sent().filter_map(|held| crl.check(held)));
+        }
+
+        let chain = match &self.trust {
+            Some(trust) => self.chain_in_use(presented, trust, role, report),
+            None => vec![own],
+        };
+        report.push_all(own.warnings(Place::Leaf, self.now, self.window));
+        for ca in chain.iter().skip(1) {
+            report.push_all(ca.warnings(Place::Ca, self.now, self.window));
+        }
+        report.push_all(self.outlived(own, &chain));
+        report.add_checked(Checked {
+            file: own.file.to_string(),
+            role: Some(role),
+            subject: own.certificate.subject().to_string(),
+            key: key.map(str::to_owned),
+            ca: self.trust.as_ref().map(|trust| trust.name.clone()),
+            expires: path::expiry(&chain).unwrap_or(own.certificate.not_after()),
+        });
+    }
+
+    /// The chain that ends first of those that the role needs, or else the one that was meant.
+    fn chain_in_use<'a>(
+        &self,
+        presented: &'a Presented,
+        trust: &'a Trust,
+        role: Role,
+        report: &mut Report,
+    ) -> Chain<'a> {
+        let paths = Paths::find(presented, trust, self.now);
+        let rules = role.rules();
+        let lacking = |usages: &[Usage]| -> Vec<Usage> {
+            usages
+                .iter()
+                .copied()
+                .filter(|usage| paths.accepted(*usage).is_none())
+                .collect()
+        };
+
+        let chains = rules
+            .required
+            .iter()
+            .filter_map(|usage| paths.accepted(*usage));
+        match (
+            lacking(rules.required).as_slice(),
+            chains.min_by_key(|chain| path::expiry(chain)),
+        ) {
+            ([], Some(chain)) => {
+                let advised = if self.has_gateway {
+                    lacking(rules.advised)
+                } else {
+                    Vec::new()
+                };
+                let faults = path::usage_faults(chain, &advised).into_iter();
+                report.push_all(faults.map(|fault| fault.with_severity(Severity::Warning)));
+                chain.clone()
+            }
+            (usages, _) => {
+                let (chain, faults) = paths.diagnose(usages);
+                report.push_all(faults);
+                chain
+            }
+        }
+    }
+
+    /// A CA that ends within the window has a finding of its own, which says enough.
+    fn outlived(&self, own: &Held, chain: &[&Held]) -> Option<Finding> {
+        let ca = chain
+            .iter()
+            .min_by_key(|held| held.certificate.not_after())?;
+        let (own_end, ca_end) = (own.certificate.not_after(), ca.certificate.not_after());
+        (ca_end < own_end && ca_end - self.now > self.window).then(|| {
+            let message = format!(
+                "the certificate runs until {}, but stops working when {} expires on {}",
+                show_date(own_end),
+                ca.name(Place::Ca),
+                show_date(ca_end),
+            );
+            own.warning(
+                Code::OutlivesIssuer,
+                message,
+                "rotate or renew the CA before that date",
+            )
+        })
+    }
+}
