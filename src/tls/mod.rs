@@ -1,1 +1,12 @@
-//! The `tls` module.
+//! Live TLS: rustls configurations for an identity, and asking a running member what it holds.
+
+mod connection;
+mod error;
+mod handshake;
+mod observation;
+mod probe;
+pub mod rustls_0_23;
+
+pub use error::TlsError;
+pub use observation::{Observation, ProbeFailure};
+pub use probe::Probe;

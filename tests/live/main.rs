@@ -1,4 +1,25 @@
-//! Real programs judge what we issue.
+//! Real programs judge what we issue: etcd, its proxy, kube-apiserver, kubeadm, OpenSSL and age.
 
 #[path = "../support/mod.rs"]
 mod support;
+
+/// Makes a module of two tests from a function that takes an [`support::Etcd`].
+macro_rules! on_each_etcd {
+    ($test:ident) => {
+        mod $test {
+            #[test]
+            fn on_3_4() {
+                crate::fixture::with_etcd("3.4", super::$test);
+            }
+
+            #[test]
+            fn on_3_5() {
+                crate::fixture::with_etcd("3.5", super::$test);
+            }
+        }
+    };
+}
+
+mod fixture;
+mod probe;
+mod tls;

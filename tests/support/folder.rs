@@ -15,6 +15,10 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
+    pub fn inside(parent: &Path) -> Self {
+        Self(tempfile::tempdir_in(parent).unwrap())
+    }
+
     /// A folder with this `pki.yaml`.
     pub fn with_spec(spec: &str) -> Self {
         let folder = Self::new();

@@ -21,6 +21,21 @@ pub fn system_program(name: &str) -> Option<PathBuf> {
         .or_else(|| missing(&format!("{name} is not on PATH; install it")))
 }
 
+/// kubeadm's configuration for the node `cp-1`, with its certificates in `<folder>/pki`.
+///
+/// Without a version and an address, kubeadm would ask the network. It refuses loopback as the
+/// address, which goes into certificates and is never dialled.
+pub fn kubeadm_config(folder: &Path) -> String {
+    let folder = folder.display();
+    format!(
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
+         localAPIEndpoint: {{advertiseAddress: 192.0.2.10}}\n\
+         nodeRegistration: {{name: cp-1, criSocket: 'unix://{folder}/no.sock'}}\n---\n\
+         apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n\
+         kubernetesVersion: v1.34.0\ncertificatesDir: {folder}/pki\n"
+    )
+}
+
 pub(super) fn fetched(folder: &str, name: &str) -> Option<PathBuf> {
     let chosen = env::var_os("PKI_TEST_PROGRAMS").unwrap_or("target/programs".into());
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(chosen);

@@ -1,0 +1,186 @@
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConnection, Stream};
+use rustls_pki_types::ServerName;
+use time::OffsetDateTime;
+
+use super::connection::{Connection, Deadline};
+use super::handshake::Witness;
+use super::observation::Served;
+use super::rustls_0_23::certified_key;
+use super::{Observation, ProbeFailure, TlsError};
+use crate::value::Url;
+use crate::x509::Identity;
+
+/// The client preface and an empty SETTINGS frame (RFC 9113, section 3.4).
+const HTTP2_GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+
+/// Asks a running member, on its client port or its peer port, what it serves and which CAs it
+/// has loaded.
+///
+/// That takes no credentials, because etcd names its CAs when it asks for a certificate. The
+/// member logs one `rejected connection` for each probe without an identity.
+///
+/// ```no_run
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let now = time::OffsetDateTime::now_utc();
+/// let seen = etcd_pki::Probe::new().run(&"https://127.0.0.1:2379".parse()?, now);
+/// for subject in seen.loaded_cas().unwrap_or_default() {
+///     println!("{subject}");
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Probe {
+    timeout: Duration,
+    identity: Option<Arc<CertifiedKey>>,
+}
+
+impl Probe {
+    /// A probe with no identity that gives up after five seconds.
+    pub fn new() -> Self {
+        Self {
+            timeout: Duration::from_secs(5),
+            identity: None,
+        }
+    }
+
+    /// Sets how long one [`run`](Self::run) may take in all, name lookup included.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Presents `identity`, to learn whether the member [accepts](Observation::accepted) it.
+    pub fn identity(mut self, identity: &Identity) -> Result<Self, TlsError> {
+        self.identity = Some(Arc::new(certified_key(identity)?));
+        Ok(self)
+    }
+
+    /// Connects to `url` and shakes hands, whatever its scheme. `now` dates the observation.
+    ///
+    /// The chain is recorded and not judged. Nothing is read from or written to etcd's keys.
+    pub fn run(&self, url: &Url, now: OffsetDateTime) -> Observation {
+        Observation::new(url.clone(), now, self.look(url))
+    }
+
+    fn look(&self, url: &Url) -> Result<Served, ProbeFailure> {
+        let mut connection = Connection::open(url, Deadline::after(self.timeout))?;
+        let witness = Witness::new(self.identity.clone());
+        let accepted = match self.converse(url, Http::One, &witness, &mut connection) {
+            Ok(()) => true,
+            Err(error) if witness.has_heard_all() && is_alert(&error) => false,
+            Err(error) if witness.has_heard_all() && is_hang_up(&error) => {
+                self.identity.is_some() && self.answers_http2(url, &connection)
+            }
+            Err(error) => return Err(diagnose(&error, url, &connection)),
+        };
+        witness.served(self.identity.as_ref().map(|_| accepted))
+    }
+
+    /// A port that serves gRPC alone hangs up on any caller that has not asked for HTTP/2. It
+    /// cannot be the first choice, since etcd 3.4's peer port agrees to it and then hangs up.
+    fn answers_http2(&self, url: &Url, first: &Connection) -> bool {
+        let witness = Witness::new(self.identity.clone());
+        let ask = |mut second: Connection| self.converse(url, Http::Two, &witness, &mut second);
+        first.redial().and_then(ask).is_ok()
+    }
+
+    fn converse(
+        &self,
+        url: &Url,
+        http: Http,
+        witness: &Arc<Witness>,
+        tcp: &mut Connection,
+    ) -> io::Result<()> {
+        let (alpn, request) = match http {
+            Http::One => (None, version_request(url)),
+            Http::Two => (Some(&b"h2"[..]), HTTP2_GREETING.to_vec()),
+        };
+        // Go dials names that rustls cannot send, such as `etcd.0`. etcd needs none.
+        let name = ServerName::try_from(url.host().to_string())
+            .unwrap_or_else(|_| tcp.address().ip().into());
+        let mut tls =
+            ClientConnection::new(witness.config(alpn), name).map_err(io::Error::other)?;
+        while tls.is_handshaking() {
+            tls.complete_io(tcp)?;
+        }
+        if self.identity.is_none() {
+            return Ok(());
+        }
+
+        // A finished handshake proves nothing. In TLS 1.3 the server has yet to read our
+        // certificate, and in any version etcd checks its CRL and a peer's address afterwards, and
+        // then just hangs up. Only an answer shows acceptance, and any answer does.
+        let mut stream = Stream::new(&mut tls, tcp);
+        stream.write_all(&request)?;
+        stream.read_exact(&mut [0])
+    }
+}
+
+impl Default for Probe {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Http {
+    One,
+    Two,
+}
+
+fn version_request(url: &Url) -> Vec<u8> {
+    let text = url.to_string();
+    let authority = text.rsplit('/').next().unwrap_or_default();
+    format!("GET /version HTTP/1.1\r\nHost: {authority}\r\nConnection: close\r\n\r\n").into_bytes()
+}
+
+fn tls_cause(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    [
+        BrokenPipe,
+        ConnectionAborted,
+        ConnectionReset,
+        UnexpectedEof,
+    ]
+    .contains(&error.kind())
+}
+
+fn is_alert(error: &io::Error) -> bool {
+    matches!(tls_cause(error), Some(rustls::Error::AlertReceived(_)))
+}
+
+fn diagnose(error: &io::Error, url: &Url, connection: &Connection) -> ProbeFailure {
+    // etcd's plaintext peer port answers a TLS greeting with text, and its client port hangs up.
+    let is_not_tls = matches!(tls_cause(error), Some(rustls::Error::InvalidMessage(_)));
+    let reason = if error.kind() == ErrorKind::TimedOut {
+        return ProbeFailure::Timeout;
+    } else if (is_not_tls || is_hang_up(error)) && speaks_plain_http(url, connection) {
+        return ProbeFailure::PlainHttp;
+    } else if is_hang_up(error) {
+        "the server hung up during the handshake".to_owned()
+    } else {
+        error.to_string()
+    };
+    ProbeFailure::Tls { reason }
+}
+
+fn speaks_plain_http(url: &Url, first: &Connection) -> bool {
+    let mut status = [0; 12];
+    let asked = first.redial().and_then(|mut second| {
+        second.write_all(&version_request(url))?;
+        second.read_exact(&mut status)
+    });
+    // TLS servers, Go's among them, turn a plaintext request away with a plaintext 400.
+    asked.is_ok() && status.starts_with(b"HTTP/1.") && !status.ends_with(b" 400")
+}
