@@ -14,6 +14,8 @@ pub(crate) type Bytes = Arc<Zeroizing<Vec<u8>>>;
 
 /// A Secret or a ConfigMap: the files that a pod sees when it mounts one.
 pub(crate) struct DataObject {
+    /// The name of the file that defines it.
+    pub(crate) file: String,
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
     /// In the order of their keys.
@@ -21,7 +23,7 @@ pub(crate) struct DataObject {
 }
 
 impl DataObject {
-    pub(super) fn secret(node: &Node) -> Result<Self, ManifestError> {
+    pub(super) fn secret(file: &str, node: &Node) -> Result<Self, ManifestError> {
         field(node, &["metadata", "name"]).map_or(Ok(()), refuse_template)?;
         let mut values: BTreeMap<String, Vec<u8>> = BTreeMap::new();
         for entry in entries(node, "data")? {
@@ -35,18 +37,19 @@ impl DataObject {
             }
             values.insert(entry.key.trim().to_owned(), text.into());
         }
-        Ok(Self::new(node, values))
+        Ok(Self::new(file, node, values))
     }
 
-    pub(super) fn config_map(node: &Node) -> Self {
+    pub(super) fn config_map(file: &str, node: &Node) -> Self {
         let texts = pairs(node, &["data"]).into_iter();
-        Self::new(node, texts.map(|(key, text)| (key, text.into_bytes())))
+        Self::new(file, node, texts.map(|(key, text)| (key, text.into_bytes())))
     }
 
-    fn new(node: &Node, values: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+    fn new(file: &str, node: &Node, values: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
         let share = |(key, bytes): (String, Vec<u8>)| (key, Arc::new(Zeroizing::new(bytes)));
         let name: &str = word(node, &["metadata", "name"]).unwrap_or("unnamed");
         Self {
+            file: file.to_owned(),
             name: name.to_owned(),
             namespace: word(node, &["metadata", "namespace"]).map(str::to_owned),
             values: values.into_iter().map(share).collect(),

@@ -22,9 +22,7 @@ use workload::Definition;
 #[derive(Debug, Default)]
 pub(crate) struct Resources {
     pub(crate) secrets: Vec<DataObject>,
-    /// Whether one of the documents is a kOps keyset.
-    pub(crate) has_keyset: bool,
-    config_maps: Vec<DataObject>,
+    pub(crate) config_maps: Vec<DataObject>,
     definitions: Vec<Definition>,
     services: Vec<Service>,
     /// etcd's own configuration files, each with its name.
@@ -60,7 +58,6 @@ impl Resources {
     /// Adds another file's resources, so that they can refer to each other.
     pub(crate) fn merge(&mut self, other: Self) {
         self.secrets.extend(other.secrets);
-        self.has_keyset |= other.has_keyset;
         self.config_maps.extend(other.config_maps);
         self.definitions.extend(other.definitions);
         self.services.extend(other.services);
@@ -74,7 +71,6 @@ impl Resources {
             && self.services.is_empty()
             && self.definitions.is_empty()
             && self.configs.is_empty()
-            && !self.has_keyset
     }
 
     /// Everything that runs or dials etcd, with its settings worked out.
@@ -109,10 +105,9 @@ impl Resources {
         }
 
         match &*kind {
-            "secret" => self.secrets.push(DataObject::secret(&node)?),
-            "configmap" => self.config_maps.push(DataObject::config_map(&node)),
+            "secret" => self.secrets.push(DataObject::secret(file, &node)?),
+            "configmap" => self.config_maps.push(DataObject::config_map(file, &node)),
             "service" => self.services.push(Service::read(&node)),
-            "keyset" => self.has_keyset = true,
             "" => return self.add_without_kind(file, &node),
             kind => self
                 .definitions

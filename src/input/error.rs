@@ -1,0 +1,57 @@
+use std::io;
+use std::path::Path;
+
+use super::walk::FILES;
+use crate::kube::read::ManifestError;
+use crate::text::printable;
+
+/// An input could not be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InputError {
+    /// The system would not list or read it.
+    #[error("cannot read {}: {cause}", printable(.file))]
+    Io {
+        /// The file or folder.
+        file: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+
+    /// It is meant as a Secret, a manifest or etcd's configuration, and is not valid.
+    #[error("{}: {cause}", printable(.file))]
+    Manifest {
+        /// The file.
+        file: String,
+        /// What is wrong with it.
+        cause: ManifestError,
+    },
+
+    /// A folder holds more files than the limit.
+    #[error(
+        "{} holds more than the limit of {FILES} files; name the folders with the certificates",
+        printable(.folder)
+    )]
+    TooManyFiles {
+        /// The folder that was given.
+        folder: String,
+    },
+}
+
+impl InputError {
+    pub(super) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::Io {
+            file: path.display().to_string(),
+            cause,
+        }
+    }
+
+    /// The file or folder, and what is wrong with it.
+    pub(crate) fn parts(&self) -> (&str, String) {
+        match self {
+            Self::Io { file, cause } => (file, cause.to_string()),
+            Self::Manifest { file, cause } => (file, cause.to_string()),
+            Self::TooManyFiles { folder } => (folder, format!("it has over {FILES} files")),
+        }
+    }
+}

@@ -1,0 +1,357 @@
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+
+use rayon::prelude::*;
+use serde::Serialize;
+use time::OffsetDateTime;
+
+use super::{Entry, Inputs, KeysetFile};
+use crate::kube::read::Workload;
+use crate::text::{printable, table};
+use crate::value::{show_date, show_time};
+use crate::x509::{Certificate, DistinguishedName, Fingerprint, KeyError, Serial, Usage};
+
+/// The CAs of one name whose keys are tried as a certificate's issuer.
+const CANDIDATES: usize = 32;
+
+/// Levels of the tree beyond which it is indented no further.
+const INDENTS: usize = 16;
+
+/// A description of [`Inputs`]: a table and the chains as a tree through `Display`, and JSON
+/// through `Serialize`.
+///
+/// It judges nothing, and of a private key it gives only the algorithm and the public fingerprint.
+#[derive(Debug, Serialize)]
+pub struct Inspection {
+    version: u8,
+    certificates: Vec<CertificateRow>,
+    keys: Vec<KeyRow>,
+    crls: Vec<CrlRow>,
+    workloads: Vec<WorkloadRow>,
+    unreadable: Vec<Unreadable>,
+}
+
+#[derive(Debug, Serialize)]
+struct CertificateRow {
+    file: String,
+    subject: String,
+    issuer: String,
+    serial: Serial,
+    fingerprint: Fingerprint,
+    /// The fingerprint of the certificate among the inputs that signed it.
+    signed_by: Option<Fingerprint>,
+    ca: bool,
+    usages: Vec<String>,
+    hosts: Vec<String>,
+    key: String,
+    key_fingerprint: Fingerprint,
+    not_before: String,
+    not_after: String,
+    /// A generation's part in its keyset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    standing: Option<&'static str>,
+    #[serde(skip)]
+    expiry: String,
+    #[serde(skip)]
+    certificate: Certificate,
+}
+
+#[derive(Debug, Serialize)]
+struct KeyRow {
+    file: String,
+    /// `None` if it is encrypted.
+    key: Option<String>,
+    key_fingerprint: Option<Fingerprint>,
+    /// The first file with a certificate for it.
+    fits: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct CrlRow {
+    file: String,
+    issuer: String,
+    revoked: Vec<Serial>,
+}
+
+#[derive(Debug, Serialize)]
+struct WorkloadRow {
+    file: String,
+    name: String,
+    programs: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Unreadable {
+    file: String,
+    reason: String,
+}
+
+impl Inspection {
+    /// Describes `inputs`, with the time that is left as of `now`.
+    pub fn new(inputs: &Inputs, now: OffsetDateTime) -> Self {
+        let mut this = Self {
+            version: 1,
+            certificates: Vec::new(),
+            keys: Vec::new(),
+            crls: Vec::new(),
+            workloads: inputs.workloads().iter().map(WorkloadRow::new).collect(),
+            unreadable: Vec::new(),
+        };
+        for entry in inputs.entries() {
+            this.add_entry(entry, now);
+        }
+        for keyset in inputs.keysets() {
+            this.add_keyset(keyset, now);
+        }
+        for error in inputs.unreadable() {
+            let (file, reason): (&str, String) = error.parts();
+            this.add_unreadable(file, reason);
+        }
+        this.link();
+        this
+    }
+
+    /// Whether nothing was found that could be described.
+    pub fn is_empty(&self) -> bool {
+        self.certificates.is_empty()
+            && self.keys.is_empty()
+            && self.crls.is_empty()
+            && self.workloads.is_empty()
+    }
+
+    fn add_entry(&mut self, Entry { name, content, .. }: &Entry, now: OffsetDateTime) {
+        let certificates = content.certificates.iter();
+        let rows = certificates.map(|certificate| CertificateRow::new(name, certificate, now));
+        self.certificates.extend(rows);
+
+        let encrypted = (content.key_fault == Some(KeyError::Encrypted)).then_some(None);
+        let keys = content.keys.iter().map(|key| Some(key.public_key()));
+        self.keys.extend(keys.chain(encrypted).map(|key| KeyRow {
+            file: name.clone(),
+            key: key.map(ToString::to_string),
+            key_fingerprint: key.map(|key| key.fingerprint()),
+            fits: None,
+        }));
+        self.crls.extend(content.crl.iter().map(|crl| CrlRow {
+            file: name.clone(),
+            issuer: crl.issuer().to_string(),
+            revoked: crl.serials().to_vec(),
+        }));
+
+        if let Some(fault) = &content.certificate_fault {
+            self.add_unreadable(name, fault);
+        }
+        if let Some(fault) = content.key_fault.as_ref().filter(|_| encrypted.is_none()) {
+            self.add_unreadable(name, fault);
+        }
+        if content.is_empty() {
+            self.add_unreadable(name, "it holds no certificate, key or CRL");
+        }
+    }
+
+    fn add_keyset(&mut self, file: &KeysetFile, now: OffsetDateTime) {
+        let keyset = match &file.keyset {
+            Ok(keyset) => keyset,
+            Err(error) => return self.add_unreadable(&file.name, error),
+        };
+        for generation in keyset.generations() {
+            let Some(certificate) = generation.certificate() else {
+                continue;
+            };
+            let mut row = CertificateRow::new(&file.name, certificate, now);
+            row.standing = Some(match generation.distrusted_at() {
+                Some(_) => "distrusted",
+                None if generation.id() == keyset.primary().id() => "primary",
+                None => "trusted",
+            });
+            self.certificates.push(row);
+        }
+    }
+
+    fn add_unreadable(&mut self, file: &str, reason: impl fmt::Display) {
+        self.unreadable.push(Unreadable {
+            file: file.to_owned(),
+            reason: reason.to_string(),
+        });
+    }
+
+    /// Finds each key's certificate and each certificate's issuer.
+    fn link(&mut self) {
+        let mut owners: HashMap<Fingerprint, &str> = HashMap::new();
+        let mut named: HashMap<DistinguishedName, Vec<Certificate>> = HashMap::new();
+        for row in &self.certificates {
+            owners.entry(row.key_fingerprint).or_insert(&row.file);
+            let namesakes = named.entry(row.certificate.subject().clone()).or_default();
+            if namesakes.len() < CANDIDATES && !namesakes.contains(&row.certificate) {
+                namesakes.push(row.certificate.clone());
+            }
+        }
+        for row in &mut self.keys {
+            let owner: Option<&&str> = row.key_fingerprint.and_then(|key| owners.get(&key));
+            row.fits = owner.map(|file| (*file).to_owned());
+        }
+
+        self.certificates.par_iter_mut().for_each(|row| {
+            let own: &Certificate = &row.certificate;
+            let candidates = named.get(own.issuer()).into_iter().flatten();
+            let mut others = candidates.filter(|ca| ca.public_key() != own.public_key());
+            let issuer: Option<&Certificate> = others.find(|ca| own.is_signed_by(ca));
+            row.signed_by = issuer.map(Certificate::fingerprint);
+        });
+    }
+
+    /// Each distinct certificate once, under the one that signed it.
+    fn write_tree(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut below: HashMap<Option<Fingerprint>, Vec<&CertificateRow>> = HashMap::new();
+        for row in &self.certificates {
+            below.entry(row.signed_by).or_default().push(row);
+        }
+        for rows in below.values_mut() {
+            let mut distinct: HashSet<Fingerprint> = HashSet::new();
+            rows.retain(|row| distinct.insert(row.fingerprint));
+        }
+
+        // Certificates that sign each other in a loop have no root, so any one of them starts it.
+        let mut shown: HashSet<Fingerprint> = HashSet::new();
+        let roots = below.get(&None).into_iter().flatten().copied();
+        for root in roots.chain(&self.certificates) {
+            let mut stack: Vec<(&CertificateRow, String, &str)> = vec![(root, String::new(), "")];
+            while let Some((row, indent, branch)) = stack.pop() {
+                if !shown.insert(row.fingerprint) {
+                    continue;
+                }
+                writeln!(f, "{indent}{branch}{}", printable(&row.tree_line()))?;
+                let indent: String = match branch {
+                    _ if indent.chars().count() >= 4 * INDENTS => indent,
+                    "" => indent,
+                    "`-- " => indent + "    ",
+                    _ => indent + "|   ",
+                };
+                let children = below.get(&Some(row.fingerprint)).into_iter().flatten();
+                for (index, child) in children.rev().enumerate() {
+                    let branch: &str = if index == 0 { "`-- " } else { "|-- " };
+                    stack.push((child, indent.clone(), branch));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Inspection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let header = ["FILE", "KIND", "SUBJECT", "KEY", "EXPIRES", "DETAILS"].map(String::from);
+        let mut rows: Vec<[String; 6]> = vec![header];
+        rows.extend(self.certificates.iter().map(CertificateRow::cells));
+        let mut add = |file: &str, kind: &str, subject: &str, key: &str, details: &str| {
+            rows.push([file, kind, subject, key, "", details].map(String::from));
+        };
+        for KeyRow {
+            file, key, fits, ..
+        } in &self.keys
+        {
+            let fits: Option<String> = fits.as_ref().map(|file| format!("fits {file}"));
+            let key: &str = key.as_deref().unwrap_or("encrypted");
+            add(file, "key", "", key, &fits.unwrap_or_default());
+        }
+        for crl in &self.crls {
+            let details: String = format!("{} revoked", crl.revoked.len());
+            add(&crl.file, "crl", &crl.issuer, "", &details);
+        }
+        for workload in &self.workloads {
+            let programs: String = workload.programs.join(", ");
+            add(&workload.file, "manifest", &workload.name, "", &programs);
+        }
+        for Unreadable { file, reason } in &self.unreadable {
+            add(file, "unreadable", "", "", reason);
+        }
+
+        match rows.get_mut(1..) {
+            Some([]) | None => return writeln!(f, "no certificate, key, CRL or manifest found"),
+            Some(body) => body.sort_by(|[a, ..], [b, ..]| a.cmp(b)),
+        }
+        f.write_str(&table(&rows))?;
+        if !self.certificates.is_empty() {
+            writeln!(f)?;
+        }
+        self.write_tree(f)
+    }
+}
+
+impl CertificateRow {
+    fn new(file: &str, certificate: &Certificate, now: OffsetDateTime) -> Self {
+        let usages = [Usage::ServerAuth, Usage::ClientAuth].into_iter();
+        let usages =
+            usages.filter(|usage| certificate.limits_usage() && certificate.allows(*usage));
+        let names = certificate.dns_names().iter().cloned();
+        let addresses = certificate.ip_addresses().iter().map(ToString::to_string);
+        let left: String = match certificate.not_after() - now {
+            left if left.is_negative() => "expired".to_owned(),
+            _ if now < certificate.not_before() => "not yet valid".to_owned(),
+            left => format!("{}d", left.whole_days()),
+        };
+        Self {
+            file: file.to_owned(),
+            subject: certificate.subject().to_string(),
+            issuer: certificate.issuer().to_string(),
+            serial: certificate.serial().clone(),
+            fingerprint: certificate.fingerprint(),
+            signed_by: None,
+            ca: certificate.is_ca(),
+            usages: usages.map(|usage| usage.to_string()).collect(),
+            hosts: names.chain(addresses).collect(),
+            key: certificate.public_key().to_string(),
+            key_fingerprint: certificate.public_key().fingerprint(),
+            not_before: show_time(certificate.not_before()),
+            not_after: show_time(certificate.not_after()),
+            standing: None,
+            expiry: format!("{} ({left})", show_date(certificate.not_after())),
+            certificate: certificate.clone(),
+        }
+    }
+
+    fn cells(&self) -> [String; 6] {
+        let standing: String = self.standing.unwrap_or_default().to_owned();
+        let mut details = vec![standing, self.usages.join("+"), self.hosts.join(", ")];
+        details.retain(|detail| !detail.is_empty());
+        let kind: &str = if self.ca { "ca" } else { "leaf" };
+        let details: String = details.join("; ");
+        [
+            &*self.file,
+            kind,
+            &self.subject,
+            &self.key,
+            &self.expiry,
+            &details,
+        ]
+        .map(String::from)
+    }
+
+    fn tree_line(&self) -> String {
+        let subject: &str = match self.subject.is_empty() {
+            true => "(empty subject)",
+            false => &self.subject,
+        };
+        match self.signed_by.is_none() && !self.certificate.is_self_issued() {
+            true => format!(
+                "{subject}  {}  (its issuer {} is not here)",
+                self.file, self.issuer
+            ),
+            false => format!("{subject}  {}", self.file),
+        }
+    }
+}
+
+impl WorkloadRow {
+    fn new(workload: &Workload) -> Self {
+        let runs = workload.invocations();
+        let mut programs: Vec<String> = runs.map(|run| run.program.to_string()).collect();
+        programs.sort();
+        programs.dedup();
+        Self {
+            file: workload.file.clone(),
+            name: workload.name.clone(),
+            programs,
+        }
+    }
+}

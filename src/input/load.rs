@@ -1,0 +1,213 @@
+//! Reads one file and tells what kind it is.
+
+use std::borrow::Cow;
+use std::fs::{File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
+
+use super::entry::{EXTENSIONS, extension};
+use super::{Entry, Group, InputError};
+use crate::keyset::{Keyset, KeysetError};
+use crate::kube::read::{ManifestError, Resources};
+use crate::text::yaml::Node;
+use crate::text::{self, TextError};
+
+/// In a folder, a larger file is read only if its name is promising. etcd's data is not.
+const UNNAMED_BYTES: u64 = 1 << 20;
+
+const DOCUMENT_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+/// Text without which a file of another name is no Secret, manifest or configuration of etcd.
+const DOCUMENT_MARKS: [&str; 7] = [
+    "kind:",
+    "Kind:",
+    "\"kind\"",
+    "ETCD_",
+    "-urls",
+    "-transport-security",
+    "initial-cluster",
+];
+
+pub(super) enum Loaded {
+    Entry(Entry),
+    Resources(Box<Resources>),
+    Keyset(Box<KeysetFile>),
+    /// The name of a file that holds nothing of interest.
+    Other(String),
+}
+
+/// A file that says it is a kOps keyset.
+#[derive(Debug)]
+pub(crate) struct KeysetFile {
+    pub(crate) name: String,
+    /// The permission bits of a regular file on Unix.
+    pub(crate) mode: Option<u32>,
+    pub(crate) keyset: Result<Keyset, KeysetError>,
+}
+
+/// A file that is yet to be read.
+pub(super) struct Source {
+    pub(super) path: PathBuf,
+    pub(super) folder: Arc<Group>,
+    /// Whether the user named it, as opposed to its folder.
+    pub(super) is_named: bool,
+}
+
+impl Source {
+    pub(super) fn named(path: &Path) -> Result<Self, InputError> {
+        let parent = path.parent().filter(|parent| *parent != Path::new(""));
+        let folder = parent.unwrap_or(Path::new(".")).canonicalize();
+        Ok(Self {
+            path: path.to_owned(),
+            folder: Arc::new(Group::Folder(folder.map_err(InputError::io(path))?)),
+            is_named: true,
+        })
+    }
+
+    pub(super) fn in_memory(name: &str) -> Self {
+        let path = PathBuf::from(name);
+        let folder: PathBuf = path.parent().map(Path::to_owned).unwrap_or_default();
+        Self {
+            path,
+            folder: Arc::new(Group::Folder(folder)),
+            is_named: true,
+        }
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    pub(super) fn file_name(&self) -> String {
+        let file_name = self.path.file_name().unwrap_or_default();
+        file_name.to_string_lossy().into_owned()
+    }
+
+    /// The same for every way of spelling its folder.
+    pub(super) fn identity(&self) -> PathBuf {
+        match &*self.folder {
+            Group::Folder(folder) => folder.join(self.path.file_name().unwrap_or_default()),
+            Group::Secret { .. } => self.path.clone(),
+        }
+    }
+
+    pub(super) fn load(self) -> Result<Loaded, InputError> {
+        let extension: String = extension(&self.file_name());
+        let is_promising: bool = self.is_named
+            || EXTENSIONS.contains(&&*extension)
+            || DOCUMENT_EXTENSIONS.contains(&&*extension);
+        match self.read(if is_promising {
+            u64::MAX
+        } else {
+            UNNAMED_BYTES
+        }) {
+            Ok((bytes, mode)) => self.classify(bytes, mode),
+            Err(_) if !is_promising => Ok(Loaded::Other(self.name())),
+            Err(error) => Err(InputError::io(&self.path)(error)),
+        }
+    }
+
+    /// Reads it unless it is a pipe or a device, which might never end.
+    pub(super) fn read_regular(&self) -> Result<(Vec<u8>, Option<u32>), InputError> {
+        let read = self
+            .path
+            .metadata()
+            .and_then(|metadata| match metadata.is_file() {
+                true => self.read(u64::MAX),
+                false => Err(io::Error::other("it is not a regular file")),
+            });
+        read.map_err(InputError::io(&self.path))
+    }
+
+    fn read(&self, limit: u64) -> io::Result<(Vec<u8>, Option<u32>)> {
+        let file = File::open(&self.path)?;
+        let metadata: Metadata = file.metadata()?;
+        match metadata.len() > limit {
+            true => Err(io::ErrorKind::FileTooLarge.into()),
+            false => Ok((text::read_all(file, metadata.len())?, mode(&metadata))),
+        }
+    }
+
+    pub(super) fn classify(self, bytes: Vec<u8>, mode: Option<u32>) -> Result<Loaded, InputError> {
+        let name: String = self.name();
+        let invalid = |cause: ManifestError| InputError::Manifest {
+            file: name.clone(),
+            cause,
+        };
+        let Some(documents) = self.documents(&bytes).map_err(invalid)? else {
+            let entry = Entry::of_file(self, bytes, mode);
+            return Ok(match entry.is_relevant() {
+                true => Loaded::Entry(entry),
+                false => Loaded::Other(name),
+            });
+        };
+
+        let bytes = Zeroizing::new(bytes);
+        let mut kinds = documents.iter().filter_map(|node| node.text_at(&["kind"]));
+        if kinds.any(|kind| kind.trim().eq_ignore_ascii_case("keyset")) {
+            let keyset = Keyset::from_kops_yaml(&bytes);
+            return Ok(Loaded::Keyset(Box::new(KeysetFile { name, mode, keyset })));
+        }
+
+        // A dump of a whole cluster's Secrets should not be in memory three times over.
+        drop(bytes);
+        let resources = Resources::from_documents(&name, documents).map_err(invalid)?;
+        Ok(match resources.is_empty() {
+            true => Loaded::Other(name),
+            false => Loaded::Resources(Box::new(resources)),
+        })
+    }
+
+    /// The YAML or JSON documents in the file, or `None` if it is something else.
+    fn documents(&self, bytes: &[u8]) -> Result<Option<Vec<Node>>, ManifestError> {
+        if bytes.starts_with(b"-----BEGIN ") {
+            return Ok(None);
+        }
+
+        let is_document: bool = DOCUMENT_EXTENSIONS.contains(&&*extension(&self.file_name()));
+        let text: Cow<'_, str> = match text::decode(bytes) {
+            Ok(text) => text,
+            Err(_) if is_document && self.is_named => return Err(TextError::Encoding.into()),
+            Err(error) => {
+                let is_ours: bool = is_document && concerns_etcd(&String::from_utf8_lossy(bytes));
+                return if is_ours { Err(error.into()) } else { Ok(None) };
+            }
+        };
+        if !is_document && !DOCUMENT_MARKS.iter().any(|mark| text.contains(mark)) {
+            return Ok(None);
+        }
+
+        let has_fields = |node: &Node| node.text().is_none();
+        let is_meant = || match self.is_named {
+            true => is_document || text.contains("apiVersion") || !text.contains("-----BEGIN "),
+            false => is_document && concerns_etcd(&text),
+        };
+        match Resources::documents(&text) {
+            Ok(documents) => Ok(documents.iter().any(has_fields).then_some(documents)),
+            Err(error) if is_meant() => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+/// Whether a document that cannot be parsed might have held something to check.
+fn concerns_etcd(text: &str) -> bool {
+    let marks: [&str; 4] = ["Secret", "Keyset", "etcd", "ETCD"];
+    marks.iter().any(|mark| text.contains(mark))
+}
+
+#[cfg(unix)]
+fn mode(metadata: &Metadata) -> Option<u32> {
+    use std::os::unix::fs::PermissionsExt;
+    metadata
+        .is_file()
+        .then(|| metadata.permissions().mode() & 0o777)
+}
+
+#[cfg(not(unix))]
+fn mode(_: &Metadata) -> Option<u32> {
+    None
+}
