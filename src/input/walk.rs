@@ -130,6 +130,8 @@ fn is_excluded(child: &DirEntry) -> bool {
         ".git" | ".gitignore" | "lost+found" => true,
         // A store's record of what was issued and saved. Nothing runs on it.
         "etcd-pki" => child.path().join("state.json").is_file(),
+        // The draft of a file that a killed run left behind.
+        name if name.starts_with('.') && name.ends_with(".tmp") => true,
         // A mounted Secret's files are links into `..data`, and macOS leaves `._` twins of files.
         name => name.starts_with("..") || name.starts_with("._"),
     }

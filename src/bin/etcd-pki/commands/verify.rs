@@ -1,13 +1,131 @@
-use crate::context::{At, Context, Outcome};
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use etcd_pki::{Host, Lifetime, RawFile, Report, Role, Survey, Verifier};
+use zeroize::Zeroizing;
+
+use super::inspect::read_inputs;
+use crate::context::{Answer, At, Context, Format, Outcome};
+
+/// The size of a file that a flag names. It is room for 20,000 certificates.
+const FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
+    /// Folders, PEM or DER files, Secrets, kOps keysets or manifests; `-` is standard input.
+    /// With none, the spec's outputs
+    #[arg(value_name = "PATH", conflicts_with = "identity")]
+    paths: Vec<PathBuf>,
+    /// The folder that stands for a node's `/`, where a manifest's host paths lie; repeat it for
+    /// several nodes
+    #[arg(long, value_name = "DIR", requires = "paths")]
+    root: Vec<PathBuf>,
+    /// Exit 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Warn this long before a chain expires
+    #[arg(long, value_name = "DURATION", default_value = "30d")]
+    expiry_window: Lifetime,
     #[command(flatten)]
     at: At,
+    #[command(flatten)]
+    identity: Option<IdentityArgs>,
+}
+
+#[derive(Debug, clap::Args)]
+#[group(id = "identity", requires_all = ["role", "ca", "cert"])]
+#[command(next_help_heading = "To judge one identity")]
+struct IdentityArgs {
+    /// server, peer, client or proxy-client
+    #[arg(long, required = false)]
+    role: Role,
+    /// The file of trusted CAs
+    #[arg(long, value_name = "FILE", required = false)]
+    ca: PathBuf,
+    /// The certificate, with any intermediates after it
+    #[arg(long, value_name = "FILE", required = false)]
+    cert: PathBuf,
+    /// The private key
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// A name or address that it is dialled by; repeat it for each
+    #[arg(long, value_delimiter = ',')]
+    host: Vec<Host>,
+    /// The revocation list
+    #[arg(long, value_name = "FILE")]
+    crl: Option<PathBuf>,
 }
 
 impl Args {
-    pub(crate) fn run(self, _context: &Context) -> Outcome {
-        Err("verify is not built yet".into())
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let (now, window) = (self.at.time(), self.expiry_window.duration());
+        let report: Report = if let Some(identity) = &self.identity {
+            let ca = Named::read(&identity.ca)?;
+            identity.check(Verifier::from_file(ca.raw(), now).expiry_window(window))?
+        } else if self.paths.is_empty() {
+            return Err("name what to verify".into());
+        } else {
+            if let Some(root) = self.root.iter().find(|root| !root.is_dir()) {
+                return Err(format!("--root {root:?} is not a folder").into());
+            }
+            let survey = Survey::new(now).expiry_window(window);
+            let survey: Survey = self.root.iter().fold(survey, Survey::root);
+            survey.check(&read_inputs(&self.paths)?)
+        };
+
+        let report: Report = if self.strict { report.strict() } else { report };
+        context.print(match context.format {
+            Format::Text => report.to_text(true),
+            Format::Json => report.to_json(),
+            Format::Prometheus => report.to_prometheus(),
+        })?;
+        Ok(Answer::from(report.is_ok()))
+    }
+}
+
+impl IdentityArgs {
+    fn check(&self, verifier: Verifier) -> Result<Report, Box<dyn Error>> {
+        let certificate = Named::read(&self.cert)?;
+        let key: Option<Named> = self.key.as_deref().map(Named::read).transpose()?;
+        let verifier: Verifier = match &self.crl {
+            Some(crl) => verifier.crl(Named::read(crl)?.raw()),
+            None => verifier,
+        };
+        let verifier: Verifier = verifier.hosts(self.host.iter().cloned());
+        Ok(verifier.check_files(certificate.raw(), key.as_ref().map(Named::raw), self.role))
+    }
+}
+
+/// The bytes of a file that a flag names.
+struct Named {
+    name: String,
+    bytes: Zeroizing<Vec<u8>>,
+}
+
+impl Named {
+    fn read(path: &Path) -> Result<Self, String> {
+        let mut bytes: Zeroizing<Vec<u8>> = Zeroizing::default();
+        let mut fill = |source: &mut dyn Read| source.take(FILE_BYTES + 1).read_to_end(&mut bytes);
+        let (name, result): (String, io::Result<usize>) = match path == Path::new("-") {
+            true => ("stdin".to_owned(), fill(&mut io::stdin())),
+            false => {
+                let result = File::open(path).and_then(|mut file| fill(&mut file));
+                (path.display().to_string(), result)
+            }
+        };
+        match result {
+            Ok(length) if length as u64 <= FILE_BYTES => Ok(Self { name, bytes }),
+            Ok(_) => Err(format!(
+                "{path:?} is larger than the limit of {} MiB",
+                FILE_BYTES >> 20
+            )),
+            Err(error) => Err(format!("cannot read {path:?}: {error}")),
+        }
+    }
+
+    fn raw(&self) -> RawFile<'_> {
+        RawFile::new(&self.name, &self.bytes)
     }
 }

@@ -1,0 +1,133 @@
+use std::sync::{Arc, OnceLock};
+
+use super::{File, Survey};
+use crate::input::Entry;
+use crate::value::Host;
+use crate::verify::{Code, Finding, RawFile, Report, Severity, Verifier};
+use crate::x509::{Certificate, Role, TrustBundle};
+
+/// CAs that leaves are judged against: a trust file, or a keyset's bundle.
+pub(super) struct Authority {
+    pub(super) name: String,
+    pub(super) certificates: Vec<Certificate>,
+    /// `None` if etcd does not load these bytes as a trust file.
+    pub(super) file: Option<File>,
+    verifier: OnceLock<Verifier>,
+}
+
+impl Authority {
+    pub(super) fn of_file(file: &File) -> Arc<Self> {
+        Arc::new(Self {
+            name: file.name.clone(),
+            certificates: file.content.certificates.clone(),
+            file: Some(file.clone()),
+            verifier: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn of_certificates(name: &str, certificates: Vec<Certificate>) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.to_owned(),
+            certificates,
+            file: None,
+            verifier: OnceLock::new(),
+        })
+    }
+
+    /// Whether one of its CAs has the name of an issuer in `chain`.
+    pub(super) fn is_named_by(&self, chain: &[Certificate]) -> bool {
+        let issues = |ca: &Certificate| chain.iter().any(|each| each.issuer() == ca.subject());
+        self.certificates.iter().any(issues)
+    }
+
+    /// Whether one of its CAs signed a certificate of `chain`.
+    pub(super) fn signs(&self, chain: &[Certificate]) -> bool {
+        let signs = |ca: &Certificate| chain.iter().any(|each| each.is_signed_by(ca));
+        self.certificates.iter().any(signs)
+    }
+
+    /// Judges the CAs with no leaf. If one of them `is_needed`, none being valid is an error.
+    pub(super) fn check_alone(&self, survey: &Survey, is_needed: bool) -> Report {
+        let mut answer: Report = self.verifier(survey).check_trust();
+        let findings = answer.findings().iter();
+        let lapses = findings.filter(|finding| is_needed && finding.code() == Code::Expired);
+        let errors: Vec<Finding> = lapses
+            .map(|f| f.clone().with_severity(Severity::Error))
+            .collect();
+        answer.push_all(errors);
+        answer
+    }
+
+    fn verifier(&self, survey: &Survey) -> Verifier {
+        let verifier: &Verifier = self.verifier.get_or_init(|| {
+            survey.tune(match &self.file {
+                Some(file) => Verifier::from_file(raw(file), survey.now),
+                None => {
+                    let bundle: TrustBundle = self.certificates.iter().cloned().collect();
+                    Verifier::named(&self.name, bundle, survey.now)
+                }
+            })
+        });
+        verifier.clone()
+    }
+}
+
+/// One question to the verifier.
+#[derive(Clone)]
+pub(super) struct Case {
+    pub(super) leaf: File,
+    pub(super) role: Role,
+    pub(super) key: Option<File>,
+    /// With none, all but the issuer is judged.
+    pub(super) trust: Option<Arc<Authority>>,
+    pub(super) crl: Option<File>,
+    pub(super) hosts: Vec<Host>,
+    /// Whether a server leaf must also serve etcd's JSON gateway.
+    pub(super) gateway: bool,
+}
+
+impl Case {
+    pub(super) fn new(leaf: &File, role: Role, trust: Option<&Arc<Authority>>) -> Self {
+        Self {
+            leaf: leaf.clone(),
+            role,
+            key: None,
+            trust: trust.cloned(),
+            crl: None,
+            hosts: Vec::new(),
+            gateway: false,
+        }
+    }
+
+    pub(super) fn chain(&self) -> &[Certificate] {
+        &self.leaf.content.certificates
+    }
+
+    pub(super) fn judge(&self, survey: &Survey) -> Report {
+        let mut verifier: Verifier = match &self.trust {
+            Some(trust) => trust.verifier(survey),
+            None => survey.tune(Verifier::without_trust(survey.now)),
+        };
+        if let Some(crl) = &self.crl {
+            verifier = verifier.crl(raw(crl));
+        }
+        if !self.gateway {
+            verifier = verifier.without_gateway();
+        }
+        let verifier: Verifier = verifier.hosts(self.hosts.iter().cloned());
+        verifier.check_files(raw(&self.leaf), self.key.as_deref().map(raw), self.role)
+    }
+}
+
+impl Survey {
+    fn tune(&self, verifier: Verifier) -> Verifier {
+        match self.window {
+            Some(window) => verifier.expiry_window(window),
+            None => verifier,
+        }
+    }
+}
+
+fn raw(entry: &Entry) -> RawFile<'_> {
+    RawFile::new(&entry.name, &entry.bytes).with_certificates(&entry.content.certificates)
+}

@@ -1,0 +1,78 @@
+//! etcd-manager, which issues its members' leaves itself from three CAs on the node.
+
+use super::etcd::plaintext_peers;
+use super::process::Process;
+use crate::verify::survey::File;
+use crate::verify::survey::authority::Authority;
+use crate::verify::survey::catalog::fits;
+use crate::verify::survey::verdicts::Verdicts;
+use crate::verify::{Code, Finding};
+use crate::x509::KeyError;
+
+const PKI_DIR: &str = "/etc/kubernetes/pki/etcd-manager";
+
+pub(super) fn check(manager: &Process<'_>, verdicts: &mut Verdicts) {
+    let is_on = |flag: &str| manager.run.switch(flag) == Some(true);
+    if is_on("etcd-insecure")
+        || manager
+            .run
+            .list("peer-urls")
+            .any(|url| url.starts_with("http://"))
+    {
+        verdicts.report.push(plaintext_peers(manager));
+    }
+
+    let folder: &str = manager.run.get("pki-dir").unwrap_or(PKI_DIR);
+    let cas: [(&str, &str); 3] = [
+        ("etcd-manager-ca", "insecure"),
+        ("etcd-peers-ca", "etcd-insecure"),
+        ("etcd-clients-ca", "etcd-insecure"),
+    ];
+    for (ca, _) in cas.into_iter().filter(|(_, switch)| !is_on(switch)) {
+        let [bundle, key]: [Option<File>; 2] = ["crt", "key"]
+            .map(|form| manager.open_path("--pki-dir", &format!("{folder}/{ca}.{form}"), verdicts));
+        let Some(bundle) = bundle else {
+            continue;
+        };
+
+        let authority = Authority::of_file(&bundle);
+        verdicts
+            .report
+            .merge(authority.check_alone(manager.place.catalog.survey, true));
+        if let Some(finding) = key.and_then(|key| check_key(&key, &bundle)) {
+            verdicts.report.push(finding);
+        }
+    }
+}
+
+fn check_key(key: &File, bundle: &File) -> Option<Finding> {
+    let fix =
+        "restore the key of the keyset's primary, which `kops update cluster` puts on new nodes";
+    let (code, message, fix): (Code, String, &str) = match key.content.keys.first() {
+        None => {
+            let fault: &KeyError = key
+                .content
+                .key_fault
+                .as_ref()
+                .unwrap_or(&KeyError::NotFound);
+            (Code::KeyUnusable, fault.to_string(), fix)
+        }
+        Some(first) if first.public_key().rsa_bits().is_none() => (
+            Code::KeyUnusable,
+            format!(
+                "etcd-manager takes only RSA keys, and this is {}",
+                first.public_key()
+            ),
+            "rotate to a CA with an RSA key",
+        ),
+        Some(_) if fits(key, bundle) || bundle.content.certificates.is_empty() => return None,
+        Some(_) => {
+            let message: String = format!(
+                "etcd-manager exits, since it is not the key of any CA in {}",
+                bundle.name
+            );
+            (Code::KeyMismatch, message, fix)
+        }
+    };
+    Some(Finding::error(code, &key.name, message, fix))
+}

@@ -1,0 +1,245 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::files::{self, Missing};
+use crate::input::Group;
+use crate::kube::read::{Container, Invocation, Pod, Program, SettingFault, Workload};
+use crate::text::{self, TextError, yaml};
+use crate::value::Url;
+use crate::verify::survey::File;
+use crate::verify::survey::authority::{Authority, Case};
+use crate::verify::survey::catalog::{Catalog, fits};
+use crate::verify::survey::verdicts::Verdicts;
+use crate::verify::{Code, Finding};
+use crate::x509::Role;
+
+/// Where a pod runs.
+#[derive(Clone)]
+pub(super) struct Place<'a> {
+    pub(super) catalog: &'a Catalog<'a>,
+    pub(super) workload: &'a Workload,
+    pub(super) pod: &'a Pod,
+    /// The name of the etcd member in it, or else the pod's.
+    pub(super) member: &'a str,
+    /// The folder that stands for its node's `/`, if one was given.
+    pub(super) root: Option<PathBuf>,
+}
+
+impl<'a> Place<'a> {
+    /// `manifests` are the files with workloads, in the order given.
+    pub(super) fn new(
+        catalog: &'a Catalog<'a>,
+        workload: &'a Workload,
+        pod: &'a Pod,
+        manifests: &[&str],
+    ) -> Self {
+        let runs = pod.containers.iter().flat_map(|each| &each.invocations);
+        let mut names = runs
+            .filter(|run| run.program == Program::Etcd)
+            .filter_map(|run| run.get("name"));
+        let member: &str = names.find(|name| !name.contains('$')).unwrap_or(&pod.name);
+        Self {
+            catalog,
+            workload,
+            pod,
+            member,
+            root: files::choose_root(&catalog.survey.roots, manifests, &workload.file, member),
+        }
+    }
+}
+
+/// A program at its place, with its settings.
+pub(super) struct Process<'a> {
+    pub(super) place: Place<'a>,
+    pub(super) container: &'a Container,
+    pub(super) run: Invocation,
+}
+
+impl<'a> Process<'a> {
+    /// Reads its configuration file, if it has one. `None` if that fails.
+    pub(super) fn start(
+        place: &Place<'a>,
+        container: &'a Container,
+        run: &Invocation,
+        verdicts: &mut Verdicts,
+    ) -> Option<Self> {
+        let mut this = Self {
+            place: place.clone(),
+            container,
+            run: run.clone(),
+        };
+        if run.config_file().is_some() {
+            let file: File = this.open("config-file", verdicts)?;
+            let documents: Result<Vec<yaml::Node>, TextError> =
+                text::decode(&file.bytes).and_then(|text| yaml::documents(&text));
+            match documents {
+                Ok(documents) => this.run.configure(&documents),
+                Err(error) => {
+                    let message: String =
+                        format!("etcd cannot read it as its --config-file: {error}");
+                    let finding =
+                        Finding::error(Code::BadSetting, &file.name, message, "mend the YAML");
+                    verdicts.report.push(finding);
+                    return None;
+                }
+            }
+        }
+        this.check_faults(verdicts);
+        Some(this)
+    }
+
+    /// Such as `the livenessProbe's etcdctl`.
+    pub(super) fn title(&self) -> String {
+        match self.run.hook {
+            Some(hook) => format!("the {hook}'s {}", self.run.program),
+            None => self.run.program.to_string(),
+        }
+    }
+
+    pub(super) fn manifest(&self) -> &'a str {
+        &self.place.workload.file
+    }
+
+    /// Reports a setting that stops the program from starting or connecting.
+    pub(super) fn refuse(&self, message: String, fix: &str, verdicts: &mut Verdicts) {
+        let finding = Finding::error(Code::BadSetting, self.manifest(), message, fix);
+        verdicts.report.push(finding);
+    }
+
+    /// The file that a flag names. If there is a flag and no file, that is reported.
+    pub(super) fn open(&self, flag: &str, verdicts: &mut Verdicts) -> Option<File> {
+        self.open_path(&format!("--{flag}"), self.run.get(flag)?, verdicts)
+    }
+
+    pub(super) fn open_path(
+        &self,
+        setting: &str,
+        path: &str,
+        verdicts: &mut Verdicts,
+    ) -> Option<File> {
+        match files::open(&self.place, self.container, path) {
+            Ok(file) => {
+                verdicts.claim(&file);
+                verdicts
+                    .keys
+                    .extend(file.content.has_key().then(|| file.clone()));
+                Some(file)
+            }
+            Err(missing) => {
+                let user: String = format!("{setting} of {}", self.run.program);
+                verdicts
+                    .report
+                    .push(Missing::finding(missing, self.manifest(), &user, path));
+                None
+            }
+        }
+    }
+
+    pub(super) fn trust(&self, flag: &str, verdicts: &mut Verdicts) -> Option<Arc<Authority>> {
+        self.open(flag, verdicts).as_ref().map(Authority::of_file)
+    }
+
+    /// A case for the certificate and key that two flags name.
+    pub(super) fn identity(
+        &self,
+        flags: [&str; 2],
+        role: Role,
+        verdicts: &mut Verdicts,
+    ) -> Option<Case> {
+        let [certificate, key] = flags;
+        if self.run.get(certificate).is_some() != self.run.get(key).is_some() {
+            let message: String = format!(
+                "{} has only one of --{certificate} and --{key}",
+                self.title()
+            );
+            self.refuse(message, "give both", verdicts);
+        }
+        let (leaf, key) = (self.open(certificate, verdicts), self.open(key, verdicts));
+        let mut case = Case::new(&leaf?, role, None);
+        case.key = key;
+        self.check_ca_keys(&case.leaf, verdicts);
+        Some(case)
+    }
+
+    /// Judges a case, as the use that `user` makes of its files.
+    pub(super) fn judge(&self, case: &Case, user: &str, verdicts: &mut Verdicts) {
+        verdicts.add(case, case.judge(self.place.catalog.survey), Some(user));
+    }
+
+    /// The URLs that a setting gives for others to dial. Those that cannot be read are reported.
+    pub(super) fn urls<'t>(
+        &self,
+        flag: &str,
+        texts: impl Iterator<Item = &'t str>,
+        verdicts: &mut Verdicts,
+    ) -> Vec<Url> {
+        let mut urls: Vec<Url> = Vec::new();
+        for text in texts.filter(|text| !text.starts_with("unix")) {
+            match text.parse::<Url>() {
+                Ok(url) => urls.push(url),
+                Err(_) if text.starts_with("http://") && text.contains('$') => {}
+                Err(_) if text.contains('$') => verdicts.report.push(Finding::warning(
+                    Code::CannotJudge,
+                    self.manifest(),
+                    format!("--{flag} has {text}, whose host is known only at run time"),
+                    "check the certificate against the real address with `verify --host`",
+                )),
+                Err(error) => self.refuse(format!("--{flag}: {error}"), "mend the URL", verdicts),
+            }
+        }
+        urls
+    }
+
+    /// Warns of a CA key that the container can read beside `leaf`.
+    fn check_ca_keys(&self, leaf: &File, verdicts: &mut Verdicts) {
+        let catalog: &Catalog<'_> = self.place.catalog;
+        let Group::Secret { name: secret, .. } = &*leaf.group else {
+            return;
+        };
+        for ca in catalog
+            .beside(leaf)
+            .iter()
+            .filter_map(|each| each.file.as_ref())
+        {
+            if let Some(key) = catalog.key_for(ca).filter(|key| fits(key, ca))
+                && key.group == leaf.group
+                && self.container.shows(secret, &key.file_name)
+            {
+                verdicts.report.push(Finding::warning(
+                    Code::CaKeyExposed,
+                    &key.name,
+                    format!(
+                        "{} mounts this CA key and has no use for it; whoever reads it can issue \
+                         any certificate",
+                        self.place.workload.name
+                    ),
+                    "remove it from the Secret, or list the other keys under the volume's `items`",
+                ));
+            }
+        }
+    }
+
+    fn check_faults(&self, verdicts: &mut Verdicts) {
+        let title: String = self.title();
+        for fault in &self.run.faults {
+            match fault {
+                SettingFault::Stray(word) => self.refuse(
+                    format!("{title} exits, since the argument `{word}` belongs to no flag"),
+                    "write each flag and its value as one argument, --flag=value",
+                    verdicts,
+                ),
+                SettingFault::Shadowed(variable) => self.refuse(
+                    format!("{title} exits, since {variable} is set as well as its flag"),
+                    "keep either the variable or the flag",
+                    verdicts,
+                ),
+                SettingFault::Misplaced(key) => verdicts.report.push(Finding::warning(
+                    Code::BadSetting,
+                    self.manifest(),
+                    format!("etcd ignores `{key}` at the top of its configuration file"),
+                    "move it under client-transport-security or peer-transport-security",
+                )),
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Gathers the verifier's answers, so that a cause with many effects is reported once.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use super::authority::{Authority, Case};
+use super::catalog::Catalog;
+use super::{File, list};
+use crate::verify::{Code, Finding, Report, Severity};
+use crate::x509::{Certificate, Role};
+
+/// The findings that depend on what a certificate is used for, and so must say where.
+const BY_USE: [Code; 5] = [
+    Code::UsageMissing,
+    Code::IssuerUsage,
+    Code::HostNotCovered,
+    Code::IpAsDnsName,
+    Code::CommonNameOnly,
+];
+
+#[derive(Default)]
+pub(super) struct Verdicts {
+    pub(super) report: Report,
+    /// The names of the files that have had a part in a case.
+    used: HashSet<String>,
+    /// The leaves that the report lists, with their roles.
+    listed: HashSet<(String, Role)>,
+    /// Each trust file with the name of an issuer that it did vouch for.
+    vouched: HashSet<(String, String)>,
+    /// The trust files that a leaf's issuer was looked for in without success.
+    doubted: HashSet<String>,
+    orphans: Vec<Orphan>,
+    /// Keys that a manifest's programs open, which may not be among the inputs.
+    pub(super) keys: Vec<File>,
+}
+
+/// A leaf whose CA was not where it should be.
+struct Orphan {
+    leaf: File,
+    trust: Option<Arc<Authority>>,
+    finding: Finding,
+}
+
+impl Verdicts {
+    /// Takes a case with its answer. `user` is the setting or program that the case stands for.
+    pub(super) fn add(&mut self, case: &Case, mut answer: Report, user: Option<&str>) {
+        let trust: Option<&File> = case.trust.as_ref().and_then(|trust| trust.file.as_ref());
+        let files = [
+            Some(&case.leaf),
+            case.key.as_ref(),
+            case.crl.as_ref(),
+            trust,
+        ];
+        files
+            .into_iter()
+            .flatten()
+            .for_each(|file| self.claim(file));
+
+        let findings: Vec<Finding> = answer.findings().to_vec();
+        answer.retain(|_| false);
+        if self.listed.insert((case.leaf.name.clone(), case.role)) {
+            self.report.merge(answer);
+        }
+
+        let is_orphan =
+            |f: &Finding| matches!(f.code(), Code::UnknownIssuer | Code::IssuerKeyDiffers);
+        if let Some(trust) = &case.trust {
+            match findings.iter().any(is_orphan) {
+                true => self.doubted.insert(trust.name.clone()),
+                false => self
+                    .vouched
+                    .insert((trust.name.clone(), issuer(case.chain()))),
+            };
+        }
+        for finding in findings {
+            match user.filter(|_| BY_USE.contains(&finding.code())) {
+                _ if is_orphan(&finding) => self.add_orphan(case, finding),
+                Some(user) => self.report.push(Finding::new(
+                    finding.severity(),
+                    finding.code(),
+                    finding.file(),
+                    format!("{user}: {}", finding.message()),
+                    finding.fix(),
+                )),
+                None => self.report.push(finding),
+            }
+        }
+    }
+
+    pub(super) fn add_orphan(&mut self, case: &Case, finding: Finding) {
+        self.orphans.push(Orphan {
+            leaf: case.leaf.clone(),
+            trust: case.trust.clone(),
+            finding,
+        });
+    }
+
+    pub(super) fn claim(&mut self, file: &File) {
+        if !self.is_used(file) {
+            self.used.insert(file.name.clone());
+        }
+    }
+
+    pub(super) fn is_used(&self, file: &File) -> bool {
+        self.used.contains(&file.name)
+    }
+
+    pub(super) fn is_doubted(&self, trust: &Authority) -> bool {
+        self.doubted.contains(&trust.name)
+    }
+
+    /// Reports the leaves without a CA: each by itself, or the one CA file that fails them all.
+    pub(super) fn fold(&mut self, catalog: &Catalog<'_>) {
+        type Cause<'a> = (String, &'a str, Option<&'a str>);
+        let orphans: Vec<Orphan> = std::mem::take(&mut self.orphans);
+        let mut causes: BTreeMap<Cause<'_>, Vec<&Orphan>> = BTreeMap::new();
+        for orphan in &orphans {
+            let chain: &[Certificate] = &orphan.leaf.content.certificates;
+            let (issuer, trust): (String, &str) = (issuer(chain), orphan.trust_name());
+            if self.vouched.contains(&(trust.to_owned(), issuer.clone())) {
+                self.report.push(orphan.finding.clone());
+                continue;
+            }
+            // A CA that is nowhere is one cause. One that is elsewhere is missing from each file.
+            let cause: Cause<'_> = match catalog.file_with_signer(chain) {
+                Some(holder) => (issuer, trust, Some(holder)),
+                None => (issuer, "", None),
+            };
+            causes.entry(cause).or_default().push(orphan);
+        }
+        for ((issuer, _, holder), orphans) in causes {
+            if let Some(finding) = common_cause(&issuer, holder, &orphans) {
+                self.report.push(finding);
+            }
+        }
+
+        // That the gateway cannot use a leaf says nothing new if a probe cannot either.
+        let is_usage =
+            |f: &Finding, severity| f.code() == Code::UsageMissing && f.severity() == severity;
+        let findings = self.report.findings().iter();
+        let errors = findings.filter(|finding| is_usage(finding, Severity::Error));
+        let failed: HashSet<String> = errors.map(|finding| finding.file().to_owned()).collect();
+        self.report
+            .retain(|f| !(is_usage(f, Severity::Warning) && failed.contains(f.file())));
+    }
+}
+
+impl Orphan {
+    fn trust_name(&self) -> &str {
+        self.trust.as_ref().map_or("", |trust| &trust.name)
+    }
+}
+
+/// The issuer that a chain ends in.
+pub(super) fn issuer(chain: &[Certificate]) -> String {
+    let last: Option<&Certificate> = chain.last();
+    last.map(|last| last.issuer().to_string())
+        .unwrap_or_default()
+}
+
+/// One finding for leaves that miss the same CA. `holder` is another file that has it.
+fn common_cause(issuer: &str, holder: Option<&str>, orphans: &[&Orphan]) -> Option<Finding> {
+    let mut leaves: Vec<&str> = orphans.iter().map(|orphan| &*orphan.leaf.name).collect();
+    leaves.sort_unstable();
+    leaves.dedup();
+    let mut blamed: BTreeMap<&str, (usize, &Orphan)> = BTreeMap::new();
+    for orphan in orphans {
+        blamed.entry(orphan.trust_name()).or_insert((0, orphan)).0 += 1;
+    }
+    let rank = |(count, orphan): &(usize, &Orphan)| {
+        let is_remade: bool = orphan.finding.code() == Code::IssuerKeyDiffers;
+        (is_remade, orphan.trust.is_some(), *count)
+    };
+    let (_, main): (usize, &Orphan) = blamed.values().rev().copied().max_by_key(rank)?;
+    if leaves.len() == 1 && holder.is_none() {
+        return Some(main.finding.clone());
+    }
+
+    let (code, signed): (Code, String) = (main.finding.code(), list(&leaves));
+    let Some(trust) = &main.trust else {
+        let message: String = format!("no CA among the inputs is {issuer}, which signed {signed}");
+        return Some(Finding::error(
+            code,
+            &main.leaf.name,
+            message,
+            main.finding.fix(),
+        ));
+    };
+    let message: String = match code {
+        Code::IssuerKeyDiffers => {
+            format!("its CA {issuer} has another key than the CA of that name that signed {signed}")
+        }
+        _ => format!("it lacks the CA {issuer}, which signed {signed}"),
+    };
+    let cause: &str = match code {
+        Code::IssuerKeyDiffers => "the CA was remade: ",
+        _ => "",
+    };
+    let source: String = holder
+        .map(|file| format!(" (it is in {file})"))
+        .unwrap_or_default();
+    let fix: String = format!(
+        "{cause}add the CA that signed them{source} to {}, or reissue them from the CA that is there",
+        trust.name
+    );
+    Some(Finding::error(code, &trust.name, message, fix))
+}
