@@ -1,5 +1,6 @@
 use std::fmt;
 
+use super::derive::Underivable;
 use super::{Layout, Line};
 use crate::keyset::KeysetError;
 use crate::kube::SecretError;
@@ -97,6 +98,6 @@ pub(crate) enum Fault {
         "`store` and `out` must be separate folders, neither inside the other, and neither holding the spec"
     )]
     Folders,
-    #[error("{0}")]
-    Underivable(String),
+    #[error(transparent)]
+    Underivable(Underivable),
 }

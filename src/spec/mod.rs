@@ -1,5 +1,6 @@
 //! `pki.yaml`: a topology, and the layouts that turn it into keysets, leaves and outputs.
 
+mod derive;
 mod error;
 mod layout;
 mod parse;
@@ -63,6 +64,13 @@ impl Spec {
             loopback: None,
             settings: Settings::default(),
         }
+    }
+
+    /// Changes the name.
+    #[must_use]
+    pub fn name(mut self, name: Name) -> Self {
+        self.name = name;
+        self
     }
 
     /// Adds a member, with the names and addresses it has beyond those that the layout gives it.

@@ -267,7 +267,7 @@ fn boolean(node: &Node) -> Result<bool, SpecError> {
     Ok(node.boolean()?)
 }
 
-fn value<T: FromStr<Err = ValueError>>(node: &Node) -> Result<T, SpecError> {
+pub(super) fn value<T: FromStr<Err = ValueError>>(node: &Node) -> Result<T, SpecError> {
     node.word()?
         .parse()
         .map_err(|error: ValueError| at(node, error))
