@@ -163,6 +163,10 @@ impl Keyset {
         trusted(&self.generations).cloned().collect()
     }
 
+    pub(crate) fn renamed(self, name: Name) -> Self {
+        Self { name, ..self }
+    }
+
     /// The primary's certificate.
     pub(crate) fn ca(&self) -> Result<&Certificate, KeysetError> {
         self.primary().certificate().ok_or(KeysetError::NoPrimary)

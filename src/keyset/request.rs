@@ -1,3 +1,5 @@
+use time::OffsetDateTime;
+
 use super::KeysetError;
 use crate::value::{Host, Lifetime};
 use crate::x509::write::Subject;
@@ -94,6 +96,11 @@ impl Request {
     pub(crate) fn required_usages_only(mut self) -> Self {
         self.usages = self.role.rules().required.to_vec();
         self
+    }
+
+    /// When a certificate that ends at `not_after` falls due: with a third of the validity left.
+    pub(crate) fn renew_after(&self, not_after: OffsetDateTime) -> OffsetDateTime {
+        not_after.saturating_sub(self.validity.duration() / 3)
     }
 
     /// What can be wrong whichever CA signs.

@@ -251,8 +251,7 @@ impl<'a> Decider<'a> {
                 .then_some(Reason::Revoked),
             (signer != Some(stored.signer) || stored.keyset != self.wanted[wanted.keyset].name)
                 .then_some(Reason::NewPrimary),
-            (not_after - self.now < request.validity.duration() / 3)
-                .then_some(Reason::Due { not_after }),
+            (self.now > request.renew_after(not_after)).then_some(Reason::Due { not_after }),
             (!added.is_empty() || !removed.is_empty())
                 .then_some(Reason::HostsChanged { added, removed }),
             (Subject::of(certificate.subject()) != request.subject)

@@ -43,6 +43,9 @@ pub(crate) enum Note {
         inherited: Inherited,
     },
     LockLeft,
+    NoCaYet {
+        keyset: Name,
+    },
     /// A guard that `--force` overrode.
     Forced {
         objection: String,
@@ -76,6 +79,7 @@ impl Notice {
             Note::AwaitsCsr { .. } => "awaits-csr",
             Note::Inherited { .. } => "unlisted",
             Note::LockLeft => "lock-left",
+            Note::NoCaYet { .. } => "no-ca-yet",
             Note::Forced { .. } => "forced",
             Note::Unmoved { .. } => "unmoved",
             Note::NotImported { .. } => "not-imported",
@@ -147,6 +151,10 @@ impl fmt::Display for Notice {
             Note::LockLeft => write!(
                 f,
                 "the store is ahead of pki.lock, which --locked leaves alone; run a plain `etcd-pki apply` and commit it"
+            ),
+            Note::NoCaYet { keyset } => write!(
+                f,
+                "{keyset} has no CA yet, and `apply` would make a new one. If the cluster has one, run `etcd-pki import CERT KEY --keyset {keyset}`"
             ),
             Note::Forced { objection } => write!(f, "--force skipped a guard: {objection}"),
             Note::Unmoved { keyset, phase } => write!(f, "{keyset} stays {phase}"),

@@ -35,7 +35,7 @@ pub enum Reason {
         /// The type that it names.
         algorithm: KeyAlgorithm,
     },
-    /// The spec has begun or ceased to say `key: csr`.
+    /// The store has a key that the spec leaves to its holder with `key: csr`, or lacks one that it does not.
     KeyHolderChanged,
     /// Another CA signs now.
     NewPrimary,
@@ -99,7 +99,7 @@ impl fmt::Display for Reason {
             Self::SubjectChanged => write!(f, "its subject changed"),
             Self::RoleChanged => write!(f, "its role or usages changed"),
             Self::KeyChanged { algorithm } => write!(f, "the spec asks for {algorithm}"),
-            Self::KeyHolderChanged => write!(f, "`key: csr` was added or removed"),
+            Self::KeyHolderChanged => write!(f, "who holds its key changed"),
             Self::NewPrimary => write!(f, "there is a new primary CA"),
             Self::Revoked => write!(f, "revocation"),
             Self::Requested => write!(f, "asked for"),

@@ -62,6 +62,10 @@ impl Probe {
         Ok(self)
     }
 
+    pub(crate) fn without_identity(&self) -> Self {
+        Self::new().timeout(self.timeout)
+    }
+
     /// Connects to `url` and shakes hands, whatever its scheme. `now` dates the observation.
     ///
     /// The chain is recorded and not judged. Nothing is read from or written to etcd's keys.

@@ -129,6 +129,8 @@ codes! {
     BadSetting = "bad-setting",
     /// A member could not be probed.
     Unreachable = "unreachable",
+    /// A probed member refuses the client certificate.
+    ClientRejected = "client-rejected",
     /// A member serves another certificate than the store holds.
     NotCurrent = "not-current",
     /// The verdict depends on something that cannot be checked here.

@@ -42,7 +42,11 @@ impl DataObject {
 
     pub(super) fn config_map(file: &str, node: &Node) -> Self {
         let texts = pairs(node, &["data"]).into_iter();
-        Self::new(file, node, texts.map(|(key, text)| (key, text.into_bytes())))
+        Self::new(
+            file,
+            node,
+            texts.map(|(key, text)| (key, text.into_bytes())),
+        )
     }
 
     fn new(file: &str, node: &Node, values: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {

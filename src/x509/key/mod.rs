@@ -140,7 +140,9 @@ pub enum KeyError {
     #[error("the key does not name its curve; convert it with `openssl ec -param_enc named_curve`")]
     ExplicitCurve,
     /// The key is encrypted and no passphrase was given.
-    #[error("the private key is encrypted; give its passphrase")]
+    #[error(
+        "the private key is encrypted; give its passphrase (--passphrase-file, or $PKI_PASSPHRASE)"
+    )]
     Encrypted,
     /// The passphrase does not open the key.
     #[error("the passphrase does not open the private key; check it")]

@@ -1,0 +1,171 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Refusal;
+use crate::plan::PkiError;
+use crate::spec::SpecError;
+use crate::text::printable;
+
+/// A [`Project`](super::Project) could not do its job, or would not.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProjectError {
+    /// Going on would do harm, so nothing was changed. The command exits with 1 for this, and with
+    /// 2 for every other error.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+
+    /// There is no spec.
+    #[error("{}: no such spec; write one with `etcd-pki init`, or name it with --spec", shown(.path))]
+    NoSpec {
+        /// Where it was expected.
+        path: PathBuf,
+    },
+
+    /// `init` found a file in its way.
+    #[error("{} exists and is left as it is; edit it, or choose another path with --spec", shown(.path))]
+    SpecExists {
+        /// The file.
+        path: PathBuf,
+    },
+
+    /// The spec is not valid.
+    #[error("{}: {cause}", shown(.path))]
+    Spec {
+        /// The spec.
+        path: PathBuf,
+        /// What is wrong, and on which line.
+        cause: SpecError,
+    },
+
+    /// An `alsoTrust` file cannot go into a trust bundle.
+    #[error("{} (alsoTrust): {reason}", shown(.path))]
+    Anchor {
+        /// The file.
+        path: PathBuf,
+        /// Why not.
+        reason: String,
+    },
+
+    /// A file could not be read.
+    #[error("cannot read {}: {source}", shown(.path))]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+
+    /// A file could not be written.
+    #[error("cannot write {}: {source}; put that right and run the command again, which finishes the job", shown(.path))]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+
+    /// A file of the store, or `pki.lock`, is there but cannot be understood.
+    #[error("{} is damaged: {reason}. Nothing was changed; restore it from a backup", shown(.path))]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// The store or `pki.lock` was written by a later release.
+    #[error("{} has format version {version}, and this release reads version 1; upgrade etcd-pki", shown(.path))]
+    NewerFormat {
+        /// The file.
+        path: PathBuf,
+        /// Its version.
+        version: u64,
+    },
+
+    /// A key, certificate or Secret cannot be made.
+    #[error(transparent)]
+    Pki(#[from] PkiError),
+
+    /// The spec has no keyset or leaf of that name.
+    #[error("the spec has no {what} `{}`; the nearest is `{nearest}`", printable(.name))]
+    Unknown {
+        /// `keyset` or `leaf`.
+        what: &'static str,
+        /// The name given.
+        name: String,
+        /// The most similar one that exists.
+        nearest: String,
+    },
+
+    /// The call works on one keyset, and it is not clear which.
+    #[error("it is not clear which keyset {} is for; name one of {} with --keyset", printable(.subject), .choices.join(", "))]
+    WhichKeyset {
+        /// What needs a keyset.
+        subject: String,
+        /// The spec's keysets.
+        choices: Vec<String>,
+    },
+
+    /// Several CAs could be meant, and no leaf shows which.
+    #[error("it is not clear which CA to import: {}; give only that one's certificate and key", .choices.join(", "))]
+    WhichCa {
+        /// Their files and subjects.
+        choices: Vec<String>,
+    },
+
+    /// A CA that etcd's leaves need cannot be imported.
+    #[error("{}: {cause}", printable(.file))]
+    Import {
+        /// The file at fault.
+        file: String,
+        /// What is wrong with it.
+        cause: crate::keyset::KeysetError,
+    },
+
+    /// A request was given for a leaf whose key the store makes.
+    #[error("{leaf} gets its key from the store; give it `key: csr` in the spec first")]
+    NotFromCsr {
+        /// The leaf's id.
+        leaf: String,
+    },
+
+    /// A CA was offered that the layout's own programs could not load.
+    #[error("{subject} has a {key} key, which {consumer} cannot load; use an RSA CA")]
+    UnsuitableCa {
+        /// The CA's subject.
+        subject: crate::x509::DistinguishedName,
+        /// Its key type.
+        key: String,
+        /// The program that would fail.
+        consumer: &'static str,
+    },
+
+    /// The evidence is not the JSON of a probe.
+    #[error("this is not the output of `etcd-pki probe --format json`: {}", printable(.reason))]
+    Evidence {
+        /// What is wrong with it.
+        reason: String,
+    },
+}
+
+impl ProjectError {
+    pub(super) fn read(path: &Path, source: io::Error) -> Self {
+        let path = path.into();
+        Self::Read { path, source }
+    }
+
+    pub(super) fn write(path: &Path, source: io::Error) -> Self {
+        let path = path.into();
+        Self::Write { path, source }
+    }
+
+    pub(super) fn damaged(path: &Path, reason: impl ToString) -> Self {
+        let (path, reason) = (path.into(), printable(&reason.to_string()).into_owned());
+        Self::Damaged { path, reason }
+    }
+}
+
+pub(super) fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into_owned()
+}
