@@ -6,8 +6,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use etcd_pki::{Project, ProjectError, Refusal};
 use serde::Serialize;
+use serde_json::json;
 use time::OffsetDateTime;
+
+use crate::progress::Meter;
 
 /// A command's answer, or why it could not do its job (exit 2).
 pub(crate) type Outcome = Result<Answer, Box<dyn Error>>;
@@ -76,15 +80,40 @@ impl Context {
         }
     }
 
+    /// Opens the spec and does one job with it, under a progress bar that is gone afterwards.
+    pub(crate) fn with_project<T>(
+        &self,
+        job: impl FnOnce(&Project) -> Result<T, ProjectError>,
+    ) -> Result<T, ProjectError> {
+        let meter = Meter::new();
+        job(&Project::open(&self.spec)?.on_progress(move |progress| meter.observe(progress)))
+    }
+
+    /// Reports an error, for programs too if they asked for JSON, and picks the exit code.
     pub(crate) fn finish(&self, outcome: Outcome) -> ExitCode {
-        match outcome {
-            Ok(Answer::Yes) => ExitCode::SUCCESS,
-            Ok(Answer::No) => ExitCode::from(1),
-            Err(error) => {
-                let _ = writeln!(io::stderr(), "error: {error}");
-                ExitCode::from(2)
+        let error = match outcome {
+            Ok(Answer::Yes) => return ExitCode::SUCCESS,
+            Ok(Answer::No) => return ExitCode::from(1),
+            Err(error) => error,
+        };
+        let refusal: Option<&Refusal> = match error.downcast_ref() {
+            Some(ProjectError::Refused(refusal)) => Some(refusal),
+            _ => None,
+        };
+
+        let (label, code) = refusal.map_or(("error", 2), |_| ("refused", 1));
+        let _ = writeln!(io::stderr(), "{label}: {error}");
+        if self.format == Format::Json {
+            let mut details = json!({ "code": refusal.map_or("failed", Refusal::code), "message": error.to_string() });
+            if let Some(Refusal::Guards { objections }) = refusal {
+                details["objections"] = json!(objections);
             }
+            let _ = self.print(format_args!(
+                "{:#}\n",
+                json!({ "version": 1, "ok": false, "error": details })
+            ));
         }
+        ExitCode::from(code)
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod commands;
 mod context;
+mod files;
+mod progress;
 
 use std::process::ExitCode;
 
@@ -12,7 +14,10 @@ use crate::context::Context;
 
 /// Issue, verify and rotate the certificates of an etcd cluster.
 #[derive(Debug, Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 done, or nothing wrong; 1 the answer is no; 2 the job could not be done."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

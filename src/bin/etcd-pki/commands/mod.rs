@@ -1,23 +1,88 @@
-//! One file a command.
+//! The commands. Each turns its flags into one call of the library.
 
+mod apply;
+mod import;
+mod init;
 mod inspect;
+mod probe;
+mod revoke;
+mod rotate;
+mod sign;
 mod verify;
 
-use crate::context::{Context, Outcome};
+use clap::CommandFactory;
+
+use crate::context::{Answer, At, Context, Format, Outcome};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    /// Write a commented pki.yaml
+    Init(init::Args),
+    /// Show what apply would change, and why
+    Plan(apply::PlanArgs),
+    /// Issue what is missing or due, and write the outputs
+    Apply(apply::Args),
+    /// Describe the store: phases, next steps and expiry
+    Status(At),
     /// Tell what etcd will make of certificates, Secrets or manifests
     Verify(verify::Args),
     /// Describe certificates, keys, Secrets or keysets
     Inspect(inspect::Args),
+    /// Ask running members what they serve and which CAs they have loaded
+    Probe(probe::Args),
+    /// Adopt the CAs and leaves of a cluster that already runs
+    Import(import::Args),
+    /// Take one step of a CA rotation
+    #[command(subcommand)]
+    Rotate(rotate::Step),
+    /// Sign a certificate request
+    Sign(sign::Args),
+    /// Revoke a leaf, and reissue it on a new key
+    Revoke(revoke::Args),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
     pub(crate) fn run(self, context: &Context) -> Outcome {
+        if context.format == Format::Prometheus
+            && !matches!(self, Self::Verify(_) | Self::Status(_))
+        {
+            return Err("only verify and status have --format prometheus; use text or json".into());
+        }
         match self {
+            Self::Init(args) => args.run(context),
+            Self::Plan(args) => args.run(context),
+            Self::Apply(args) => args.run(context),
+            Self::Status(at) => status(at, context),
             Self::Verify(args) => args.run(context),
             Self::Inspect(args) => args.run(context),
+            Self::Probe(args) => args.run(context),
+            Self::Import(args) => args.run(context),
+            Self::Rotate(step) => step.run(context),
+            Self::Sign(args) => args.run(context),
+            Self::Revoke(args) => args.run(context),
+            Self::Completions { shell } => completions(shell, context),
         }
     }
+}
+
+fn status(at: At, context: &Context) -> Outcome {
+    let status = context.with_project(|project| project.status(at.time()))?;
+    match context.format {
+        Format::Prometheus => context.print(status.to_prometheus())?,
+        Format::Text | Format::Json => context.show(&status)?,
+    }
+    Ok(Answer::Yes)
+}
+
+fn completions(shell: clap_complete::Shell, context: &Context) -> Outcome {
+    // clap_complete panics if it cannot write, so it gets a buffer.
+    let mut script: Vec<u8> = Vec::new();
+    clap_complete::generate(shell, &mut crate::Cli::command(), "etcd-pki", &mut script);
+    context.print(String::from_utf8(script)?)?;
+    Ok(Answer::Yes)
 }

@@ -1,0 +1,72 @@
+use etcd_pki::ApplyOptions;
+use time::OffsetDateTime;
+
+use crate::context::{At, Context, Outcome};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Reissue these leaves, or all if none is named, though they are not due
+    #[arg(long, value_name = "LEAF", num_args = 0..)]
+    renew: Option<Vec<String>>,
+    /// Give those leaves new keys; without --renew, every leaf
+    #[arg(long)]
+    rekey: bool,
+    /// Reissue imported leaves without the hosts and subjects that the spec lacks
+    #[arg(long)]
+    drop_unlisted: bool,
+    /// Replace outputs that were edited, after saving them in the store
+    #[arg(long)]
+    overwrite: bool,
+    /// Create no CA and leave pki.lock as it is; for pipelines
+    #[arg(long, conflicts_with = "new_ca")]
+    locked: bool,
+    /// Start these keysets over, cutting off whatever runs on their CAs
+    #[arg(long, value_name = "KEYSET", num_args = 1..)]
+    new_ca: Vec<String>,
+}
+
+impl Args {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let plan = context
+            .with_project(|project| project.apply(&self.options(), OffsetDateTime::now_utc()))?;
+        context.show(&plan)?;
+        Ok(plan.is_complete().into())
+    }
+
+    fn options(&self) -> ApplyOptions {
+        let options = ApplyOptions::default()
+            .renew_all(self.renew.as_ref().map_or(self.rekey, Vec::is_empty))
+            .rekey(self.rekey)
+            .drop_unlisted(self.drop_unlisted)
+            .overwrite(self.overwrite)
+            .locked(self.locked);
+        let options = self
+            .renew
+            .iter()
+            .flatten()
+            .fold(options, |options, leaf| options.renew(leaf));
+        self.new_ca
+            .iter()
+            .fold(options, |options, keyset| options.new_ca(keyset))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct PlanArgs {
+    /// Exit with 1 if there is anything to change
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    at: At,
+    #[command(flatten)]
+    apply: Args,
+}
+
+impl PlanArgs {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let plan =
+            context.with_project(|project| project.plan(&self.apply.options(), self.at.time()))?;
+        context.show(&plan)?;
+        Ok((plan.is_complete() && (plan.steps().is_empty() || !self.check)).into())
+    }
+}

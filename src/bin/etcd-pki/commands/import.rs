@@ -1,0 +1,41 @@
+use std::path::PathBuf;
+
+use etcd_pki::ImportOptions;
+use time::OffsetDateTime;
+
+use crate::context::{Answer, Context, Outcome};
+use crate::files::{self, Passphrase};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Folders, PEM files, Secrets or kOps keysets; - is standard input
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// Import into this keyset alone
+    #[arg(long)]
+    keyset: Option<String>,
+    #[command(flatten)]
+    passphrase: Passphrase,
+    /// Show what would be taken, but write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Args {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let inputs = files::inputs(&self.paths)?;
+        let mut options = ImportOptions::default().dry_run(self.dry_run);
+        options = self
+            .keyset
+            .as_deref()
+            .into_iter()
+            .fold(options, ImportOptions::keyset);
+        if let Some(passphrase) = self.passphrase.read()? {
+            options = options.passphrase(&passphrase);
+        }
+        context.show(&context.with_project(|project| {
+            project.import(&inputs, &options, OffsetDateTime::now_utc())
+        })?)?;
+        Ok(Answer::Yes)
+    }
+}

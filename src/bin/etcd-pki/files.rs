@@ -1,0 +1,105 @@
+//! The files that flags name, read so that every error names its file.
+
+use std::error::Error;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use etcd_pki::{Certificate, InputError, Inputs, PrivateKey, RawFile};
+use zeroize::Zeroizing;
+
+const PASSPHRASE_VARIABLE: &str = "PKI_PASSPHRASE";
+
+/// The size of a file that a flag names. It is room for 20,000 certificates.
+const FILE_BYTES: u64 = 64 << 20;
+
+/// The bytes of a file that a flag names.
+pub(crate) struct Named {
+    pub(crate) name: String,
+    pub(crate) bytes: Zeroizing<Vec<u8>>,
+}
+
+impl Named {
+    /// Reads a file, or standard input for `-`.
+    pub(crate) fn read(path: &Path) -> Result<Self, String> {
+        let mut bytes: Zeroizing<Vec<u8>> = Zeroizing::default();
+        let mut fill = |source: &mut dyn Read| source.take(FILE_BYTES + 1).read_to_end(&mut bytes);
+        let (name, result): (String, io::Result<usize>) = match path == Path::new("-") {
+            true => ("stdin".to_owned(), fill(&mut io::stdin())),
+            false => (
+                path.display().to_string(),
+                File::open(path).and_then(|mut file| fill(&mut file)),
+            ),
+        };
+        match result {
+            Ok(length) if length as u64 <= FILE_BYTES => Ok(Self { name, bytes }),
+            Ok(_) => Err(format!(
+                "{path:?} is larger than the limit of {} MiB",
+                FILE_BYTES >> 20
+            )),
+            Err(error) => Err(format!("cannot read {path:?}: {error}")),
+        }
+    }
+
+    pub(crate) fn raw(&self) -> RawFile<'_> {
+        RawFile::new(&self.name, &self.bytes)
+    }
+}
+
+/// Gathers files and folders, and standard input for `-`.
+pub(crate) fn inputs(paths: &[PathBuf]) -> Result<Inputs, InputError> {
+    let mut inputs = Inputs::new();
+    for path in paths {
+        match path == Path::new("-") {
+            true => inputs.add_reader("stdin", io::stdin().lock())?,
+            false => inputs.add_path(path)?,
+        };
+    }
+    Ok(inputs)
+}
+
+/// Reads a file and parses it.
+pub(crate) fn parse<T, E: Display>(
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<T, E>,
+) -> Result<T, Box<dyn Error>> {
+    let Named { name, bytes } = Named::read(path)?;
+    parse(&bytes).map_err(|error| format!("{}: {error}", name.escape_debug()).into())
+}
+
+pub(crate) fn certificates(path: &Path) -> Result<Vec<Certificate>, Box<dyn Error>> {
+    parse(path, Certificate::parse_all)
+}
+
+/// Where the passphrase of an encrypted key comes from. No flag takes it, since `ps` shows flags.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Passphrase {
+    /// A file whose first line opens encrypted keys [default: $PKI_PASSPHRASE]
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+}
+
+impl Passphrase {
+    pub(crate) fn read(&self) -> Result<Option<Zeroizing<Vec<u8>>>, Box<dyn Error>> {
+        let Some(path) = &self.passphrase_file else {
+            let value = std::env::var_os(PASSPHRASE_VARIABLE);
+            return Ok(value.map(|value| Zeroizing::new(value.into_encoded_bytes())));
+        };
+        let mut bytes = Named::read(path)?.bytes;
+        let end = bytes
+            .iter()
+            .position(|byte| b"\r\n".contains(byte))
+            .unwrap_or(bytes.len());
+        bytes.truncate(end);
+        Ok(Some(bytes))
+    }
+
+    pub(crate) fn key(&self, path: &Path) -> Result<PrivateKey, Box<dyn Error>> {
+        let passphrase = self.read()?;
+        parse(path, |bytes| match &passphrase {
+            Some(passphrase) => PrivateKey::parse_with_passphrase(bytes, passphrase),
+            None => PrivateKey::parse(bytes),
+        })
+    }
+}
