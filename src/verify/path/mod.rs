@@ -66,6 +66,19 @@ impl<'a> Paths<'a> {
 
     /// The chain that comes nearest to serving for `usages`, and why Go refuses it.
     pub(super) fn diagnose(&self, usages: &[Usage]) -> (Chain<'a>, Vec<Finding>) {
+        let (chain, mut faults) = self.nearest(usages);
+        // A clock that is behind the leaf's start is one cause, however many CAs it is behind too.
+        let start = self.presented.leaf.certificate.not_before();
+        if chain
+            .iter()
+            .all(|held| held.certificate.not_before() <= start)
+        {
+            faults.retain(|fault| fault.code() != Code::NotYetValid);
+        }
+        (chain, faults)
+    }
+
+    fn nearest(&self, usages: &[Usage]) -> (Chain<'a>, Vec<Finding>) {
         let search = self.search(Reach::Wide);
         let judged = search.complete.into_iter().map(|chain| {
             let mut faults = self.link_faults(&chain, true);
@@ -103,15 +116,6 @@ impl<'a> Paths<'a> {
                 is_anchor,
                 self.now,
             ));
-        }
-
-        // A clock that is behind the leaf's start is one cause, however many CAs it is behind too.
-        let start = self.presented.leaf.certificate.not_before();
-        if chain
-            .iter()
-            .all(|held| held.certificate.not_before() <= start)
-        {
-            faults.retain(|fault| fault.code() != Code::NotYetValid);
         }
         faults
     }
