@@ -1,0 +1,14 @@
+//! The verifier's verdict: each finding by example, and the whole against Go.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bundle;
+mod chains;
+mod differential;
+mod files;
+mod forge;
+mod hostile;
+mod leaves;
+mod output;
+mod reading;
