@@ -53,10 +53,18 @@ impl LaxCa {
     }
 
     /// A certificate and its key, for 100 days.
-    pub fn sign(&self, name: &str, hosts: &[&str], usages: &[ExtendedKeyUsagePurpose]) -> (String, String) {
+    pub fn sign(
+        &self,
+        name: &str,
+        hosts: &[&str],
+        usages: &[ExtendedKeyUsagePurpose],
+    ) -> (String, String) {
         let (mut params, key) = (params(name, hosts, 100), KeyPair::generate().unwrap());
         params.extended_key_usages = usages.to_vec();
-        (params.signed_by(&key, &self.issuer).unwrap().pem(), key.serialize_pem())
+        (
+            params.signed_by(&key, &self.issuer).unwrap().pem(),
+            key.serialize_pem(),
+        )
     }
 }
 
@@ -97,7 +105,9 @@ pub fn outputs(spec: &str) -> Folder {
 }
 
 pub fn secret(name: &str, values: &[(&str, &str)]) -> String {
-    let values = values.iter().map(|(key, value)| format!("  {key}: {}\n", base64(value)));
+    let values = values
+        .iter()
+        .map(|(key, value)| format!("  {key}: {}\n", base64(value)));
     let data: String = values.collect();
     format!("apiVersion: v1\nkind: Secret\nmetadata:\n  name: {name}\ndata:\n{data}")
 }
@@ -134,14 +144,21 @@ pub fn assert_findings(report: &Report, expected: &[(Severity, Code, &str)]) {
     };
     let findings = report.findings();
     let matches = findings.len() == expected.len()
-        && expected.iter().all(|each| findings.iter().any(|finding| is(finding, each)))
-        && findings.iter().all(|finding| expected.iter().any(|each| is(finding, each)));
+        && expected
+            .iter()
+            .all(|each| findings.iter().any(|finding| is(finding, each)))
+        && findings
+            .iter()
+            .all(|finding| expected.iter().any(|each| is(finding, each)));
     assert!(matches, "expected {expected:?}:\n{report}");
 }
 
 #[track_caller]
 pub fn assert_says(report: &Report, text: &str) {
-    assert!(report.to_string().contains(text), "expected {text:?}:\n{report}");
+    assert!(
+        report.to_string().contains(text),
+        "expected {text:?}:\n{report}"
+    );
 }
 
 pub fn json(report: &Report) -> serde_json::Value {

@@ -30,7 +30,11 @@ fn damaged_input_gives_a_report_or_an_error() {
     let ca = ca("etcd-ca");
     let leaf = issue(&ca, Request::server("a"), &["127.0.0.1"]);
     let (trust, chain, key) = (ca.trust_bundle().to_pem(), leaf.chain_pem(), key_pem(&leaf));
-    let values = [("ca.crt", &*trust), ("server.crt", &chain), ("server.key", &key)];
+    let values = [
+        ("ca.crt", &*trust),
+        ("server.crt", &chain),
+        ("server.key", &key),
+    ];
     let files = [
         ("etcd.yaml", STATEFUL_SET.as_bytes().to_vec()),
         ("secret.yaml", secret("store-pki", &values).into_bytes()),
@@ -58,10 +62,16 @@ fn damaged_input_gives_a_report_or_an_error() {
         }
         let report = Survey::new(NOW).root(nowhere.root()).check(&inputs);
         let text = format!("{report}{}", Inspection::new(&inputs, NOW));
-        assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+        assert!(
+            !text.contains(|c: char| c.is_control() && c != '\n'),
+            "{text:?}"
+        );
         judged += roles(&report).len();
     }
-    assert!(refused > 20 && judged > 600, "{refused} refused, {judged} judged");
+    assert!(
+        refused > 20 && judged > 600,
+        "{refused} refused, {judged} judged"
+    );
 }
 
 #[test]
@@ -84,7 +94,10 @@ fn variables_that_double_each_other_stay_small() {
         "kind: Pod\nspec:\n  containers:\n  - command: [sh, -c, 'A=a; {script} etcd --name=$A']\n    \
          env: [{{name: V0, value: v}}, {env}]"
     );
-    assert_findings(&survey_bytes(&[("pod.yaml", &pod)]), &[(Error, Code::NothingToCheck, "pod.yaml")]);
+    assert_findings(
+        &survey_bytes(&[("pod.yaml", &pod)]),
+        &[(Error, Code::NothingToCheck, "pod.yaml")],
+    );
 }
 
 #[test]
@@ -94,15 +107,26 @@ fn cas_that_sign_each_other_in_a_loop_are_each_shown_once() {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         (params, KeyPair::generate().unwrap())
     });
-    let sign = |(params, key): &(rcgen::CertificateParams, KeyPair), (ca, ca_key): &(_, KeyPair)| {
-        params.signed_by(key, &Issuer::from_params(ca, ca_key)).unwrap().pem()
+    let sign = |(params, key): &(rcgen::CertificateParams, KeyPair),
+                (ca, ca_key): &(_, KeyPair)| {
+        params
+            .signed_by(key, &Issuer::from_params(ca, ca_key))
+            .unwrap()
+            .pem()
     };
     let leaf = (params("leaf", &[], 100), KeyPair::generate().unwrap());
     let mut inputs = Inputs::new();
-    inputs.add_bytes("tls.crt", sign(&leaf, &a) + &sign(&a, &b) + &sign(&b, &a)).unwrap();
-    inputs.add_bytes("ca.crt", LaxCa::new("other", 500).pem).unwrap();
+    inputs
+        .add_bytes("tls.crt", sign(&leaf, &a) + &sign(&a, &b) + &sign(&b, &a))
+        .unwrap();
+    inputs
+        .add_bytes("ca.crt", LaxCa::new("other", 500).pem)
+        .unwrap();
 
-    assert_findings(&Survey::new(NOW).check(&inputs), &[(Error, Code::UnknownIssuer, "tls.crt")]);
+    assert_findings(
+        &Survey::new(NOW).check(&inputs),
+        &[(Error, Code::UnknownIssuer, "tls.crt")],
+    );
     let text = Inspection::new(&inputs, NOW).to_string();
     let (_, tree) = text.split_once("\n\n").unwrap();
     assert_eq!(tree.lines().count(), 4, "{tree}");
@@ -117,9 +141,16 @@ fn control_characters_reach_no_output_raw() {
     inputs.add_bytes("ca.crt", ca.pem).unwrap();
     let report = Survey::new(NOW).check(&inputs);
     assert!(!report.is_ok());
-    for text in [report.to_string(), report.to_prometheus(), Inspection::new(&inputs, NOW).to_string()] {
+    for text in [
+        report.to_string(),
+        report.to_prometheus(),
+        Inspection::new(&inputs, NOW).to_string(),
+    ] {
         assert!(text.contains("peer"), "{text}");
-        assert!(!text.contains(['\u{1b}', '\u{7}', '\r', '\u{202e}']), "{text:?}");
+        assert!(
+            !text.contains(['\u{1b}', '\u{7}', '\r', '\u{202e}']),
+            "{text:?}"
+        );
     }
 }
 
@@ -161,7 +192,10 @@ mod unix {
         for name in ["ca.crt", "tls.crt", "tls.key"] {
             symlink(format!("..data/{name}"), folder.path("mount").join(name)).unwrap();
         }
-        assert_findings(&survey(&folder, &["mount"]), &[(Error, Code::KeyMismatch, "mount/tls.key")]);
+        assert_findings(
+            &survey(&folder, &["mount"]),
+            &[(Error, Code::KeyMismatch, "mount/tls.key")],
+        );
     }
 
     #[test]
@@ -169,6 +203,9 @@ mod unix {
         let folder = Folder::new();
         folder.write("ca.crt", ca("etcd-ca").trust_bundle().to_pem());
         symlink("gone", folder.path("server.crt")).unwrap();
-        assert_findings(&survey(&folder, &["."]), &[(Error, Code::Unreadable, "server.crt")]);
+        assert_findings(
+            &survey(&folder, &["."]),
+            &[(Error, Code::Unreadable, "server.crt")],
+        );
     }
 }

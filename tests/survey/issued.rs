@@ -16,7 +16,9 @@ leaves:
 #[test]
 fn the_etcd_layout_passes_in_every_key_type() {
     for key in ["ecdsa-p256", "ecdsa-p384", "ed25519", "rsa-2048"] {
-        let folder = outputs(&format!("layout: etcd\nname: demo\nkey: {key}\n{THREE_MEMBERS}"));
+        let folder = outputs(&format!(
+            "layout: etcd\nname: demo\nkey: {key}\n{THREE_MEMBERS}"
+        ));
         let report = survey(&folder, &["out"]);
         assert_findings(&report, &[]);
         assert_eq!(roles(&report).len(), 12);
@@ -25,10 +27,14 @@ fn the_etcd_layout_passes_in_every_key_type() {
 
 #[test]
 fn every_part_that_holds_a_leaf_passes_alone() {
-    let folder = outputs(&format!("layout: etcd\nname: demo\n{THREE_MEMBERS}{EXTRAS}"));
+    let folder = outputs(&format!(
+        "layout: etcd\nname: demo\n{THREE_MEMBERS}{EXTRAS}"
+    ));
     for entry in walkdir::WalkDir::new(folder.path("out")) {
         let path = entry.unwrap().into_path();
-        let is_secret = path.extension().is_some_and(|extension| extension == "yaml");
+        let is_secret = path
+            .extension()
+            .is_some_and(|extension| extension == "yaml");
         if is_secret || (path.is_dir() && !path.ends_with("crl")) {
             assert_findings(&survey(&folder, &[path.to_str().unwrap()]), &[]);
         }
@@ -44,7 +50,9 @@ fn the_other_layouts_pass() {
         "layout: karmada\nkarmada: {peers: true}",
     ];
     for layout in layouts {
-        let folder = outputs(&format!("{layout}\nname: demo\nkey: ecdsa-p256\n{THREE_MEMBERS}"));
+        let folder = outputs(&format!(
+            "{layout}\nname: demo\nkey: ecdsa-p256\n{THREE_MEMBERS}"
+        ));
         for part in ["out", "out/secrets", "out/nodes", "out/nodes/a"] {
             if folder.path(part).exists() {
                 assert_findings(&survey(&folder, &[part]), &[]);
@@ -65,8 +73,14 @@ fn the_clusters_of_kops_are_compared_each_by_itself() {
         ],
     );
     let matrices = &json(&report)["matrices"];
-    assert_eq!(matrices[0]["members"], serde_json::json!(["etcd-a", "etcd-b"]));
-    assert_eq!(matrices[1]["members"], serde_json::json!(["etcd-events-a", "etcd-events-b"]));
+    assert_eq!(
+        matrices[0]["members"],
+        serde_json::json!(["etcd-a", "etcd-b"])
+    );
+    assert_eq!(
+        matrices[1]["members"],
+        serde_json::json!(["etcd-events-a", "etcd-events-b"])
+    );
     for part in ["out/nodes/a", "out/members/etcd-a", "out/secrets"] {
         assert_findings(&survey(&folder, &[part]), &[]);
     }
@@ -75,7 +89,11 @@ fn the_clusters_of_kops_are_compared_each_by_itself() {
 #[test]
 fn one_swapped_key_is_named_once() {
     let folder = outputs(&format!("layout: etcd\nname: demo\n{THREE_MEMBERS}"));
-    write_private(&folder, "out/members/b/peer.key", folder.read("out/members/b/server.key"));
+    write_private(
+        &folder,
+        "out/members/b/peer.key",
+        folder.read("out/members/b/server.key"),
+    );
     let report = survey(&folder, &["out"]);
     assert_findings(&report, &[(Error, Code::KeyMismatch, "b/peer.key")]);
 }
@@ -83,9 +101,15 @@ fn one_swapped_key_is_named_once() {
 #[test]
 fn one_remade_ca_is_named_once() {
     let folder = outputs(&format!("layout: etcd\nname: demo\n{THREE_MEMBERS}"));
-    folder.write("out/members/b/clients-ca.crt", ca("etcd-clients-ca").trust_bundle().to_pem());
+    folder.write(
+        "out/members/b/clients-ca.crt",
+        ca("etcd-clients-ca").trust_bundle().to_pem(),
+    );
     let report = survey(&folder, &["out"]);
-    assert_findings(&report, &[(Error, Code::IssuerKeyDiffers, "b/clients-ca.crt")]);
+    assert_findings(
+        &report,
+        &[(Error, Code::IssuerKeyDiffers, "b/clients-ca.crt")],
+    );
     assert_says(&report, "members/a/clients-ca.crt)");
 }
 

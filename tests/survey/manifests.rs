@@ -69,7 +69,14 @@ const BOTH: [ExtendedKeyUsagePurpose; 2] = [ServerAuth, ClientAuth];
 
 fn server_secret(ca: &LaxCa, hosts: &[&str], usages: &[ExtendedKeyUsagePurpose]) -> String {
     let (certificate, key) = ca.sign("store", hosts, usages);
-    secret("store-pki", &[("ca.crt", &ca.pem), ("server.crt", &certificate), ("server.key", &key)])
+    secret(
+        "store-pki",
+        &[
+            ("ca.crt", &ca.pem),
+            ("server.crt", &certificate),
+            ("server.key", &key),
+        ],
+    )
 }
 
 fn with_secret(secret: &str) -> Report {
@@ -87,19 +94,32 @@ fn a_sound_secret_leaves_only_the_warning_about_peers() {
 fn a_probe_needs_client_auth_and_the_address_that_it_dials() {
     let ca = LaxCa::new("ca", 500);
     let report = with_secret(&server_secret(&ca, &NAMES, &[ServerAuth]));
-    assert_findings(&report, &[PLAINTEXT, (Error, Code::UsageMissing, "server.crt")]);
+    assert_findings(
+        &report,
+        &[PLAINTEXT, (Error, Code::UsageMissing, "server.crt")],
+    );
     assert_says(&report, "the livenessProbe's etcdctl");
 
     let report = with_secret(&server_secret(&ca, &NAMES[..1], &BOTH));
-    assert_findings(&report, &[PLAINTEXT, (Error, Code::HostNotCovered, "server.crt")]);
+    assert_findings(
+        &report,
+        &[PLAINTEXT, (Error, Code::HostNotCovered, "server.crt")],
+    );
     assert_says(&report, "dials https://127.0.0.1:2379");
 }
 
 #[test]
 fn each_replica_advertises_its_own_name() {
-    let hosts = ["store-0.store.data.svc", "store-1.store.data.svc", "127.0.0.1"];
+    let hosts = [
+        "store-0.store.data.svc",
+        "store-1.store.data.svc",
+        "127.0.0.1",
+    ];
     let report = with_secret(&server_secret(&LaxCa::new("ca", 500), &hosts, &BOTH));
-    assert_findings(&report, &[PLAINTEXT, (Error, Code::HostNotCovered, "server.crt")]);
+    assert_findings(
+        &report,
+        &[PLAINTEXT, (Error, Code::HostNotCovered, "server.crt")],
+    );
     assert_says(&report, "store-2.store.data.svc");
 }
 
@@ -107,11 +127,20 @@ fn each_replica_advertises_its_own_name() {
 fn a_missing_secret_or_key_is_named_once() {
     let whole = server_secret(&LaxCa::new("ca", 500), &NAMES, &BOTH);
     let report = with_secret(&whole.replace("server.key:", "server.ky:"));
-    assert_findings(&report, &[PLAINTEXT, (Error, Code::FileMissing, "store-pki/server.key")]);
+    assert_findings(
+        &report,
+        &[
+            PLAINTEXT,
+            (Error, Code::FileMissing, "store-pki/server.key"),
+        ],
+    );
     assert_says(&report, "the nearest it has is server.ky");
 
     let elsewhere = with_secret(&whole.replace("metadata:\n", "metadata:\n  namespace: other\n"));
-    assert_findings(&elsewhere, &[PLAINTEXT, (Error, Code::FileMissing, "etcd.yaml")]);
+    assert_findings(
+        &elsewhere,
+        &[PLAINTEXT, (Error, Code::FileMissing, "etcd.yaml")],
+    );
     assert_says(&elsewhere, "the Secret store-pki");
 }
 
@@ -119,11 +148,21 @@ fn a_missing_secret_or_key_is_named_once() {
 fn a_mounted_ca_key_gets_a_warning_unless_the_volume_leaves_it_out() {
     let ca = LaxCa::new("ca", 500);
     let secret = server_secret(&ca, &NAMES, &BOTH) + &format!("  ca.key: {}\n", base64(&ca.key));
-    assert_findings(&with_secret(&secret), &[PLAINTEXT, (Warning, Code::CaKeyExposed, "ca.key")]);
+    assert_findings(
+        &with_secret(&secret),
+        &[PLAINTEXT, (Warning, Code::CaKeyExposed, "ca.key")],
+    );
 
-    let items = ["ca.crt", "server.crt", "server.key"].map(|key| format!("{{key: {key}, path: {key}}}"));
-    let manifest = STATEFUL_SET.replace("store-pki}", &format!("store-pki, items: [{}]}}", items.join(", ")));
-    assert_findings(&survey_bytes(&[("etcd.yaml", &manifest), ("secret.yaml", &secret)]), &[PLAINTEXT]);
+    let items =
+        ["ca.crt", "server.crt", "server.key"].map(|key| format!("{{key: {key}, path: {key}}}"));
+    let manifest = STATEFUL_SET.replace(
+        "store-pki}",
+        &format!("store-pki, items: [{}]}}", items.join(", ")),
+    );
+    assert_findings(
+        &survey_bytes(&[("etcd.yaml", &manifest), ("secret.yaml", &secret)]),
+        &[PLAINTEXT],
+    );
 }
 
 #[test]
@@ -141,13 +180,22 @@ fn an_api_server_is_judged_against_the_etcd_behind_the_service() {
             ("etcd.yaml", STATEFUL_SET),
             ("api.yaml", deployment),
             ("server.yaml", &server_secret(&ca, hosts, &BOTH)),
-            ("client.yaml", &secret("api", &[("tls.crt", &certificate), ("tls.key", &key)])),
+            (
+                "client.yaml",
+                &secret("api", &[("tls.crt", &certificate), ("tls.key", &key)]),
+            ),
         ])
     };
     let all = [NAMES[0], NAMES[1], "store-client.data.svc"];
     assert_findings(&judge(&all, &ca), &[PLAINTEXT]);
-    assert_findings(&judge(&NAMES, &ca), &[PLAINTEXT, (Error, Code::HostNotCovered, "server.crt")]);
-    assert_findings(&judge(&all, &stranger), &[PLAINTEXT, (Error, Code::UnknownIssuer, "api/tls.crt")]);
+    assert_findings(
+        &judge(&NAMES, &ca),
+        &[PLAINTEXT, (Error, Code::HostNotCovered, "server.crt")],
+    );
+    assert_findings(
+        &judge(&all, &stranger),
+        &[PLAINTEXT, (Error, Code::UnknownIssuer, "api/tls.crt")],
+    );
 }
 
 #[test]
@@ -155,20 +203,36 @@ fn a_probe_must_speak_as_the_port_does() {
     let secret = server_secret(&LaxCa::new("ca", 500), &NAMES, &BOTH);
     let edits = [
         ("--endpoints https:", "--endpoints http:", "speaks TLS"),
-        ("--cert=/pki/server.crt --key=/pki/server.key", "", "shows no certificate"),
+        (
+            "--cert=/pki/server.crt --key=/pki/server.key",
+            "",
+            "shows no certificate",
+        ),
     ];
     for (from, to, cause) in edits {
-        let report = survey_bytes(&[("etcd.yaml", &STATEFUL_SET.replace(from, to)), ("secret.yaml", &secret)]);
-        assert_findings(&report, &[PLAINTEXT, (Error, Code::BadSetting, "etcd.yaml")]);
+        let report = survey_bytes(&[
+            ("etcd.yaml", &STATEFUL_SET.replace(from, to)),
+            ("secret.yaml", &secret),
+        ]);
+        assert_findings(
+            &report,
+            &[PLAINTEXT, (Error, Code::BadSetting, "etcd.yaml")],
+        );
         assert_says(&report, cause);
     }
 }
 
 #[test]
 fn a_proxy_needs_a_certificate_without_a_common_name_and_one_to_serve_with() {
-    let folder = outputs(&format!("layout: caas\nname: demo\nkey: ecdsa-p256\ncaas: {{proxy: true}}\n{THREE_MEMBERS}"));
+    let folder = outputs(&format!(
+        "layout: caas\nname: demo\nkey: ecdsa-p256\ncaas: {{proxy: true}}\n{THREE_MEMBERS}"
+    ));
     folder.write("etcd.yaml", WITH_PROXY);
-    let under = |root| Survey::new(NOW).root(folder.path(root)).check(&read(&folder, &["etcd.yaml"]));
+    let under = |root| {
+        Survey::new(NOW)
+            .root(folder.path(root))
+            .check(&read(&folder, &["etcd.yaml"]))
+    };
     let faults = [
         (Error, Code::ProxyCommonName, "a/etc/etcd/ssl/etcd1.pem"),
         (Warning, Code::PlaintextProxy, "etcd.yaml"),
@@ -179,10 +243,19 @@ fn a_proxy_needs_a_certificate_without_a_common_name_and_one_to_serve_with() {
 
     let flags = "--cert=/ssl/proxy-client.pem, --key=/ssl/proxy-client-key.pem, --cert-file=/ssl/proxy-server.pem, \
                  --key-file=/ssl/proxy-server-key.pem, '--advertise-client-url=192.0.2.1:23790'";
-    folder.write("etcd.yaml", WITH_PROXY.replace("--cert=/ssl/etcd1.pem, --key=/ssl/etcd1-key.pem", flags));
+    folder.write(
+        "etcd.yaml",
+        WITH_PROXY.replace("--cert=/ssl/etcd1.pem, --key=/ssl/etcd1-key.pem", flags),
+    );
     assert_findings(&under("out/nodes/a"), &[]);
     let missing = |file| (Error, Code::FileMissing, file);
-    assert_findings(&under("out/nodes/b"), &[missing("b/etc/etcd/ssl/etcd1.pem"), missing("etcd1-key.pem")]);
+    assert_findings(
+        &under("out/nodes/b"),
+        &[
+            missing("b/etc/etcd/ssl/etcd1.pem"),
+            missing("etcd1-key.pem"),
+        ],
+    );
 }
 
 #[test]
@@ -200,13 +273,23 @@ fn etcd_manager_in_a_task_list_needs_three_rsa_cas_with_their_keys() {
     volumes: [{name: pki, hostPath: {path: /etc/kubernetes/pki/etcd-manager-main}}]\n";
     let folder = outputs("layout: kops\nname: k.example\nmembers: [{name: a}]");
     folder.write("tasks.yaml", tasks);
-    let judge = || Survey::new(NOW).root(folder.path("out/nodes/a")).check(&read(&folder, &["tasks.yaml"]));
+    let judge = || {
+        Survey::new(NOW)
+            .root(folder.path("out/nodes/a"))
+            .check(&read(&folder, &["tasks.yaml"]))
+    };
     assert_findings(&judge(), &[]);
     assert_says(&judge(), "3 checked");
 
     let file = |name| format!("out/nodes/a/etc/kubernetes/pki/etcd-manager-main/{name}");
-    folder.write(file("etcd-peers-ca.key"), folder.read(file("etcd-clients-ca.key")));
-    folder.write(file("etcd-manager-ca.key"), key_pem(&issue(&ca("ca"), Request::client("a"), &[])));
+    folder.write(
+        file("etcd-peers-ca.key"),
+        folder.read(file("etcd-clients-ca.key")),
+    );
+    folder.write(
+        file("etcd-manager-ca.key"),
+        key_pem(&issue(&ca("ca"), Request::client("a"), &[])),
+    );
     std::fs::remove_file(folder.path(file("etcd-clients-ca.key"))).unwrap();
     let faults = [
         (Error, Code::KeyMismatch, "etcd-peers-ca.key"),

@@ -10,10 +10,16 @@ const NODES: [(&str, &str); 3] = [("a", "192.0.2.1"), ("b", "192.0.2.2"), ("c", 
 /// Three nodes' files, each with a manifest that advertises the host that `host` gives it.
 fn cluster(ca: &Keyset, host: fn(&str, &str) -> String, flags: &str) -> Folder {
     let folder = Folder::new();
-    let urls = NODES.map(|(name, ip)| format!("{name}=https://{}:2380", host(name, ip))).join(",");
+    let urls = NODES
+        .map(|(name, ip)| format!("{name}=https://{}:2380", host(name, ip)))
+        .join(",");
     for (name, ip) in NODES {
         folder.write(format!("{name}/etc/pki/ca.crt"), ca.trust_bundle().to_pem());
-        write_pair(&folder, &format!("{name}/etc/pki/peer"), &issue(ca, Request::peer(name), &[&host(name, ip)]));
+        write_pair(
+            &folder,
+            &format!("{name}/etc/pki/peer"),
+            &issue(ca, Request::peer(name), &[&host(name, ip)]),
+        );
         let manifest = format!(
             "kind: Pod\nmetadata: {{name: etcd}}\nspec:
   volumes: [{{name: pki, hostPath: {{path: /etc/pki}}}}]
@@ -36,7 +42,9 @@ fn by_name(name: &str, _: &str) -> String {
 }
 
 fn of_manifests(folder: &Folder) -> Report {
-    Survey::new(NOW).root(folder.root()).check(&read(folder, &["a.yaml", "b.yaml", "c.yaml"]))
+    Survey::new(NOW)
+        .root(folder.root())
+        .check(&read(folder, &["a.yaml", "b.yaml", "c.yaml"]))
 }
 
 fn of_folders(folder: &Folder) -> Report {
@@ -49,14 +57,20 @@ fn links(report: &Report, verdict: &str) -> String {
     let cells = json["matrices"][0]["cells"].as_array().unwrap().iter();
     let name = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
     let links = cells.filter(|cell| cell["verdict"] == verdict);
-    let links: Vec<_> = links.map(|cell| name(&cell["from"]) + ">" + &name(&cell["to"])).collect();
+    let links: Vec<_> = links
+        .map(|cell| name(&cell["from"]) + ">" + &name(&cell["to"]))
+        .collect();
     links.join(" ")
 }
 
 #[test]
 fn sound_members_accept_each_other() {
     let folder = cluster(&ca("peers"), by_address, "");
-    for report in [of_folders(&folder), of_manifests(&folder), survey(&folder, &["."])] {
+    for report in [
+        of_folders(&folder),
+        of_manifests(&folder),
+        survey(&folder, &["."]),
+    ] {
         assert_findings(&report, &[]);
         assert_eq!(links(&report, "accepted"), "a>b a>c b>a b>c c>a c>b");
     }
@@ -68,12 +82,21 @@ fn a_member_that_trusts_only_a_new_ca_is_cut_off() {
     folder.write("c/etc/pki/ca.crt", new.trust_bundle().to_pem());
     for has_new_leaf in [false, true] {
         if has_new_leaf {
-            write_pair(&folder, "c/etc/pki/peer", &issue(&new, Request::peer("c"), &["192.0.2.3"]));
+            write_pair(
+                &folder,
+                "c/etc/pki/peer",
+                &issue(&new, Request::peer("c"), &["192.0.2.3"]),
+            );
         }
         for report in [of_folders(&folder), of_manifests(&folder)] {
             assert_eq!(links(&report, "rejected"), "a>c b>c c>a c>b");
-            let rejections = report.findings().iter().filter(|f| f.code() == Code::PeerRejected);
-            let pairs: Vec<_> = rejections.map(|f| f.message().split(':').next().unwrap()).collect();
+            let rejections = report
+                .findings()
+                .iter()
+                .filter(|f| f.code() == Code::PeerRejected);
+            let pairs: Vec<_> = rejections
+                .map(|f| f.message().split(':').next().unwrap())
+                .collect();
             let expected = ["c rejects a", "c rejects b", "a rejects c and b rejects c"];
             assert_eq!(pairs, expected[..2 + usize::from(has_new_leaf)]);
         }
@@ -83,7 +106,10 @@ fn a_member_that_trusts_only_a_new_ca_is_cut_off() {
 #[test]
 fn a_fault_of_one_file_is_in_the_matrix_and_not_repeated() {
     let folder = cluster(&ca("peers"), by_address, "");
-    folder.write("c/etc/pki/ca.crt", format!("\u{feff}{}", folder.read("c/etc/pki/ca.crt")));
+    folder.write(
+        "c/etc/pki/ca.crt",
+        format!("\u{feff}{}", folder.read("c/etc/pki/ca.crt")),
+    );
     let report = of_folders(&folder);
     assert_findings(&report, &[(Error, Code::PemBom, "c/etc/pki/ca.crt")]);
     assert_eq!(links(&report, "rejected"), "a>c b>c c>a c>b");
@@ -93,7 +119,10 @@ fn a_fault_of_one_file_is_in_the_matrix_and_not_repeated() {
 fn names_without_addresses_depend_on_dns() {
     let folder = cluster(&ca("peers"), by_name, "");
     for report in [of_folders(&folder), of_manifests(&folder)] {
-        assert_findings(&report, &[(Warning, Code::CannotJudge, "a/etc/pki/peer.crt")]);
+        assert_findings(
+            &report,
+            &[(Warning, Code::CannotJudge, "a/etc/pki/peer.crt")],
+        );
         assert_eq!(links(&report, "depends-on-dns"), "a>b a>c b>a b>c c>a c>b");
         assert_says(&report, "depends on DNS");
     }
@@ -104,9 +133,21 @@ fn names_without_addresses_depend_on_dns() {
 #[test]
 fn a_callers_certificate_must_have_the_address_that_it_calls_from() {
     let ca = ca("peers");
-    let folder = cluster(&ca, by_address, "--peer-client-cert-file=/pki/out.crt, --peer-client-key-file=/pki/out.key");
-    for (name, hosts) in [("a", &["192.0.2.1"][..]), ("b", &[]), ("c", &["192.0.2.99"])] {
-        write_pair(&folder, &format!("{name}/etc/pki/out"), &issue(&ca, Request::client(name), hosts));
+    let folder = cluster(
+        &ca,
+        by_address,
+        "--peer-client-cert-file=/pki/out.crt, --peer-client-key-file=/pki/out.key",
+    );
+    for (name, hosts) in [
+        ("a", &["192.0.2.1"][..]),
+        ("b", &[]),
+        ("c", &["192.0.2.99"]),
+    ] {
+        write_pair(
+            &folder,
+            &format!("{name}/etc/pki/out"),
+            &issue(&ca, Request::client(name), hosts),
+        );
     }
     let report = of_manifests(&folder);
     assert_findings(&report, &[(Error, Code::PeerRejected, "c/etc/pki/out.crt")]);
@@ -118,9 +159,15 @@ fn a_callers_certificate_must_have_the_address_that_it_calls_from() {
 fn a_certificate_copied_from_another_node_is_called_a_copy() {
     let folder = cluster(&ca("peers"), by_address, "");
     for file in ["peer.crt", "peer.key"] {
-        folder.write(format!("a/etc/pki/{file}"), folder.read(format!("b/etc/pki/{file}")));
+        folder.write(
+            format!("a/etc/pki/{file}"),
+            folder.read(format!("b/etc/pki/{file}")),
+        );
     }
-    assert_findings(&of_folders(&folder), &[(Error, Code::PeerRejected, "a/etc/pki/peer.crt")]);
+    assert_findings(
+        &of_folders(&folder),
+        &[(Error, Code::PeerRejected, "a/etc/pki/peer.crt")],
+    );
     for report in [of_folders(&folder), of_manifests(&folder)] {
         assert_says(&report, "a has a copy of b's certificate");
         assert_eq!(links(&report, "rejected"), "a>b a>c b>a c>a");
@@ -137,14 +184,23 @@ fn one_certificate_that_names_every_member_works() {
     }
     assert_findings(&of_manifests(&folder), &[]);
     let warning = |file| (Warning, Code::SharedCertificate, file);
-    assert_findings(&of_folders(&folder), &[warning("b/etc/pki/peer.crt"), warning("c/etc/pki/peer.crt")]);
+    assert_findings(
+        &of_folders(&folder),
+        &[warning("b/etc/pki/peer.crt"), warning("c/etc/pki/peer.crt")],
+    );
 }
 
 #[test]
 fn only_allowed_names_get_in() {
-    for flag in ["'--peer-cert-allowed-cn=a,b'", "'--peer-cert-allowed-hostname=192.0.2.1,192.0.2.2'"] {
+    for flag in [
+        "'--peer-cert-allowed-cn=a,b'",
+        "'--peer-cert-allowed-hostname=192.0.2.1,192.0.2.2'",
+    ] {
         let report = of_manifests(&cluster(&ca("peers"), by_address, flag));
-        assert_findings(&report, &[(Error, Code::NameNotAllowed, "c/etc/pki/peer.crt")]);
+        assert_findings(
+            &report,
+            &[(Error, Code::NameNotAllowed, "c/etc/pki/peer.crt")],
+        );
         assert_eq!(links(&report, "rejected"), "a>c b>c c>a c>b");
     }
 }

@@ -18,7 +18,10 @@ fn values() -> [(&'static str, String); 3] {
 }
 
 fn yaml(values: &[(&str, String); 3]) -> String {
-    secret("a-peer", &values.each_ref().map(|(key, value)| (*key, value.as_str())))
+    secret(
+        "a-peer",
+        &values.each_ref().map(|(key, value)| (*key, value.as_str())),
+    )
 }
 
 fn refusal(text: &str) -> ManifestError {
@@ -33,7 +36,10 @@ fn every_form_gives_the_same_report() {
     let values = values();
     let clean = yaml(&values);
     let map = |encode: fn(&String) -> String| -> serde_json::Map<_, _> {
-        values.iter().map(|(key, value)| (key.to_string(), encode(value).into())).collect()
+        values
+            .iter()
+            .map(|(key, value)| (key.to_string(), encode(value).into()))
+            .collect()
     };
     let bare = object!({"metadata": {"name": "a-peer"}, "data": map(|value| base64(value))});
     let mut whole = bare.clone();
@@ -43,7 +49,9 @@ fn every_form_gives_the_same_report() {
     overridden["stringData"] = map(String::clone).into();
     let mut wrapped = whole.clone();
     wrapped["data"] = map(|value| base64(value).replace("LS0t", "LS0t\n")).into();
-    let block = |(key, value): &(&str, String)| format!("  {key}: |\n    {}\n", value.trim().replace('\n', "\n    "));
+    let block = |(key, value): &(&str, String)| {
+        format!("  {key}: |\n    {}\n", value.trim().replace('\n', "\n    "))
+    };
     let plain: String = values.iter().map(block).collect();
 
     let texts = [
@@ -56,9 +64,14 @@ fn every_form_gives_the_same_report() {
         format!("kind: Secret\nmetadata: {{name: a-peer}}\nstringData:\n{plain}"),
         format!("---\nkind: Namespace\n---\n# ours\n{clean}---\n"),
         format!("\u{feff}{}", clean.replace('\n', " \r\n")),
-        clean.replace("kind: Secret", "Kind: secret").replace("\ndata:", "\nData:"),
+        clean
+            .replace("kind: Secret", "Kind: secret")
+            .replace("\ndata:", "\nData:"),
     ];
-    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let utf16 = format!("\u{feff}{clean}")
+        .encode_utf16()
+        .flat_map(u16::to_be_bytes)
+        .collect();
 
     let expected = survey_bytes(&[("stdin", &clean)]);
     assert_findings(&expected, &[]);
@@ -95,9 +108,15 @@ fn what_the_api_server_would_refuse_is_refused_with_its_cause() {
     let error = refusal(&with("-----BEGIN PRIVATE KEY-----"));
     assert!(matches!(&error, ManifestError::NotBase64 { line: 4, key } if key == "tls.key"));
     assert!(!error.to_string().contains("BEGIN"));
-    assert_eq!(refusal(&with("ENC[AES256_GCM,data:abc]")), ManifestError::Sealed { line: 4 });
+    assert_eq!(
+        refusal(&with("ENC[AES256_GCM,data:abc]")),
+        ManifestError::Sealed { line: 4 }
+    );
     for template in ["{{ .Values.key | b64enc }}", "'{{ key }}'"] {
-        assert_eq!(refusal(&with(template)), ManifestError::Template { line: 4 });
+        assert_eq!(
+            refusal(&with(template)),
+            ManifestError::Template { line: 4 }
+        );
     }
 }
 
@@ -108,5 +127,8 @@ fn a_broken_secret_in_a_folder_fails_the_check_and_other_yaml_does_not() {
     folder.write("other.yaml", "a: [");
     assert_findings(&survey(&folder, &["."]), &[]);
     folder.write("broken.yaml", "kind: Secret\ndata: [");
-    assert_findings(&survey(&folder, &["."]), &[(Error, Code::Unreadable, "broken.yaml")]);
+    assert_findings(
+        &survey(&folder, &["."]),
+        &[(Error, Code::Unreadable, "broken.yaml")],
+    );
 }

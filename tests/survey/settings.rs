@@ -5,7 +5,8 @@ use etcd_pki::{Code, InputError, Inputs, ManifestError, Report, Request, Survey}
 
 use crate::fixture::*;
 
-const FLAGS: &str = "--cert-file=/pki/server.crt, --key-file=/pki/server.key, --trusted-ca-file=/pki/ca.crt";
+const FLAGS: &str =
+    "--cert-file=/pki/server.crt, --key-file=/pki/server.key, --trusted-ca-file=/pki/ca.crt";
 
 const CONFIG: &str = "advertise-client-urls: https://wanted.example:2379
 client-transport-security:
@@ -16,7 +17,9 @@ client-transport-security:
 
 /// A pod called `wanted` with this container. Each `FLAGS` stands for the three files' flags.
 fn pod(container: &str) -> String {
-    let container = container.replace("SH_FLAGS", &FLAGS.replace(',', "")).replace("FLAGS", FLAGS);
+    let container = container
+        .replace("SH_FLAGS", &FLAGS.replace(',', ""))
+        .replace("FLAGS", FLAGS);
     format!(
         "kind: Pod\nmetadata: {{name: wanted, namespace: example}}\nspec:
   volumes: [{{name: pki, hostPath: {{path: /pki}}}}, {{name: conf, configMap: {{name: conf}}}}]
@@ -34,7 +37,11 @@ fn judge(manifest: impl AsRef<[u8]>) -> Report {
     let (folder, ca) = (Folder::new(), ca("etcd-ca"));
     folder.write("pki/ca.crt", ca.trust_bundle().to_pem());
     folder.write("pki/etcd.yml", CONFIG);
-    write_pair(&folder, "pki/server", &issue(&ca, Request::server("a"), &["other.example"]));
+    write_pair(
+        &folder,
+        "pki/server",
+        &issue(&ca, Request::server("a"), &["other.example"]),
+    );
     let mut inputs = Inputs::new();
     inputs.add_bytes("manifest", manifest.as_ref()).unwrap();
     Survey::new(NOW).root(folder.root()).check(&inputs)
@@ -92,22 +99,50 @@ fn files_outside_kubernetes() {
 
 #[test]
 fn a_manifest_as_windows_saves_it() {
-    let clean = pod("command:\n- sh\n- -c\n- |\n  etcd SH_FLAGS \\\n  --advertise-client-urls=HTTPS://Wanted.Example:2379");
+    let clean = pod(
+        "command:\n- sh\n- -c\n- |\n  etcd SH_FLAGS \\\n  --advertise-client-urls=HTTPS://Wanted.Example:2379",
+    );
     let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     assert_understood(&saved);
-    assert_understood(saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_understood(
+        saved
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
 }
 
 #[test]
 fn settings_that_etcd_exits_on() {
     let cases = [
-        ("command: [etcd, FLAGS, --listen-client-urls=, 'https://0.0.0.0:2379']", "belongs to no flag"),
-        ("command: [etcd, FLAGS, --client-cert-auth, 'true']", "`true` belongs to no flag"),
-        ("command: [etcd, FLAGS]\nenv: [{name: ETCD_KEY_FILE, value: /a}]", "ETCD_KEY_FILE is set as well"),
-        ("command: [etcd, FLAGS, '--listen-peer-urls=https://0.0.0.0:2380']", "no --peer-cert-file"),
-        ("command: [etcd, --cert-file=/pki/server.crt]", "only one of --cert-file and --key-file"),
-        ("command: [etcd, FLAGS, --peer-cert-allowed-cn=a, --peer-cert-allowed-hostname=a]", "has both"),
-        ("command: [etcd, FLAGS, '--advertise-client-urls=https://a']", "needs a port"),
+        (
+            "command: [etcd, FLAGS, --listen-client-urls=, 'https://0.0.0.0:2379']",
+            "belongs to no flag",
+        ),
+        (
+            "command: [etcd, FLAGS, --client-cert-auth, 'true']",
+            "`true` belongs to no flag",
+        ),
+        (
+            "command: [etcd, FLAGS]\nenv: [{name: ETCD_KEY_FILE, value: /a}]",
+            "ETCD_KEY_FILE is set as well",
+        ),
+        (
+            "command: [etcd, FLAGS, '--listen-peer-urls=https://0.0.0.0:2380']",
+            "no --peer-cert-file",
+        ),
+        (
+            "command: [etcd, --cert-file=/pki/server.crt]",
+            "only one of --cert-file and --key-file",
+        ),
+        (
+            "command: [etcd, FLAGS, --peer-cert-allowed-cn=a, --peer-cert-allowed-hostname=a]",
+            "has both",
+        ),
+        (
+            "command: [etcd, FLAGS, '--advertise-client-urls=https://a']",
+            "needs a port",
+        ),
     ];
     for (container, cause) in cases {
         let report = judge(pod(container));
@@ -120,18 +155,29 @@ fn settings_that_etcd_exits_on() {
 fn settings_that_only_deserve_a_warning() {
     let unknown = "command: [etcd, FLAGS, '--advertise-client-urls=https://$(IP):2379']
 env: [{name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]";
-    assert_findings(&judge(pod(unknown)), &[(Warning, Code::CannotJudge, "manifest")]);
+    assert_findings(
+        &judge(pod(unknown)),
+        &[(Warning, Code::CannotJudge, "manifest")],
+    );
 
     let open = "command: [etcd, FLAGS, '--listen-client-urls=http://0.0.0.0:2379']";
-    assert_findings(&judge(pod(open)), &[(Warning, Code::PlaintextClients, "manifest")]);
+    assert_findings(
+        &judge(pod(open)),
+        &[(Warning, Code::PlaintextClients, "manifest")],
+    );
 
     let misplaced = CONFIG.replace("wanted", "other") + "peer-cert-file: /pki/server.crt\n";
-    assert_findings(&judge(misplaced), &[(Warning, Code::BadSetting, "manifest")]);
+    assert_findings(
+        &judge(misplaced),
+        &[(Warning, Code::BadSetting, "manifest")],
+    );
 }
 
 #[test]
 fn a_listen_address_is_no_name_that_the_certificate_needs() {
-    let report = judge(pod("command: [etcd, FLAGS, '--listen-client-urls=https://192.0.2.7:2379']"));
+    let report = judge(pod(
+        "command: [etcd, FLAGS, '--listen-client-urls=https://192.0.2.7:2379']",
+    ));
     assert_findings(&report, &[]);
 }
 
@@ -139,14 +185,23 @@ fn a_listen_address_is_no_name_that_the_certificate_needs() {
 fn a_template_is_called_a_template() {
     let templates = [
         ("kind: Pod\nmetadata:\n  name: {{ .Name }}\n".to_owned(), 3),
-        ("kind: Pod\n{% if proxy %}\nspec: {}\n{% endif %}\n".to_owned(), 2),
+        (
+            "kind: Pod\n{% if proxy %}\nspec: {}\n{% endif %}\n".to_owned(),
+            2,
+        ),
         (pod("command: [etcd, '--name={{ node }}']"), 7),
     ];
     for (text, line) in templates {
         match Inputs::new().add_bytes("etcd.yaml", text) {
-            Err(InputError::Manifest { cause, .. }) => assert_eq!(cause, ManifestError::Template { line }),
+            Err(InputError::Manifest { cause, .. }) => {
+                assert_eq!(cause, ManifestError::Template { line })
+            }
             other => panic!("{other:?}"),
         }
     }
-    assert!(Inputs::new().add_bytes("alerts.yaml", pod("command: [alert, '{{ $labels.job }}']")).is_ok());
+    assert!(
+        Inputs::new()
+            .add_bytes("alerts.yaml", pod("command: [alert, '{{ $labels.job }}']"))
+            .is_ok()
+    );
 }

@@ -20,7 +20,14 @@ fn kubeadm() {
     let folder = Folder::new();
     let config = kubeadm_config(folder.root()) + "encryptionAlgorithm: ECDSA-P256\n";
     folder.write("kubeadm.yaml", config);
-    let generate = |phase| folder.run(&kubeadm, &format!("init phase certs {phase} --config kubeadm.yaml")).ok();
+    let generate = |phase| {
+        folder
+            .run(
+                &kubeadm,
+                &format!("init phase certs {phase} --config kubeadm.yaml"),
+            )
+            .ok()
+    };
     generate("all");
 
     let report = survey_now(&folder, &["pki"]);
@@ -38,7 +45,10 @@ fn kubeadm() {
 
     let key = folder.read("pki/etcd/peer.key");
     folder.write("pki/etcd/peer.key", folder.read("pki/etcd/server.key"));
-    assert_findings(&survey_now(&folder, &["pki"]), &[(Error, Code::KeyMismatch, "etcd/peer.key")]);
+    assert_findings(
+        &survey_now(&folder, &["pki"]),
+        &[(Error, Code::KeyMismatch, "etcd/peer.key")],
+    );
     folder.write("pki/etcd/peer.key", key);
 
     let old_key = folder.read("pki/etcd/ca.key");
@@ -59,11 +69,17 @@ fn cfssl() {
     };
     let folder = Folder::new();
     let generate = |name: &str, hosts: &str, flags: &str| {
-        let request = format!(r#"{{"CN": "{name}", "hosts": [{hosts}], "key": {{"algo": "ecdsa", "size": 256}}}}"#);
+        let request = format!(
+            r#"{{"CN": "{name}", "hosts": [{hosts}], "key": {{"algo": "ecdsa", "size": 256}}}}"#
+        );
         folder.write(format!("{name}-csr.json"), request);
-        let made = folder.run(&cfssl, &format!("gencert {flags} {name}-csr.json")).ok();
+        let made = folder
+            .run(&cfssl, &format!("gencert {flags} {name}-csr.json"))
+            .ok();
         folder.write(format!("{name}.json"), made.stdout);
-        folder.run(&cfssljson, &format!("-f {name}.json -bare {name}")).ok();
+        folder
+            .run(&cfssljson, &format!("-f {name}.json -bare {name}"))
+            .ok();
     };
     generate("ca", "", "-initca");
     let signed = "-ca ca.pem -ca-key ca-key.pem";
@@ -73,13 +89,26 @@ fn cfssl() {
 
     let report = survey_now(&folder, &["."]);
     assert_findings(&report, &[]);
-    assert_eq!(roles(&report), ["admin.pem client", "member1.pem server", "server.pem server"]);
+    assert_eq!(
+        roles(&report),
+        [
+            "admin.pem client",
+            "member1.pem server",
+            "server.pem server"
+        ]
+    );
 
     let key = folder.read("admin-key.pem");
     folder.write("admin-key.pem", folder.read("server-key.pem"));
-    assert_findings(&survey_now(&folder, &["."]), &[(Error, Code::KeyMismatch, "admin-key.pem")]);
+    assert_findings(
+        &survey_now(&folder, &["."]),
+        &[(Error, Code::KeyMismatch, "admin-key.pem")],
+    );
     folder.write("admin-key.pem", key);
 
     generate("ca", "", "-initca");
-    assert_findings(&survey_now(&folder, &["."]), &[(Error, Code::IssuerKeyDiffers, "ca.pem")]);
+    assert_findings(
+        &survey_now(&folder, &["."]),
+        &[(Error, Code::IssuerKeyDiffers, "ca.pem")],
+    );
 }

@@ -3,7 +3,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use etcd_pki::{Host, Lifetime, RawFile, Report, Role, Survey, Verifier};
+use etcd_pki::{Host, Lifetime, Project, RawFile, Report, Role, Survey, Verifier};
 use zeroize::Zeroizing;
 
 use super::inspect::read_inputs;
@@ -65,7 +65,7 @@ impl Args {
             let ca = Named::read(&identity.ca)?;
             identity.check(Verifier::from_file(ca.raw(), now).expiry_window(window))?
         } else if self.paths.is_empty() {
-            return Err("name what to verify".into());
+            Project::open(&context.spec)?.verify(now, window)?
         } else {
             if let Some(root) = self.root.iter().find(|root| !root.is_dir()) {
                 return Err(format!("--root {root:?} is not a folder").into());
