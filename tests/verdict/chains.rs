@@ -179,6 +179,23 @@ fn name_constraints_hold_for_every_name() {
 }
 
 #[test]
+fn under_any_name_constraint_a_uri_needs_a_host_name() {
+    let ca = Draft::ca("ca").constraints(&[dns("etcd.example")], &[]);
+    let with = |text| Bundle::of(&Draft::leaf().names(&[dns(HOST), uri(text)]), &ca);
+    for text in ["spiffe://a/b", "spiffe://a:1", "spiffe://a]"] {
+        with(text).passes();
+    }
+    for text in [
+        "urn:a",
+        "spiffe://[::1]",
+        "spiffe://192.0.2.1:1",
+        "spiffe://a]:1",
+    ] {
+        with(text).gives("error name-constraint tls.crt", text);
+    }
+}
+
+#[test]
 fn a_cas_usages_limit_its_leaves() {
     let with = |usages: &[&str]| Bundle::root(Draft::ca("ca").usages(usages));
     with(&[CLIENT]).gives("error issuer-usage ca.crt", "without serverAuth");

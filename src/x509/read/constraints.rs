@@ -56,11 +56,12 @@ impl NameConstraints {
     }
 
     fn allows_uri(&self, authority: &str) -> bool {
-        let host = authority
-            .rsplit_once(':')
-            .map_or(authority, |(host, _)| host);
-        let is_name = !host.contains([':', '[', ']']) && host.parse::<IpAddr>().is_err();
-        let comparable = !authority.is_empty() && is_name;
+        let host = match authority.rsplit_once(':') {
+            Some((host, _)) if host.contains([':', '[', ']']) => return false,
+            Some((host, _)) => host,
+            None => authority,
+        };
+        let comparable = !authority.is_empty() && host.parse::<IpAddr>().is_err();
         comparable && allows_domain(&self.permitted.uri, &self.excluded.uri, host)
     }
 
