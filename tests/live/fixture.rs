@@ -12,7 +12,9 @@ use etcd_pki::{
 };
 use time::OffsetDateTime;
 
-use crate::support::{Cluster, Credentials, Etcd, Folder, Member, eventually, one_at_a_time};
+use crate::support::{
+    Cluster, Credentials, Etcd, Folder, Member, copy_tree, eventually, one_at_a_time,
+};
 
 pub(crate) fn with_etcd(version: &str, test: impl FnOnce(&Etcd)) {
     if let Some(etcd) = Etcd::find(version) {
@@ -87,7 +89,7 @@ impl Running {
 /// Copies a client's current outputs to `kept/<copy>`.
 pub(crate) fn keep_client(project: &Folder, client: &str, copy: &str) -> Credentials {
     let folder = project.path("kept").join(copy);
-    crate::support::copy_tree(&project.path("out/clients").join(client), &folder);
+    copy_tree(&project.path("out/clients").join(client), &folder);
     Credentials::client(&folder)
 }
 

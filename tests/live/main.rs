@@ -20,6 +20,16 @@ macro_rules! on_each_etcd {
     };
 }
 
+mod deployments;
 mod fixture;
+mod kubeadm;
+mod kubernetes;
+mod layouts;
+mod peers;
+mod pipelines;
 mod probe;
+mod requests;
+mod revocation;
+mod rotation;
 mod tls;
+mod traffic;
