@@ -45,16 +45,20 @@ impl Group {
         }
     }
 
-    /// How reports name the value of `key`: `secrets.yaml#namespace/name/key`.
+    /// How reports name the value of `key`: `secrets.yaml#namespace/name/key`, or `name.yaml#key`
+    /// if the file bears the Secret's name.
     pub(crate) fn name_of(&self, key: &str) -> String {
         match self {
             Self::Folder(path) => path.join(key).display().to_string(),
             Self::Secret {
                 file,
-                namespace: Some(namespace),
+                namespace,
                 name,
-            } => format!("{file}#{namespace}/{name}/{key}"),
-            Self::Secret { file, name, .. } => format!("{file}#{name}/{key}"),
+            } => match namespace {
+                _ if Path::new(file).file_stem() == Some(name.as_ref()) => format!("{file}#{key}"),
+                Some(namespace) => format!("{file}#{namespace}/{name}/{key}"),
+                None => format!("{file}#{name}/{key}"),
+            },
         }
     }
 }
@@ -108,7 +112,11 @@ impl Entry {
         let extension: String = extension(&self.file_name);
         match &*extension {
             // Scripts, notes and settings quote PEM too, and no program loads them as such.
-            "md" | "sh" | "conf" | "config" | "toml" | "ini" | "yaml" | "yml" | "json" => false,
+            "md" | "sh" | "conf" | "config" | "toml" | "ini" | "yaml" | "yml" | "json"
+                if !self.bytes.starts_with(b"-----BEGIN ") =>
+            {
+                false
+            }
             _ if !self.content.is_empty() => true,
             extension => EXTENSIONS.contains(&extension) && !self.content.has_other,
         }

@@ -138,8 +138,10 @@ impl Source {
             cause,
         };
         let Some(documents) = self.documents(&bytes).map_err(invalid)? else {
+            // An export that failed leaves an empty file, which must not pass among sound ones.
+            let is_void: bool = self.is_named && bytes.trim_ascii().is_empty();
             let entry = Entry::of_file(self, bytes, mode);
-            return Ok(match entry.is_relevant() {
+            return Ok(match is_void || entry.is_relevant() {
                 true => Loaded::Entry(entry),
                 false => Loaded::Other(name),
             });

@@ -10,39 +10,39 @@ use etcd_pki::{
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
 use time::{Duration, OffsetDateTime};
 
-pub use crate::support::Folder;
+pub(crate) use crate::support::Folder;
 
-pub const NOW: OffsetDateTime = time::macros::datetime!(2027-01-31 12:00 UTC);
+pub(crate) const NOW: OffsetDateTime = time::macros::datetime!(2027-01-31 12:00 UTC);
 
-pub const THREE_MEMBERS: &str = "members:
+pub(crate) const THREE_MEMBERS: &str = "members:
   - {name: a, hosts: [192.0.2.1]}
   - {name: b, hosts: [192.0.2.2]}
   - {name: c, hosts: [192.0.2.3]}
 ";
 
-pub fn ca(name: &str) -> Keyset {
+pub(crate) fn ca(name: &str) -> Keyset {
     Keyset::generate(name, KeyAlgorithm::EcdsaP256, NOW).unwrap()
 }
 
-pub fn issue(ca: &Keyset, request: Request, hosts: &[&str]) -> Identity {
+pub(crate) fn issue(ca: &Keyset, request: Request, hosts: &[&str]) -> Identity {
     let hosts = hosts.iter().map(|host| host.parse().unwrap());
     ca.issue(&request.hosts(hosts), NOW).unwrap()
 }
 
-pub fn key_pem(identity: &Identity) -> String {
+pub(crate) fn key_pem(identity: &Identity) -> String {
     identity.private_key().expose_pem(KeyEncoding::Traditional)
 }
 
 /// A CA that signs what ours would refuse to.
-pub struct LaxCa {
-    pub pem: String,
-    pub key: String,
+pub(crate) struct LaxCa {
+    pub(crate) pem: String,
+    pub(crate) key: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
 impl LaxCa {
     /// It ends `days` from now.
-    pub fn new(name: &str, days: i64) -> Self {
+    pub(crate) fn new(name: &str, days: i64) -> Self {
         let (mut params, key) = (params(name, &[], days), KeyPair::generate().unwrap());
         params.is_ca = IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         Self {
@@ -53,7 +53,7 @@ impl LaxCa {
     }
 
     /// A certificate and its key, for 100 days.
-    pub fn sign(
+    pub(crate) fn sign(
         &self,
         name: &str,
         hosts: &[&str],
@@ -68,7 +68,7 @@ impl LaxCa {
     }
 }
 
-pub fn params(name: &str, hosts: &[&str], days: i64) -> CertificateParams {
+pub(crate) fn params(name: &str, hosts: &[&str], days: i64) -> CertificateParams {
     let hosts: Vec<_> = hosts.iter().map(|host| host.to_string()).collect();
     let mut params = CertificateParams::new(hosts).unwrap();
     params.distinguished_name.push(DnType::CommonName, name);
@@ -78,23 +78,23 @@ pub fn params(name: &str, hosts: &[&str], days: i64) -> CertificateParams {
 }
 
 /// Writes a file that only its owner can read.
-pub fn write_private(folder: &Folder, path: &str, content: impl AsRef<[u8]>) {
+pub(crate) fn write_private(folder: &Folder, path: &str, content: impl AsRef<[u8]>) {
     set_mode(&folder.write(path, content), 0o600);
 }
 
-pub fn set_mode(path: &Path, mode: u32) {
+pub(crate) fn set_mode(path: &Path, mode: u32) {
     #[cfg(unix)]
     fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
 }
 
 /// Writes `<stem>.crt` and `<stem>.key`.
-pub fn write_pair(folder: &Folder, stem: &str, identity: &Identity) {
+pub(crate) fn write_pair(folder: &Folder, stem: &str, identity: &Identity) {
     folder.write(format!("{stem}.crt"), identity.chain_pem());
     write_private(folder, &format!("{stem}.key"), key_pem(identity));
 }
 
 /// A folder with a spec's outputs under `out`.
-pub fn outputs(spec: &str) -> Folder {
+pub(crate) fn outputs(spec: &str) -> Folder {
     let spec = Spec::parse(format!("version: 1\n{spec}")).unwrap();
     let folder = Folder::new();
     for output in Pki::issue(&spec, [], NOW).unwrap().outputs() {
@@ -104,7 +104,7 @@ pub fn outputs(spec: &str) -> Folder {
     folder
 }
 
-pub fn secret(name: &str, values: &[(&str, &str)]) -> String {
+pub(crate) fn secret(name: &str, values: &[(&str, &str)]) -> String {
     let values = values
         .iter()
         .map(|(key, value)| format!("  {key}: {}\n", base64(value)));
@@ -112,11 +112,11 @@ pub fn secret(name: &str, values: &[(&str, &str)]) -> String {
     format!("apiVersion: v1\nkind: Secret\nmetadata:\n  name: {name}\ndata:\n{data}")
 }
 
-pub fn base64(bytes: impl AsRef<[u8]>) -> String {
+pub(crate) fn base64(bytes: impl AsRef<[u8]>) -> String {
     STANDARD.encode(bytes)
 }
 
-pub fn read(folder: &Folder, paths: &[&str]) -> Inputs {
+pub(crate) fn read(folder: &Folder, paths: &[&str]) -> Inputs {
     let mut inputs = Inputs::new();
     for path in paths {
         inputs.add_path(folder.path(path)).unwrap();
@@ -124,11 +124,11 @@ pub fn read(folder: &Folder, paths: &[&str]) -> Inputs {
     inputs
 }
 
-pub fn survey(folder: &Folder, paths: &[&str]) -> Report {
+pub(crate) fn survey(folder: &Folder, paths: &[&str]) -> Report {
     Survey::new(NOW).check(&read(folder, paths))
 }
 
-pub fn survey_bytes(files: &[(&str, &str)]) -> Report {
+pub(crate) fn survey_bytes(files: &[(&str, &str)]) -> Report {
     let mut inputs = Inputs::new();
     for (name, text) in files {
         inputs.add_bytes(name, *text).unwrap();
@@ -138,7 +138,7 @@ pub fn survey_bytes(files: &[(&str, &str)]) -> Report {
 
 /// Asserts every finding: its severity, its code, and how its file's name ends.
 #[track_caller]
-pub fn assert_findings(report: &Report, expected: &[(Severity, Code, &str)]) {
+pub(crate) fn assert_findings(report: &Report, expected: &[(Severity, Code, &str)]) {
     let is = |finding: &Finding, (severity, code, file): &(Severity, Code, &str)| {
         (finding.severity(), finding.code()) == (*severity, *code) && finding.file().ends_with(file)
     };
@@ -154,19 +154,19 @@ pub fn assert_findings(report: &Report, expected: &[(Severity, Code, &str)]) {
 }
 
 #[track_caller]
-pub fn assert_says(report: &Report, text: &str) {
+pub(crate) fn assert_says(report: &Report, text: &str) {
     assert!(
         report.to_string().contains(text),
         "expected {text:?}:\n{report}"
     );
 }
 
-pub fn json(report: &Report) -> serde_json::Value {
+pub(crate) fn json(report: &Report) -> serde_json::Value {
     serde_json::to_value(report).unwrap()
 }
 
 /// The file name and the role of each leaf that was judged, sorted.
-pub fn roles(report: &Report) -> Vec<String> {
+pub(crate) fn roles(report: &Report) -> Vec<String> {
     let json = json(report);
     let checked = json["checked"].as_array().unwrap().iter();
     let leaves = checked.filter_map(|each| {

@@ -7,7 +7,7 @@ use rcgen::ExtendedKeyUsagePurpose::{self, ClientAuth, ServerAuth};
 use crate::fixture::*;
 
 /// Plain HTTP between members, and a probe that borrows the server's certificate.
-pub const STATEFUL_SET: &str = r#"
+pub(crate) const STATEFUL_SET: &str = r#"
 kind: StatefulSet
 metadata: {name: store, namespace: data}
 spec:
@@ -297,4 +297,24 @@ fn etcd_manager_in_a_task_list_needs_three_rsa_cas_with_their_keys() {
         (Error, Code::FileMissing, "etcd-clients-ca.key"),
     ];
     assert_findings(&judge(), &faults);
+}
+
+#[test]
+fn a_ca_key_in_a_mounted_folder_of_the_node_gets_a_warning() {
+    let (folder, ca) = (Folder::new(), LaxCa::new("ca", 500));
+    let (certificate, key) = ca.sign("", &["192.0.2.1"], &BOTH);
+    for (name, text) in [
+        ("ca.pem", ca.pem),
+        ("ca-key.pem", ca.key),
+        ("etcd1.pem", certificate),
+        ("etcd1-key.pem", key),
+    ] {
+        write_private(&folder, &format!("etc/etcd/ssl/{name}"), text);
+    }
+    folder.write("etc/kubernetes/manifests/etcd.yaml", WITH_PROXY);
+    let faults = [
+        (Warning, Code::CaKeyExposed, "ssl/ca-key.pem"),
+        (Warning, Code::PlaintextProxy, "etcd.yaml"),
+    ];
+    assert_findings(&survey(&folder, &["etc/kubernetes/manifests"]), &faults);
 }

@@ -1,6 +1,6 @@
 //! Secrets in every form that kubectl gives or takes.
 
-use etcd_pki::Severity::Error;
+use etcd_pki::Severity::{Error, Warning};
 use etcd_pki::{Code, InputError, Inputs, ManifestError, Request, Survey};
 use serde_json::json as object;
 
@@ -131,4 +131,37 @@ fn a_broken_secret_in_a_folder_fails_the_check_and_other_yaml_does_not() {
         &survey(&folder, &["."]),
         &[(Error, Code::Unreadable, "broken.yaml")],
     );
+}
+
+#[test]
+fn a_ca_key_among_the_leaves_of_a_secret_gets_a_warning() {
+    let ca = LaxCa::new("ca", 500);
+    let (leaf, _) = ca.sign("a", &[], &[]);
+    let values = [
+        ("ca.crt", &*ca.pem),
+        ("ca.key", &ca.key),
+        ("client.crt", &leaf),
+    ];
+    let judge = |values| survey_bytes(&[("pki.yaml", &secret("pki", values))]);
+    assert_findings(
+        &judge(&values),
+        &[(Warning, Code::CaKeyExposed, "pki.yaml#ca.key")],
+    );
+    assert_findings(&judge(&values[..2]), &[]);
+}
+
+#[test]
+fn a_mistyped_kind_or_an_empty_export_does_not_pass_in_silence() {
+    let clean = yaml(&values());
+    for kind in [
+        "kind: Secret.",
+        "kind: Secrets",
+        "kind: Ｓｅｃｒｅｔ",
+        "type: Opaque",
+    ] {
+        let error = refusal(&clean.replace("kind: Secret", kind));
+        assert!(error.to_string().contains("expected a `kind`"), "{error}");
+    }
+    let report = survey_bytes(&[("sound.yaml", &clean), ("stdin", "\n")]);
+    assert_findings(&report, &[(Error, Code::NotPem, "stdin")]);
 }

@@ -18,6 +18,9 @@ pub(crate) use workload::{Container, Kind, Pod, Service, Workload};
 use crate::text::yaml::{self, Node, Value};
 use workload::Definition;
 
+/// The kinds that matter most, in lower case.
+const KINDS: [&str; 5] = ["secret", "pod", "statefulset", "deployment", "service"];
+
 /// What one or more files hold that bears on etcd's certificates.
 #[derive(Debug, Default)]
 pub(crate) struct Resources {
@@ -104,6 +107,7 @@ impl Resources {
             return items.try_for_each(|item| self.add(file, item, listed));
         }
 
+        refuse_mistyped_kind(&node, &kind)?;
         match &*kind {
             "secret" => self.secrets.push(DataObject::secret(file, &node)?),
             "configmap" => self.config_maps.push(DataObject::config_map(file, &node)),
@@ -131,6 +135,27 @@ impl Resources {
         }
         Ok(())
     }
+}
+
+/// Passing over an object whose kind is missing or mistyped would leave it unchecked in silence.
+fn refuse_mistyped_kind(node: &Node, kind: &str) -> Result<(), ManifestError> {
+    // Other groups have kinds of their own, which may be spelt like anything.
+    let is_built_in = |version: &str| ["v1", "apps/v1"].contains(&version);
+    if !word(node, &["apiVersion"]).is_some_and(is_built_in) || field(node, &["metadata"]).is_none()
+    {
+        return Ok(());
+    }
+
+    let is_near = |known: &&str| strsim::osa_distance(known, kind) == 1;
+    let is_word: bool =
+        (1..64).contains(&kind.len()) && kind.chars().all(|c| c.is_ascii_alphanumeric());
+    if is_word && !KINDS.iter().any(is_near) {
+        return Ok(());
+    }
+    let stated: &Node = field(node, &["kind"]).unwrap_or(node);
+    field(node, &["kind"]).map_or(Ok(()), refuse_template)?;
+    let expected = "a `kind` that Kubernetes has, such as Secret, Pod, StatefulSet or Deployment";
+    Err(stated.expected(expected).into())
 }
 
 /// The value under several keys in turn, in any letter case.

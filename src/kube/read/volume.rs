@@ -22,7 +22,7 @@ pub(crate) enum Location {
 
 /// A volume of a pod.
 #[derive(Clone, Debug)]
-pub(crate) struct Volume {
+pub(super) struct Volume {
     name: String,
     /// Several only in a projected volume.
     sources: Vec<Source>,
@@ -56,14 +56,6 @@ impl Volume {
             name: word(node, &["name"]).unwrap_or_default().to_owned(),
             sources: sources.collect(),
         }
-    }
-
-    /// The names of the Secrets that fill it.
-    pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.sources.iter().filter_map(|source| match source {
-            Source::Secret(projection) => Some(&*projection.name),
-            Source::HostPath(_) | Source::ConfigMap(_) => None,
-        })
     }
 
     /// Whether a Secret's key appears in it.
@@ -120,7 +112,7 @@ impl Projection {
 
 /// The volumes of one container, each at its place.
 #[derive(Clone, Debug)]
-pub(crate) struct Mounts {
+pub(super) struct Mounts {
     mounts: Vec<Mount>,
     working_dir: String,
 }

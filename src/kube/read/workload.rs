@@ -26,12 +26,10 @@ pub(crate) struct Workload {
     pub(crate) kind: Kind,
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
-    pub(crate) replicas: usize,
     /// A StatefulSet's headless Service.
     pub(crate) service_name: Option<String>,
     /// The Services that select its pods.
     pub(crate) services: Vec<Service>,
-    pub(crate) volumes: Vec<Volume>,
     pub(crate) host_network: bool,
     /// One for each replica of a StatefulSet, and otherwise one.
     pub(crate) pods: Vec<Pod>,
@@ -54,7 +52,6 @@ pub(crate) struct Container {
 #[derive(Clone, Debug)]
 pub(crate) struct Service {
     pub(crate) name: String,
-    pub(crate) headless: bool,
     namespace: Option<String>,
     selector: Vec<(String, String)>,
 }
@@ -71,10 +68,8 @@ impl Workload {
             kind: Kind::ConfigFile,
             name: name.clone(),
             namespace: None,
-            replicas: 1,
             service_name: None,
             services: Vec::new(),
-            volumes: Vec::new(),
             host_network: true,
             pods: vec![Pod {
                 name,
@@ -113,11 +108,9 @@ impl Container {
 
 impl Service {
     pub(super) fn read(node: &Node) -> Self {
-        let address: &str = word(node, &["spec", "clusterIP"]).unwrap_or_default();
         let name: &str = word(node, &["metadata", "name"]).unwrap_or_default();
         Self {
             name: name.to_owned(),
-            headless: address.eq_ignore_ascii_case("none"),
             namespace: word(node, &["metadata", "namespace"]).map(str::to_owned),
             selector: pairs(node, &["spec", "selector"]),
         }
@@ -217,10 +210,8 @@ impl Definition {
             kind: self.kind,
             name: self.name.clone(),
             namespace: self.namespace.clone(),
-            replicas: self.replicas,
             service_name: self.service_name.clone(),
             services: services.cloned().collect(),
-            volumes,
             host_network: self.has_host_network(),
             pods,
         }

@@ -1,7 +1,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{File, Survey};
-use crate::input::Entry;
+use crate::input::{Entry, Group};
 use crate::value::Host;
 use crate::verify::{Code, Finding, RawFile, Report, Severity, Verifier};
 use crate::x509::{Certificate, Role, TrustBundle};
@@ -126,6 +126,17 @@ impl Survey {
             None => verifier,
         }
     }
+}
+
+/// The warning for a CA key that is deployed with the leaves.
+pub(super) fn exposed(key: &Entry) -> Finding {
+    let fix: &str = match *key.group {
+        Group::Secret { .. } => "remove it from the Secret that the pods mount",
+        Group::Folder(_) => "move it off the node, unless kubeadm renews the leaves there",
+    };
+    let message = "this CA key is deployed with etcd's leaves, and etcd has no use for it; \
+                   whoever reads it can issue any certificate";
+    Finding::warning(Code::CaKeyExposed, &key.name, message, fix)
 }
 
 fn raw(entry: &Entry) -> RawFile<'_> {

@@ -158,6 +158,16 @@ impl<'a> Catalog<'a> {
         self.beside.get(&*leaf.group).map_or(&[], Vec::as_slice)
     }
 
+    /// The keys of the CAs in a leaf's own folder or Secret that lie there too.
+    pub(super) fn ca_keys_beside(&'a self, leaf: &Entry) -> impl Iterator<Item = &'a File> {
+        let cas = self.beside(leaf).iter().take(CANDIDATES);
+        cas.filter_map(|authority| {
+            let ca: &File = authority.file.as_ref()?;
+            let key: &File = self.key_for(ca)?;
+            (key.group == ca.group && fits(key, ca)).then_some(key)
+        })
+    }
+
     /// The CAs that a leaf was most likely meant to be judged against.
     pub(super) fn trust_for(&self, leaf: &File, role: Role) -> Option<Arc<Authority>> {
         let chain: &[Certificate] = &leaf.content.certificates;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use rayon::prelude::*;
 
-use super::authority::{Authority, Case};
+use super::authority::{Authority, Case, exposed};
 use super::catalog::{Catalog, fits, is_key};
 use super::members::{Cluster, Member};
 use super::verdicts::{Verdicts, issuer};
@@ -25,6 +25,7 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
     let leaves: Vec<&File> = leaves.filter(|leaf| !verdicts.is_used(leaf)).collect();
     let mut peers: Vec<Case> = Vec::new();
     let mut keyless: Vec<&str> = Vec::new();
+    let mut crowded: Vec<&str> = Vec::new();
     for batch in leaves.chunks(BATCH) {
         let answers = batch.par_iter().map(|leaf| {
             let role: Role = naming::role(leaf, &naming::stem(&leaf.file_name));
@@ -39,8 +40,16 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
             verdicts.add(&case, answer, None);
             check_assumed_trust(&case, verdicts);
             keyless.extend(case.key.is_none().then_some(&*leaf.name));
-            if case.role == Role::Peer && matches!(*leaf.group, Group::Folder(_)) {
-                peers.push(case);
+            if case.chain().iter().filter(|each| !each.is_ca()).count() > 1 {
+                crowded.push(&leaf.name);
+            }
+            match *leaf.group {
+                Group::Folder(_) => peers.extend((case.role == Role::Peer).then_some(case)),
+                // A folder may be where the leaves are made. A Secret is where they are used.
+                Group::Secret { .. } => {
+                    let keys = catalog.ca_keys_beside(leaf);
+                    verdicts.report.push_all(keys.map(|key| exposed(key)));
+                }
             }
         }
     }
@@ -53,6 +62,12 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
     }
     if !keyless.is_empty() {
         let note: String = format!("no key was found for {}", list(&keyless));
+        verdicts.report.note(note);
+    }
+    if !crowded.is_empty() {
+        let names: String = list(&crowded);
+        let note: String =
+            format!("etcd uses, and so this judged, only one of the leaves in {names}");
         verdicts.report.note(note);
     }
     check_lone_keys(catalog, verdicts, &keyless);

@@ -69,6 +69,11 @@ pub(super) fn role(entry: &Entry, stem: &str) -> Role {
         Some(Role::ProxyClient)
     } else if is_node_pair(stem) {
         can_serve.then_some(Role::Peer)
+    } else if can_serve && has_word(stem, &["peer"]) {
+        Some(Role::Peer)
+    } else if can_serve && stem.ends_with("server-client") {
+        // k3s names a leaf after its usages.
+        Some(Role::Server)
     } else if ANONYMOUS.contains(&stem) {
         role_of_holder(&entry.group)
     } else {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::authority::{Authority, Case};
 use super::catalog::Catalog;
 use super::{File, list};
+use crate::input::Entry;
 use crate::verify::{Code, Finding, Report, Severity};
 use crate::x509::{Certificate, Role};
 
@@ -21,8 +22,8 @@ const BY_USE: [Code; 5] = [
 #[derive(Default)]
 pub(super) struct Verdicts {
     pub(super) report: Report,
-    /// The names of the files that have had a part in a case.
-    used: HashSet<String>,
+    /// The files that have had a part in a case, by address, since two may share a name.
+    used: HashSet<*const Entry>,
     /// The leaves that the report lists, with their roles.
     listed: HashSet<(String, Role)>,
     /// Each trust file with the name of an issuer that it did vouch for.
@@ -96,13 +97,11 @@ impl Verdicts {
     }
 
     pub(super) fn claim(&mut self, file: &File) {
-        if !self.is_used(file) {
-            self.used.insert(file.name.clone());
-        }
+        self.used.insert(Arc::as_ptr(file));
     }
 
     pub(super) fn is_used(&self, file: &File) -> bool {
-        self.used.contains(&file.name)
+        self.used.contains(&Arc::as_ptr(file))
     }
 
     pub(super) fn is_doubted(&self, trust: &Authority) -> bool {

@@ -1,9 +1,9 @@
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use etcd_pki::{InputError, Inputs, Inspection};
+use etcd_pki::Inspection;
 
 use crate::context::{Answer, At, Context, Outcome};
+use crate::files;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -16,20 +16,8 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let inspection = Inspection::new(&read_inputs(&self.paths)?, self.at.time());
+        let inspection = Inspection::new(&files::inputs(&self.paths)?, self.at.time());
         context.show(&inspection)?;
         Ok(Answer::from(!inspection.is_empty()))
     }
-}
-
-/// Reads the paths of a command line, among which `-` is standard input.
-pub(super) fn read_inputs(paths: &[PathBuf]) -> Result<Inputs, InputError> {
-    let mut inputs = Inputs::new();
-    for path in paths {
-        match path == Path::new("-") {
-            true => inputs.add_reader("stdin", io::stdin().lock())?,
-            false => inputs.add_path(path)?,
-        };
-    }
-    Ok(inputs)
 }

@@ -1,16 +1,10 @@
 use std::error::Error;
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use etcd_pki::{Host, Lifetime, Project, RawFile, Report, Role, Survey, Verifier};
-use zeroize::Zeroizing;
+use etcd_pki::{Host, Lifetime, Report, Role, Survey, Verifier};
 
-use super::inspect::read_inputs;
 use crate::context::{Answer, At, Context, Format, Outcome};
-
-/// The size of a file that a flag names. It is room for 20,000 certificates.
-const FILE_BYTES: u64 = 64 << 20;
+use crate::files::{self, Named};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -65,14 +59,14 @@ impl Args {
             let ca = Named::read(&identity.ca)?;
             identity.check(Verifier::from_file(ca.raw(), now).expiry_window(window))?
         } else if self.paths.is_empty() {
-            Project::open(&context.spec)?.verify(now, window)?
+            context.with_project(|project| project.verify(now, window))?
         } else {
             if let Some(root) = self.root.iter().find(|root| !root.is_dir()) {
                 return Err(format!("--root {root:?} is not a folder").into());
             }
             let survey = Survey::new(now).expiry_window(window);
             let survey: Survey = self.root.iter().fold(survey, Survey::root);
-            survey.check(&read_inputs(&self.paths)?)
+            survey.check(&files::inputs(&self.paths)?)
         };
 
         let report: Report = if self.strict { report.strict() } else { report };
@@ -95,37 +89,5 @@ impl IdentityArgs {
         };
         let verifier: Verifier = verifier.hosts(self.host.iter().cloned());
         Ok(verifier.check_files(certificate.raw(), key.as_ref().map(Named::raw), self.role))
-    }
-}
-
-/// The bytes of a file that a flag names.
-struct Named {
-    name: String,
-    bytes: Zeroizing<Vec<u8>>,
-}
-
-impl Named {
-    fn read(path: &Path) -> Result<Self, String> {
-        let mut bytes: Zeroizing<Vec<u8>> = Zeroizing::default();
-        let mut fill = |source: &mut dyn Read| source.take(FILE_BYTES + 1).read_to_end(&mut bytes);
-        let (name, result): (String, io::Result<usize>) = match path == Path::new("-") {
-            true => ("stdin".to_owned(), fill(&mut io::stdin())),
-            false => {
-                let result = File::open(path).and_then(|mut file| fill(&mut file));
-                (path.display().to_string(), result)
-            }
-        };
-        match result {
-            Ok(length) if length as u64 <= FILE_BYTES => Ok(Self { name, bytes }),
-            Ok(_) => Err(format!(
-                "{path:?} is larger than the limit of {} MiB",
-                FILE_BYTES >> 20
-            )),
-            Err(error) => Err(format!("cannot read {path:?}: {error}")),
-        }
-    }
-
-    fn raw(&self) -> RawFile<'_> {
-        RawFile::new(&self.name, &self.bytes)
     }
 }

@@ -3,11 +3,11 @@ use std::sync::Arc;
 
 use super::files::{self, Missing};
 use crate::input::Group;
-use crate::kube::read::{Container, Invocation, Pod, Program, SettingFault, Workload};
+use crate::kube::read::{Container, Invocation, Kind, Pod, Program, SettingFault, Workload};
 use crate::text::{self, TextError, yaml};
 use crate::value::Url;
 use crate::verify::survey::File;
-use crate::verify::survey::authority::{Authority, Case};
+use crate::verify::survey::authority::{Authority, Case, exposed};
 use crate::verify::survey::catalog::{Catalog, fits};
 use crate::verify::survey::verdicts::Verdicts;
 use crate::verify::{Code, Finding};
@@ -136,7 +136,9 @@ impl<'a> Process<'a> {
     }
 
     pub(super) fn trust(&self, flag: &str, verdicts: &mut Verdicts) -> Option<Arc<Authority>> {
-        self.open(flag, verdicts).as_ref().map(Authority::of_file)
+        let file: File = self.open(flag, verdicts)?;
+        self.check_mounted_key(self.run.get(flag)?, &file, verdicts);
+        Some(Authority::of_file(&file))
     }
 
     /// A case for the certificate and key that two flags name.
@@ -190,31 +192,30 @@ impl<'a> Process<'a> {
         urls
     }
 
-    /// Warns of a CA key that the container can read beside `leaf`.
+    /// Warns of a CA key that the container can read in the Secret that holds `leaf`.
     fn check_ca_keys(&self, leaf: &File, verdicts: &mut Verdicts) {
-        let catalog: &Catalog<'_> = self.place.catalog;
-        let Group::Secret { name: secret, .. } = &*leaf.group else {
+        let Group::Secret { name, .. } = &*leaf.group else {
             return;
         };
-        for ca in catalog
-            .beside(leaf)
-            .iter()
-            .filter_map(|each| each.file.as_ref())
-        {
-            if let Some(key) = catalog.key_for(ca).filter(|key| fits(key, ca))
-                && key.group == leaf.group
-                && self.container.shows(secret, &key.file_name)
+        let keys = self.place.catalog.ca_keys_beside(leaf);
+        let mounted = keys.filter(|key| self.container.shows(name, &key.file_name));
+        verdicts.report.push_all(mounted.map(|key| exposed(key)));
+    }
+
+    /// Warns of the key of the trust file at `path`, if the container mounts it from the node.
+    fn check_mounted_key(&self, path: &str, trust: &File, verdicts: &mut Verdicts) {
+        let is_mounted: bool = self.place.workload.kind != Kind::ConfigFile;
+        // The API server's folder has the CA keys by design, for the controllers beside it.
+        if !is_mounted || self.run.program == Program::KubeApiserver {
+            return;
+        }
+        let (stem, _) = path.rsplit_once('.').unwrap_or((path, ""));
+        for path in [format!("{stem}.key"), format!("{stem}-key.pem")] {
+            if let Ok(key) = files::open(&self.place, self.container, &path)
+                && key.group == trust.group
+                && fits(&key, trust)
             {
-                verdicts.report.push(Finding::warning(
-                    Code::CaKeyExposed,
-                    &key.name,
-                    format!(
-                        "{} mounts this CA key and has no use for it; whoever reads it can issue \
-                         any certificate",
-                        self.place.workload.name
-                    ),
-                    "remove it from the Secret, or list the other keys under the volume's `items`",
-                ));
+                verdicts.report.push(exposed(&key));
             }
         }
     }
