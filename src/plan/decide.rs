@@ -276,7 +276,7 @@ impl<'a> Decider<'a> {
         let end = self
             .ca(wanted.keyset)
             .map_or_else(fresh_end, Certificate::not_after);
-        if matches!(reasons, [Reason::Due { not_after }] if *not_after >= end) {
+        if matches!(reasons, [Reason::Due { not_after }] if end <= self.now.max(*not_after)) {
             let keyset = keyset.name.clone();
             self.plan.note(Note::Stalled {
                 leaf,

@@ -98,6 +98,15 @@ pub enum ProjectError {
         nearest: String,
     },
 
+    /// What was to be revoked is not among what the store has issued.
+    #[error("this store has issued nothing to `{}`; the nearest leaf is `{nearest}`", printable(.target))]
+    NeverIssued {
+        /// The name given.
+        target: String,
+        /// The most similar leaf that it has issued.
+        nearest: String,
+    },
+
     /// The call works on one keyset, and it is not clear which.
     #[error("it is not clear which keyset {} is for; name one of {} with --keyset", printable(.subject), .choices.join(", "))]
     WhichKeyset {

@@ -31,7 +31,7 @@ pub use self::refusal::Refusal;
 pub use self::rotate::Rotation;
 pub use self::status::Status;
 use self::store::Store;
-use crate::spec::wanted::{KeysetRef, LeafRef, Wanted};
+use crate::spec::wanted::{KeysetRef, LeafId, LeafRef, Wanted};
 use crate::spec::{Fault, Spec, SpecError};
 use crate::text::{self, nearest};
 use crate::x509::Certificate;
@@ -111,14 +111,21 @@ impl Project {
             .map(|keyset| keyset.name.as_str());
         self.wanted
             .find_keyset(name)
-            .ok_or_else(|| unknown("keyset", name, known))
+            .ok_or_else(|| ProjectError::Unknown {
+                what: "keyset",
+                name: name.to_owned(),
+                nearest: nearest(name, known).unwrap_or_default().to_owned(),
+            })
     }
 
     fn find_leaf(&self, id: &str) -> Result<LeafRef, ProjectError> {
-        let known = self.wanted.leaves.iter().map(|leaf| leaf.id.as_str());
         self.wanted
             .find_leaf(id)
-            .ok_or_else(|| unknown("leaf", id, known))
+            .ok_or_else(|| ProjectError::Unknown {
+                what: "leaf",
+                name: id.to_owned(),
+                nearest: nearest_leaf(self.wanted.leaves.iter().map(|leaf| &leaf.id), id),
+            })
     }
 }
 
@@ -152,16 +159,16 @@ pub enum Progress {
     },
 }
 
-fn unknown<'a>(
-    what: &'static str,
-    name: &str,
-    known: impl Iterator<Item = &'a str>,
-) -> ProjectError {
-    ProjectError::Unknown {
-        what,
-        name: name.to_owned(),
-        nearest: nearest(name, known).unwrap_or_default().to_owned(),
-    }
+/// A name without a slash is taken for a client's.
+fn nearest_leaf<'a>(known: impl Iterator<Item = &'a LeafId>, given: &str) -> String {
+    let meant = if given.contains('/') {
+        given.to_owned()
+    } else {
+        format!("clients/{given}")
+    };
+    nearest(&meant, known.map(LeafId::as_str))
+        .unwrap_or_default()
+        .to_owned()
 }
 
 fn read_anchors(path: &Path) -> Result<Vec<Certificate>, ProjectError> {

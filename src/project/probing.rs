@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use rayon::prelude::*;
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize};
 use time::format_description::well_known::Rfc3339;
@@ -347,17 +348,11 @@ fn observe_each<'a>(
 ) -> Vec<Observation> {
     const AT_ONCE: usize = 32;
     let probes: Vec<(&Url, &Probe)> = probes.collect();
-    let batches = probes.chunks(AT_ONCE).flat_map(|batch| {
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = batch
-                .iter()
-                .map(|(url, probe)| scope.spawn(move || probe.run(url, now)))
-                .collect();
-            let joined = threads.into_iter().map(|thread| thread.join());
-            joined
-                .map(|seen| seen.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect::<Vec<_>>()
-        })
-    });
-    batches.collect()
+    let run = |(url, probe): &(&Url, &Probe)| probe.run(url, now);
+    // The shared pool has a thread for each core, which is too few to wait on.
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(probes.len().clamp(1, AT_ONCE));
+    match pool.build() {
+        Ok(pool) => pool.install(|| probes.par_iter().with_max_len(1).map(run).collect()),
+        Err(_) => probes.iter().map(run).collect(),
+    }
 }

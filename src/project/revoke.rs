@@ -3,9 +3,8 @@ use std::collections::HashSet;
 use time::OffsetDateTime;
 
 use super::session::{Access, Permits};
-use super::{Project, ProjectError};
+use super::{Project, ProjectError, nearest_leaf};
 use crate::plan::{Action, Choices, Issued, Plan, Reason, State};
-use crate::spec::wanted::LeafId;
 use crate::x509::{Fingerprint, Serial};
 
 impl Project {
@@ -49,8 +48,12 @@ impl Project {
                 )));
             } else {
                 let issued = state.ledgers.values().flat_map(|ledger| &ledger.issued);
-                let known = issued.filter_map(|issued| issued.leaf.as_ref().map(LeafId::as_str));
-                return Err(super::unknown("issued leaf", target, known));
+                let nearest =
+                    nearest_leaf(issued.filter_map(|issued| issued.leaf.as_ref()), target);
+                return Err(ProjectError::NeverIssued {
+                    target: target.to_owned(),
+                    nearest,
+                });
             }
             session.commit(&Choices::default(), Permits::default(), plan, now)
         })

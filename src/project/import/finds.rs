@@ -78,7 +78,7 @@ pub(super) struct Finds<'a> {
     /// By the fingerprint of the public key.
     keys: HashMap<Fingerprint, PrivateKey>,
     /// The entries whose key cannot be read, and why.
-    key_faults: Vec<(&'a Entry, KeyError)>,
+    pub(super) key_faults: Vec<(&'a Entry, KeyError)>,
 }
 
 impl<'a> Finds<'a> {

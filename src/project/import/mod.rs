@@ -123,6 +123,10 @@ impl<'a> Importer<'a> {
             served |= self.keyset(keyset)?;
         }
         if !served {
+            // A key that will not open is the likeliest reason for finding no CA.
+            if let Some((entry, fault)) = self.finds.key_faults.first() {
+                return Err(unfit(&entry.name, fault.clone().into()));
+            }
             return Err(match self.finds.usable_cas().next() {
                 Some(ca) if only.is_none() && wanted.keysets.len() > 1 => {
                     self.project.which_keyset(ca)
