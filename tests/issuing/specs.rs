@@ -1,0 +1,262 @@
+use etcd_pki::{Layout, Pki, Spec};
+
+use crate::{NOW, hosts};
+
+const HEAD: &str = "version: 1\nlayout: etcd\nname: demo\n";
+const ONE: &str = "members:\n  - name: a\n";
+
+const EVERYTHING: &str = r#"
+version: 1
+layout: etcd
+name: "007"
+members:
+  - {name: no, hosts: [192.0.2.1, "*.example"], key: ed25519, validity: 9d, clientUrl: "https://[::1]:1", peerUrl: "http://a:2"}
+clients:
+  - {name: 1e3, commonName: "system:a, b #c", organizations: [x, "y: z"], keyset: extra}
+leaves:
+  - {name: metrics, role: server, hosts: [m.example], key: csr}
+keysets:
+  - {name: extra, key: ecdsa-p384, validity: 100d, alsoTrust: ["a b.crt"]}
+overrides:
+  no/peer: {hosts: [192.0.2.9], validity: 1h}
+namespace: "123"
+labels: {app: "true"}
+key: ecdsa-p256
+validity: 30d
+loopback: false
+store: ../s
+out: o
+"#;
+
+#[test]
+fn an_invalid_spec_gives_its_line_and_cause() {
+    for (rest, line, cause) in [
+        (
+            "members:\n  - name: a\n    hosts: [https://a:2379]\n",
+            6,
+            "`https://a:2379` is not a valid host: it is a URL; give the name or address alone, without scheme or port",
+        ),
+        (
+            "members:\n  - name: a\n    hosts:\n      - b\n      - a:2379\n",
+            8,
+            "`a:2379` is not a valid host: it has a port; certificates name hosts only, so drop the port",
+        ),
+        (
+            "members:\n  - name: ''\n",
+            5,
+            "`` is not a valid name: it is empty",
+        ),
+        (
+            "members:\n  - name:\n",
+            5,
+            "`name` is missing or empty; add it",
+        ),
+        (
+            "members:\n  - name: a\n  - name: A\n",
+            6,
+            "there is already a member named `A`, ignoring case; give each its own name",
+        ),
+        (
+            "members:\n  - name: a-b\n  - name: a_b\n",
+            6,
+            "this would make a second `secrets/demo-a-b-server.yaml`, ignoring case; rename one of the two",
+        ),
+        (
+            "members:\n  - name: ../x\n",
+            5,
+            "`../x` is not a valid name: names become paths and Secret names, so use only letters, digits, `-`, `_` and `.`",
+        ),
+        (
+            "members:\n  - name: a\n    host: [b]\n",
+            6,
+            "unknown field `host`; the nearest valid one is `hosts`",
+        ),
+        (
+            "Members: []\n",
+            4,
+            "unknown field `Members`; the nearest valid one is `members`",
+        ),
+        ("name: again\n", 4, "`name` is given twice; keep one"),
+        ("members: [a]\n", 4, "expected fields, as in `name: value`"),
+        (
+            "validity: 365\n",
+            4,
+            "`365` is not a valid duration: write a whole number and d, h, m or s, such as 365d",
+        ),
+        ("validity: 0d\n", 4, "expected a validity above zero"),
+        (
+            "key: rsa\n",
+            4,
+            "`rsa` is not a valid key type: use one of ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072, rsa-4096",
+        ),
+        ("loopback: maybe\n", 4, "expected true or false"),
+        (
+            &format!("{ONE}overrides:\n  a/pere: {{key: csr}}\n"),
+            7,
+            "there is no leaf `a/pere`; the nearest is `a/peer`",
+        ),
+        (
+            &format!("{ONE}keysets:\n  - name: etcd-peer-ca\n"),
+            7,
+            "there is no leaf signed by the keyset `etcd-peer-ca`; the nearest is `etcd-peers-ca`",
+        ),
+        (
+            &format!("{ONE}clients:\n  - {{name: c, keyset: etcd-client-ca}}\n"),
+            7,
+            "there is no keyset `etcd-client-ca`; the nearest is `etcd-clients-ca`",
+        ),
+        (
+            &format!("{ONE}leaves:\n  - {{name: s, role: server}}\n"),
+            7,
+            "leaves/s: a server leaf needs a host, since Go ignores the common name; add one",
+        ),
+        (
+            &format!("{ONE}leaves:\n  - {{name: p, role: proxy-client, commonName: p}}\n"),
+            7,
+            "leaves/p has a common name, with which etcd's gRPC proxy will not start; use `organizations`",
+        ),
+        (
+            "members:\n  - {name: a, clientUrl: 'x:1'}\n  - {name: b, clientUrl: 'x:1'}\n",
+            6,
+            "https://x:1 is given twice; a probe must reach one port of one member, so give each its own URL",
+        ),
+    ] {
+        let error = Spec::parse(format!("{HEAD}{rest}")).unwrap_err();
+        assert_eq!(
+            (error.line(), error.to_string()),
+            (Some(line), format!("line {line}: {cause}"))
+        );
+    }
+}
+
+#[test]
+fn a_newer_version_speaks_before_its_fields() {
+    assert_eq!(
+        Spec::parse("novel: true\nversion: 2\n")
+            .unwrap_err()
+            .to_string(),
+        "line 2: this release reads `version: 1`, not `2`; upgrade etcd-pki if the spec is newer"
+    );
+}
+
+#[test]
+fn kops_takes_rsa_only_and_says_why() {
+    let reason = "the kops layout cannot use ecdsa-p256: etcd-manager loads only RSA keys; use rsa-2048, rsa-3072 or rsa-4096";
+    let head = HEAD.replace("etcd", "kops");
+    for (rest, line) in [
+        ("key: ecdsa-p256\n", 6),
+        ("    key: ecdsa-p256\n", 5),
+        ("keysets: [{name: etcd-clients-ca, key: ecdsa-p256}]\n", 6),
+    ] {
+        assert_eq!(
+            Spec::parse(format!("{head}{ONE}{rest}"))
+                .unwrap_err()
+                .to_string(),
+            format!("line {line}: {reason}")
+        );
+    }
+
+    let spec = Spec::new(Layout::Kops, "a".parse().unwrap()).member("a".parse().unwrap(), []);
+    assert_eq!(
+        Pki::issue(&spec.key(Default::default()), [], NOW)
+            .unwrap_err()
+            .to_string(),
+        reason
+    );
+}
+
+#[test]
+fn the_template_loses_nothing() {
+    let written = Spec::parse(EVERYTHING).unwrap().to_yaml();
+    assert_eq!(Spec::parse(&written).unwrap().to_yaml(), written);
+    let tree = |yaml: &str| serde_saphyr::from_str::<serde_json::Value>(yaml).unwrap();
+    assert_eq!(
+        tree(&written),
+        tree(
+            &EVERYTHING
+                .replace("name: no", "name: 'no'")
+                .replace("1e3", "'1e3'")
+        )
+    );
+}
+
+#[test]
+fn a_spec_reads_the_same_however_it_was_saved() {
+    let clean = Spec::parse(EVERYTHING).unwrap().to_yaml();
+    let utf16 = [0xfe, 0xff]
+        .into_iter()
+        .chain(EVERYTHING.encode_utf16().flat_map(u16::to_be_bytes));
+    for bytes in [
+        format!("\u{feff}{}", EVERYTHING.replace('\n', "  \r\n")).into_bytes(),
+        format!("---{EVERYTHING}...\n").into_bytes(),
+        EVERYTHING
+            .replace("\"007\"", "007")
+            .replace("\"123\"", "123")
+            .replace("version: 1", "version: '1'")
+            .into_bytes(),
+        EVERYTHING
+            .replace("layout: etcd", "layout: ETCD")
+            .replace("ecdsa-p256", "ECDSA_P256")
+            .replace("false", "No")
+            .into_bytes(),
+        EVERYTHING
+            .replace("[m.example]", "' M.Example '")
+            .replace("30d", "720h")
+            .into_bytes(),
+        utf16.collect(),
+    ] {
+        assert_eq!(Spec::parse(bytes).unwrap().to_yaml(), clean);
+    }
+    assert_eq!(
+        Spec::parse(b"name: caf\xe9").unwrap_err().to_string(),
+        "this is not text in UTF-8 or UTF-16; save it as UTF-8"
+    );
+}
+
+#[test]
+fn anchors_and_merge_keys_work() {
+    let spec = format!(
+        "{HEAD}loopback: false\nmembers:\n  - &first {{name: a, hosts: [x]}}\n  - {{<<: *first, name: b}}\n"
+    );
+    let pki = Pki::issue(&Spec::parse(spec).unwrap(), [], NOW).unwrap();
+    assert_eq!(hosts(pki.identity("b/peer").unwrap().certificate()), "x");
+}
+
+#[test]
+fn limits_are_named() {
+    let deep = format!("{HEAD}labels: {}{}", "[".repeat(70), "]".repeat(70));
+    assert_eq!(
+        Spec::parse(deep).unwrap_err().to_string(),
+        "line 4: nested deeper than the limit of 64 levels"
+    );
+
+    let levels = (1..30).map(|n| format!("&a{n} [*a{m}, *a{m}, *a{m}], ", m = n - 1));
+    let bomb = format!("labels: [&a0 x, {}]", levels.collect::<String>());
+    assert_eq!(
+        Spec::parse(bomb).unwrap_err().to_string(),
+        "line 1: over the limit of 4000000 values, or of 64 MiB repeated by aliases; split the file"
+    );
+}
+
+#[test]
+fn a_damaged_spec_is_refused_or_survives_its_template() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut accepted = 0;
+    for _ in 0..2000 {
+        let mut bytes = EVERYTHING.as_bytes().to_vec();
+        let at = random.usize(..bytes.len());
+        match random.u8(..3) {
+            0 => drop(bytes.remove(at)),
+            1 => bytes[at] = random.u8(..),
+            _ => bytes.insert(at, *random.choice(b"\"'*&!:-[]{}#\n\t\\ 0").unwrap()),
+        }
+        if let Ok(spec) = Spec::parse(&bytes) {
+            assert_eq!(
+                Spec::parse(spec.to_yaml()).unwrap().to_yaml(),
+                spec.to_yaml()
+            );
+            accepted += 1;
+        }
+    }
+    assert!((1..2000).contains(&accepted));
+}

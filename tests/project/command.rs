@@ -1,0 +1,160 @@
+//! The command's exit codes and JSON, which pipelines script against.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::SPEC;
+use crate::support::{BINARY, Folder, snapshot};
+
+fn keys(value: &Value) -> String {
+    value
+        .as_object()
+        .unwrap()
+        .keys()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[test]
+fn init_writes_a_spec_that_applies_and_never_overwrites() {
+    let folder = Folder::new();
+    let init =
+        "init --layout etcd --name demo --member a=192.0.2.1,a.example --member no --client app";
+    folder.pki(init).ok().says("etcd-pki import");
+    folder
+        .pki(init)
+        .exits(2)
+        .says("pki.yaml exists and is left as it is");
+    folder.pki("plan --check").exits(1);
+    folder.pki("apply").ok().says("etcd-pki import");
+    folder.pki("plan --check").ok().says("Nothing to change.");
+    folder
+        .pki("plan --check --at 2099-01-01")
+        .exits(1)
+        .says("rotate stage");
+    folder.pki("verify").ok();
+    assert!(folder.path("out/members/no/peer.crt").exists());
+}
+
+#[test]
+fn an_invalid_spec_exits_2_and_writes_nothing() {
+    let folder = Folder::with_spec(&SPEC.replace("192.0.2.2", "'b:2379'"));
+    folder
+        .pki("apply")
+        .exits(2)
+        .says("error: pki.yaml: line 6: `b:2379` is not a valid host: it has a port");
+    folder
+        .pki("init --spec new.yaml --layout kops --name k --member a --key ed25519")
+        .exits(2)
+        .says("only RSA");
+    folder
+        .pki("apply --spec new.yaml")
+        .exits(2)
+        .says("new.yaml: no such spec");
+    assert_eq!(snapshot(folder.root()).len(), 1);
+}
+
+#[test]
+fn every_example_applies_and_verifies_without_a_warning() {
+    for layout in ["etcd", "kops", "karmada", "caas", "kubeadm"] {
+        let spec = format!("{}/examples/{layout}/pki.yaml", env!("CARGO_MANIFEST_DIR"));
+        let folder = Folder::new();
+        folder.write("elsewhere/pki.yaml", std::fs::read(spec).unwrap());
+        let applied = folder.pki("apply --spec elsewhere/pki.yaml").ok();
+        folder.pki("verify --strict --spec elsewhere/pki.yaml").ok();
+        if layout == "karmada" {
+            applied.says("kubectl patch secret karmada-demo-cert -n karmada-system --type merge --patch-file elsewhere/out/patches/karmada-demo-cert.json");
+        }
+    }
+}
+
+#[test]
+fn json_has_its_fields_and_no_key() {
+    let folder = Folder::with_spec(SPEC);
+    let plan = folder
+        .pki("apply --format json")
+        .ok()
+        .never_says("PRIVATE")
+        .json();
+    assert_eq!(keys(&plan), "applied next notices ok restart steps version");
+    assert_eq!(
+        plan["steps"][0],
+        json!({"action": "create-ca", "target": "etcd-clients-ca", "reasons": [{"code": "missing", "message": "missing"}]})
+    );
+
+    let status = folder.pki("status --format json").ok().json();
+    assert_eq!(keys(&status["keysets"][0]), "cas name next phase revoked");
+    assert_eq!(
+        keys(&status["keysets"][0]["cas"][0]),
+        "id key notAfter sha256 state subject"
+    );
+    assert_eq!(
+        keys(&status["leaves"][0]),
+        "id key keyset notAfter renewAfter role serial state"
+    );
+    assert_eq!(
+        folder
+            .pki("status --format json --at 2099-01-01")
+            .ok()
+            .json()["leaves"][0]["state"],
+        "expired"
+    );
+
+    folder.write("out/clients/app/ca.crt", "mine");
+    let refused = folder.pki("apply --format json").exits(1).json();
+    assert_eq!(
+        (&refused["ok"], &refused["error"]["code"]),
+        (&json!(false), &json!("edited"))
+    );
+    assert_eq!(
+        folder.pki("revoke nobody --format json").exits(2).json()["error"]["code"],
+        "failed"
+    );
+}
+
+#[test]
+fn status_shows_the_phase_and_the_next_step() {
+    let folder = Folder::with_spec(SPEC);
+    folder
+        .pki("rotate stage")
+        .exits(1)
+        .says("the store has no CA for etcd-clients-ca");
+    folder.pki("apply").ok();
+    folder
+        .pki("rotate stage etcd-peers-ca")
+        .ok()
+        .says("restart one at a time, waiting for each to be healthy: a, b, c");
+    folder
+        .pki("status")
+        .ok()
+        .says("next for etcd-peers-ca: run `etcd-pki rotate promote`");
+    folder
+        .pki("status --format prometheus")
+        .ok()
+        .says("etcd_pki_keyset_phase{keyset=\"etcd-peers-ca\",phase=\"staged\"} 1\n");
+    folder.pki("plan --format prometheus").exits(2);
+}
+
+#[test]
+fn a_closed_pipe_changes_no_exit_code() {
+    let folder = Folder::with_spec(SPEC);
+    for (arguments, code) in [
+        ("plan --check", 1),
+        ("apply", 0),
+        ("status", 0),
+        ("completions bash", 0),
+        ("revoke x", 2),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = folder.command(BINARY);
+        command
+            .args(arguments.split(' '))
+            .stdout(Stdio::from(writer.try_clone().unwrap()))
+            .stderr(Stdio::from(writer));
+        assert_eq!(command.status().unwrap().code(), Some(code), "{arguments}");
+    }
+    folder.pki("completions zsh").ok().says("#compdef etcd-pki");
+}

@@ -1,0 +1,359 @@
+//! Rotation and its guards, as stories.
+
+use etcd_pki::{
+    ApplyOptions, KeyAlgorithm, KeyEncoding, Keyset, KeysetError, Party, Phase, Plan, PrivateKey,
+    ProbeReport, ProjectError, Refusal, Rotation,
+};
+use serde_json::json;
+use time::Duration;
+
+use crate::cluster::Cluster;
+use crate::{NOW, Site, gaps, notices, refusal, steps};
+
+const PEERS: &str = "etcd-peers-ca";
+
+/// Each objection's code and member.
+#[track_caller]
+fn objections(result: Result<Plan, ProjectError>) -> Vec<String> {
+    let Refusal::Guards { objections } = refusal(result) else {
+        panic!("not the guards")
+    };
+    objections
+        .iter()
+        .map(|o| format!("{} {}", o.code(), o.member().unwrap_or("-")))
+        .collect()
+}
+
+fn staged() -> Cluster {
+    let mut cluster = Cluster::start();
+    cluster.step(Rotation::stage()).unwrap();
+    cluster.roll(0..3);
+    cluster
+}
+
+fn promoted() -> Cluster {
+    let mut cluster = staged();
+    cluster.step(Rotation::promote()).unwrap();
+    cluster
+}
+
+fn phase(cluster: &Cluster) -> Phase {
+    cluster
+        .site
+        .project()
+        .status(cluster.now)
+        .unwrap()
+        .phase(PEERS)
+        .unwrap()
+}
+
+#[test]
+fn each_step_can_be_previewed_and_repeated_and_apply_keeps_its_phase() {
+    let mut cluster = Cluster::start();
+    let everyone = vec!["a", "b", "c", "clients/app"];
+    for (step, expected, restart) in [
+        (
+            Rotation::stage as fn() -> Rotation,
+            Phase::Staged,
+            everyone.clone(),
+        ),
+        (Rotation::promote, Phase::Promoted, vec![]),
+        (Rotation::retire, Phase::Steady, everyone),
+    ] {
+        let before = cluster.site.files();
+        let preview = cluster.step(step().dry_run(true)).unwrap();
+        assert!(cluster.site.files() == before);
+        let plan = cluster.step(step()).unwrap();
+        assert_eq!((plan.steps(), phase(&cluster)), (preview.steps(), expected));
+        assert_eq!(plan.restart(), restart);
+
+        let after = cluster.site.files();
+        assert_eq!(cluster.step(step()).unwrap().steps(), []);
+        assert_eq!(
+            cluster
+                .site
+                .apply_with(ApplyOptions::default(), cluster.now)
+                .unwrap()
+                .steps(),
+            []
+        );
+        assert!(cluster.site.files() == after);
+        cluster.roll(0..3);
+    }
+    assert!(cluster.is_whole());
+}
+
+#[test]
+fn promote_names_the_member_that_has_not_restarted() {
+    let mut cluster = Cluster::start();
+    cluster.step(Rotation::stage()).unwrap();
+    cluster.roll(0..2);
+    cluster.deploy(2);
+    let before = cluster.site.files();
+    assert_eq!(
+        objections(cluster.step(Rotation::promote())),
+        ["not-loaded c"; 2]
+    );
+    assert!(cluster.site.files() == before);
+
+    let plan = cluster
+        .step(Rotation::promote().keyset(PEERS).force(true))
+        .unwrap();
+    assert!(plan.notices()[0].to_string().starts_with(
+        "--force skipped a guard: c (peer port, https://192.0.2.3:2380) has not loaded "
+    ));
+}
+
+#[test]
+fn retire_names_the_member_with_an_old_leaf() {
+    let mut cluster = promoted();
+    cluster.deploy(0);
+    cluster.deploy(2);
+    assert_eq!(
+        objections(cluster.step(Rotation::retire())),
+        ["old-leaf b"; 2]
+    );
+}
+
+#[test]
+fn clients_must_be_vouched_for_where_a_keyset_has_them() {
+    let mut cluster = staged();
+    let evidence = cluster.evidence();
+    let refused =
+        refusal(cluster.step_on(Rotation::promote().confirm(Party::EtcdManager), &evidence));
+    assert_eq!(
+        refused.to_string(),
+        "this step could cut a member or client off:\n  clients cannot be probed. Once each has been restarted with the current trust bundle, pass `--confirm clients`. The spec lists: clients/app"
+    );
+    cluster
+        .step_on(Rotation::promote().keyset(PEERS), &evidence)
+        .unwrap();
+}
+
+#[test]
+fn what_is_not_seen_is_no_evidence() {
+    let mut cluster = staged();
+    let mut evidence = cluster.evidence();
+    let endpoints = evidence["endpoints"].as_array_mut().unwrap();
+    endpoints[1] = json!({"url": endpoints[1]["url"], "time": endpoints[1]["time"], "failure": {"kind": "timeout"}});
+    endpoints[3].as_object_mut().unwrap().remove("loadedCas");
+    endpoints.pop();
+    assert_eq!(
+        objections(cluster.step_on(Rotation::promote().keyset(PEERS), &evidence)),
+        ["no-evidence a", "no-evidence b", "evidence-incomplete c"]
+    );
+    assert!(matches!(
+        ProbeReport::from_json(b"{}"),
+        Err(ProjectError::Evidence { .. })
+    ));
+}
+
+#[test]
+fn evidence_must_be_fresh_and_follow_the_last_step() {
+    let mut cluster = staged();
+    let promote = || Rotation::promote().keyset(PEERS);
+    let evidence = cluster.evidence();
+    cluster.now += Duration::minutes(15);
+    assert_eq!(
+        objections(cluster.step_on(promote(), &evidence)),
+        ["evidence-stale -"]
+    );
+    cluster.now -= Duration::minutes(20);
+    assert_eq!(
+        objections(cluster.step_on(promote(), &evidence)),
+        ["evidence-stale -"]
+    );
+    cluster.now += Duration::minutes(6);
+    cluster.step_on(promote(), &evidence).unwrap();
+
+    let refused =
+        refusal(cluster.step_on(Rotation::rollback(Phase::Staged).keyset(PEERS), &evidence));
+    assert!(
+        refused
+            .to_string()
+            .ends_with("before the last step of etcd-peers-ca; probe again"),
+        "{refused}"
+    );
+}
+
+#[test]
+fn a_rollback_goes_by_way_of_staged_once_a_new_leaf_is_served() {
+    let mut cluster = promoted();
+    cluster.deploy(0);
+    assert_eq!(
+        objections(cluster.step(Rotation::rollback(Phase::Steady))),
+        ["old-leaf a"; 2]
+    );
+    cluster.step(Rotation::rollback(Phase::Staged)).unwrap();
+    assert_eq!(
+        objections(cluster.step(Rotation::rollback(Phase::Steady))),
+        ["old-leaf a"; 2]
+    );
+    cluster.deploy(0);
+    cluster.step(Rotation::rollback(Phase::Steady)).unwrap();
+    cluster.roll(0..3);
+    assert!(cluster.is_whole());
+    assert_eq!(
+        cluster
+            .site
+            .certificate("out/members/a/peer.crt")
+            .issuer()
+            .to_string(),
+        "CN=etcd-peers-ca"
+    );
+}
+
+/// Every probe says that the old CA is loaded, yet `a` would lose it at its next restart.
+#[test]
+fn a_retired_ca_is_trusted_again_but_signs_only_by_force() {
+    let mut cluster = promoted();
+    cluster.roll(0..3);
+    cluster.step(Rotation::retire()).unwrap();
+    cluster.deploy(0);
+    cluster.step(Rotation::rollback(Phase::Promoted)).unwrap();
+    assert_eq!(
+        objections(cluster.step(Rotation::rollback(Phase::Staged))),
+        ["retired -"; 2]
+    );
+
+    assert_eq!(
+        notices(
+            &cluster
+                .step(Rotation::rollback(Phase::Staged).force(true))
+                .unwrap()
+        ),
+        ["forced"; 2]
+    );
+    cluster.deploy(1);
+    cluster.restart(0);
+    assert!(!cluster.is_whole());
+}
+
+#[test]
+fn steps_out_of_order_are_refused() {
+    let wrong = |phase| Refusal::Rotation {
+        keyset: PEERS.parse().unwrap(),
+        cause: KeysetError::WrongPhase { phase },
+    };
+    let mut cluster = Cluster::start();
+    assert_eq!(
+        refusal(cluster.step(Rotation::promote().keyset(PEERS))),
+        wrong(Phase::Steady)
+    );
+    assert_eq!(
+        refusal(cluster.step(Rotation::promote())).code(),
+        "rotation"
+    );
+    assert_eq!(
+        refusal(cluster.step(Rotation::rollback(Phase::Promoted))).code(),
+        "no-way-back"
+    );
+    cluster.step(Rotation::stage().keyset(PEERS)).unwrap();
+    assert_eq!(
+        refusal(cluster.step(Rotation::retire())),
+        wrong(Phase::Staged)
+    );
+
+    cluster.roll(0..3);
+    assert_eq!(
+        steps(&cluster.step(Rotation::promote()).unwrap())[0],
+        "rotate etcd-peers-ca: to promoted"
+    );
+    assert_eq!(
+        refusal(cluster.step(Rotation::stage())),
+        wrong(Phase::Promoted)
+    );
+}
+
+#[test]
+fn a_store_from_before_a_step_is_refused_whichever_way_the_step_went() {
+    let mut cluster = staged();
+    cluster.site.copy("store", "staged");
+    cluster.step(Rotation::promote().keyset(PEERS)).unwrap();
+    cluster.site.copy("store", "promoted");
+    cluster.site.copy("staged", "store");
+    assert_eq!(
+        gaps(cluster.site.apply()),
+        ["etcd-peers-ca: the store is at revision 2 and pki.lock at 3"]
+    );
+
+    cluster.site.copy("promoted", "store");
+    cluster
+        .step(Rotation::rollback(Phase::Staged).keyset(PEERS))
+        .unwrap();
+    cluster.site.copy("promoted", "store");
+    assert_eq!(
+        gaps(cluster.site.apply()),
+        ["etcd-peers-ca: the store is at revision 3 and pki.lock at 4"]
+    );
+}
+
+#[test]
+fn a_ca_of_ones_own_can_be_staged_for_one_keyset() {
+    let mut cluster = Cluster::start();
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut params = rcgen::CertificateParams::default();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let ca = etcd_pki::Certificate::from_der(params.self_signed(&key).unwrap().der()).unwrap();
+    let key = PrivateKey::parse(&key.serialize_der())
+        .unwrap()
+        .expose_pem(KeyEncoding::Pkcs8);
+    let stage = || Rotation::stage_existing(ca.clone(), PrivateKey::parse(key.as_bytes()).unwrap());
+
+    assert!(matches!(
+        cluster.step(stage()),
+        Err(ProjectError::WhichKeyset { .. })
+    ));
+    cluster.step(stage().keyset(PEERS)).unwrap();
+    assert_eq!(cluster.step(stage().keyset(PEERS)).unwrap().steps(), []);
+    cluster.roll(0..3);
+    cluster.step(Rotation::promote()).unwrap();
+    assert_eq!(
+        cluster.site.certificate("out/members/a/peer.crt").issuer(),
+        ca.subject()
+    );
+}
+
+#[test]
+fn a_twin_staged_by_other_means_is_no_evidence() {
+    let mut cluster = Cluster::start();
+    let path = "store/private/etcd-peers-ca/keyset.yaml";
+    let twin = Keyset::generate(PEERS, KeyAlgorithm::EcdsaP256, NOW + Duration::SECOND)
+        .unwrap()
+        .to_kops_yaml();
+    let entry = &twin[twin.find("  - id").unwrap()..twin.find("  primaryId").unwrap()];
+    cluster.site.write(
+        path,
+        cluster
+            .site
+            .read(path)
+            .replace("  primaryId", &format!("{entry}  primaryId")),
+    );
+    assert_eq!(objections(cluster.step(Rotation::promote())), ["twin -"]);
+}
+
+#[test]
+fn kops_is_told_what_to_copy_and_roll_and_must_vouch_for_etcd_manager() {
+    let site = Site::applied(
+        "version: 1\nlayout: kops\nname: k.example\nmembers: [{name: a}]\nkops: {clusters: [main]}",
+    );
+    let manager = "etcd-manager-ca-main";
+    let text = site
+        .project()
+        .rotate(&Rotation::stage().keyset(manager), NOW)
+        .unwrap()
+        .to_string();
+    for line in [
+        "keyset.yaml to <configBase>/pki/private/etcd-manager-ca-main/keyset.yaml\n",
+        "next: kops update cluster --name k.example --yes\nnext: kops rolling-update cluster --name k.example --yes\n",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
+    // This keyset is trusted on no etcd port, so nothing is dialled.
+    let promote = |party| {
+        site.project()
+            .rotate(&Rotation::promote().keyset(manager).confirm(party), NOW)
+    };
+    assert_eq!(objections(promote(Party::Clients)), ["unconfirmed -"]);
+    promote(Party::EtcdManager).unwrap();
+}

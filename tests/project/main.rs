@@ -1,0 +1,158 @@
+//! A project on disk, through the library at fixed times and through the command.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod applying;
+mod cluster;
+mod command;
+mod format;
+mod guards;
+mod importing;
+mod keeping;
+mod model;
+mod revoking;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use etcd_pki::{Action, ApplyOptions, Certificate, Keyset, Plan, Project, ProjectError, Refusal};
+use support::{Folder, snapshot};
+use time::OffsetDateTime;
+use time::macros::datetime;
+
+const NOW: OffsetDateTime = datetime!(2030-06-01 12:00 UTC);
+
+const SPEC: &str = "version: 1
+layout: etcd
+name: demo
+members:
+  - {name: a, hosts: [192.0.2.1]}
+  - {name: b, hosts: [192.0.2.2]}
+  - {name: c, hosts: [192.0.2.3]}
+clients:
+  - {name: app}
+";
+
+struct Site(Folder);
+
+impl Site {
+    fn new(spec: &str) -> Self {
+        Self(Folder::with_spec(spec))
+    }
+
+    fn applied(spec: &str) -> Self {
+        let site = Self::new(spec);
+        site.apply().unwrap();
+        site
+    }
+
+    fn project(&self) -> Project {
+        Project::open(self.path("pki.yaml")).unwrap()
+    }
+
+    fn apply(&self) -> Result<Plan, ProjectError> {
+        self.apply_with(ApplyOptions::default(), NOW)
+    }
+
+    /// Also checks that the plan foretold it.
+    fn apply_with(&self, options: ApplyOptions, now: OffsetDateTime) -> Result<Plan, ProjectError> {
+        let before = self.files();
+        let planned = self.project().plan(&options, now);
+        assert!(before == self.files(), "plan wrote something");
+        let applied = self.project().apply(&options, now);
+        match (&planned, &applied) {
+            (Ok(planned), Ok(applied)) => assert_eq!(planned.steps(), applied.steps()),
+            (Err(planned), Err(applied)) => {
+                assert_eq!(planned.to_string(), applied.to_string());
+                assert!(before == self.files(), "a failed apply wrote something");
+            }
+            _ => panic!("planned {planned:?}, applied {applied:?}"),
+        }
+        applied
+    }
+
+    fn edit(&self, from: &str, to: &str) {
+        let spec = self.read("pki.yaml");
+        assert!(spec.contains(from));
+        self.write("pki.yaml", spec.replace(from, to));
+    }
+
+    fn certificate(&self, path: &str) -> Certificate {
+        Certificate::parse(&self.bytes(path)).unwrap()
+    }
+
+    fn keyset(&self, name: &str) -> Keyset {
+        Keyset::from_kops_yaml(&self.bytes(format!("store/private/{name}/keyset.yaml"))).unwrap()
+    }
+
+    fn files(&self) -> BTreeMap<PathBuf, (Vec<u8>, SystemTime)> {
+        let modified = |path: &PathBuf| self.path(path).metadata().unwrap().modified().unwrap();
+        snapshot(self.root())
+            .into_iter()
+            .map(|(path, bytes)| (path.clone(), (bytes, modified(&path))))
+            .collect()
+    }
+
+    fn delete(&self, folder: &str) {
+        std::fs::remove_dir_all(self.path(folder)).unwrap();
+    }
+
+    /// Makes `to` a copy of the folder `from`.
+    fn copy(&self, from: &str, to: &str) {
+        let _ = std::fs::remove_dir_all(self.path(to));
+        support::copy_tree(&self.path(from), &self.path(to));
+    }
+}
+
+impl Deref for Site {
+    type Target = Folder;
+
+    fn deref(&self) -> &Folder {
+        &self.0
+    }
+}
+
+/// The steps that are not about files, each as a line.
+fn steps(plan: &Plan) -> Vec<String> {
+    let steps = plan
+        .steps()
+        .iter()
+        .filter(|step| !matches!(step.action(), Action::Write | Action::Delete));
+    let line = |step: &etcd_pki::Step| {
+        let reasons: Vec<_> = step.reasons().iter().map(ToString::to_string).collect();
+        format!(
+            "{} {}: {}",
+            step.action(),
+            step.target(),
+            reasons.join("; ")
+        )
+    };
+    steps.map(line).collect()
+}
+
+fn notices(plan: &Plan) -> Vec<&'static str> {
+    plan.notices().iter().map(|notice| notice.code()).collect()
+}
+
+#[track_caller]
+fn refusal<T: std::fmt::Debug>(result: Result<T, ProjectError>) -> Refusal {
+    match result {
+        Err(ProjectError::Refused(refusal)) => refusal,
+        other => panic!("not a refusal: {other:?}"),
+    }
+}
+
+/// What the store lacks, for each keyset that is behind.
+#[track_caller]
+fn gaps<T: std::fmt::Debug>(result: Result<T, ProjectError>) -> Vec<String> {
+    match refusal(result) {
+        Refusal::StoreBehind { keysets, .. } => keysets
+            .iter()
+            .map(|(name, gap)| format!("{name}: {gap}"))
+            .collect(),
+        other => panic!("not behind: {other}"),
+    }
+}
