@@ -214,6 +214,26 @@ fn a_spec_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn accidents_of_copying_are_named() {
+    for (text, expected) in [
+        (
+            format!("```yaml\n{HEAD}```\n"),
+            "line 1: invalid YAML: a Markdown fence was copied with the text; delete it",
+        ),
+        (
+            HEAD.replacen(": ", ":\u{a0}", 1),
+            "line 1: invalid YAML: a no-break space stands where a space belongs; type it again",
+        ),
+        (
+            format!("{HEAD}<<<<<<< ours\nout: a\n=======\nout: b\n>>>>>>> theirs\n"),
+            "line 4: invalid YAML: a merge conflict is unresolved; resolve it",
+        ),
+    ] {
+        assert_eq!(Spec::parse(text).unwrap_err().to_string(), expected);
+    }
+}
+
+#[test]
 fn anchors_and_merge_keys_work() {
     let spec = format!(
         "{HEAD}loopback: false\nmembers:\n  - &first {{name: a, hosts: [x]}}\n  - {{<<: *first, name: b}}\n"

@@ -43,11 +43,6 @@ impl Node {
         self.at(path)?.text()
     }
 
-    /// The list under several keys in turn.
-    pub(crate) fn items_at(&self, path: &[&str]) -> &[Self] {
-        self.at(path).map_or(&[], Self::items)
-    }
-
     pub(crate) fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Text(text) => Some(text),

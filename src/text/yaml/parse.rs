@@ -1,6 +1,6 @@
 use std::collections::{HashMap, HashSet};
 
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput};
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::{Entry, Node, Value};
 use crate::text::{TextError, limits};
@@ -12,6 +12,7 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Node>, TextError> {
     // kubectl takes a flow collection's closing bracket at any indentation.
     options.strict_indentation = false;
     let mut reader = Reader {
+        text,
         parser: Parser::new_from_str_with_options(text, options),
         anchors: HashMap::new(),
         nodes: 0,
@@ -28,6 +29,7 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Node>, TextError> {
 }
 
 struct Reader<'a> {
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     nodes: usize,
@@ -38,7 +40,7 @@ impl Reader<'_> {
     /// The next value, or `None` at the end of the collection or the stream.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, TextError> {
         while let Some(next) = self.parser.next_event() {
-            let (event, span) = next.map_err(|error| syntax(&error))?;
+            let (event, span) = next.map_err(|error| syntax(self.text, &error))?;
             let line = span.start.line();
             self.nodes += 1;
             if depth > limits::DEPTH {
@@ -142,9 +144,31 @@ fn charge(copied: &mut usize, node: &Node, depth: usize, line: usize) -> Result<
     items.try_for_each(|item| charge(copied, item, depth + 1, line))
 }
 
-fn syntax(error: &serde_saphyr::granit_parser::ScanError) -> TextError {
-    TextError::Syntax {
-        line: error.marker().line(),
-        reason: error.info().to_string(),
-    }
+/// Names the cause where it is a common accident that the parser's own words would hide.
+fn syntax(text: &str, error: &ScanError) -> TextError {
+    let line = error.marker().line();
+    let accident = |(index, text): (usize, &str)| {
+        let reason = if text.starts_with("<<<<<<< ") {
+            "a merge conflict is unresolved; resolve it"
+        } else if text.starts_with("```") {
+            "a Markdown fence was copied with the text; delete it"
+        } else if text.contains(":\u{a0}")
+            || text.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+        {
+            "a no-break space stands where a space belongs; type it again"
+        } else {
+            return None;
+        };
+        Some((index + 1, reason.to_owned()))
+    };
+    // The parser stumbles on the line of the accident, or just after it.
+    let mut nearby = text
+        .lines()
+        .enumerate()
+        .take(line)
+        .skip(line.saturating_sub(2));
+    let (line, reason) = nearby
+        .find_map(accident)
+        .unwrap_or((line, error.info().to_string()));
+    TextError::Syntax { line, reason }
 }
