@@ -1,25 +1,84 @@
 //! Issue, verify and rotate the certificates of an etcd cluster.
+//!
+//! | To | Start with |
+//! |---|---|
+//! | Make one CA and its leaves | [`Keyset`], [`Request`], [`Secret`], [`rustls_0_23`] |
+//! | Make a whole deployment's PKI in memory | [`Spec`], [`Pki`] |
+//! | Keep one on disk: renew, import, rotate, revoke | [`Project`] |
+//! | Learn what etcd will make of one identity | [`Verifier`] |
+//! | The same for folders, Secrets and manifests | [`Inputs`], [`Survey`], [`Inspection`] |
+//! | Ask a running member | [`Probe`] |
+//!
+//! ```
+//! use etcd_pki::{KeyAlgorithm, Keyset, Request, Role, Secret, Verifier};
+//!
+//! let now = etcd_pki::parse_time("2027-01-31")?;
+//! let ca = Keyset::generate("etcd-peers-ca", KeyAlgorithm::EcdsaP256, now)?;
+//! let peer = ca.issue(&Request::peer("a").host("192.0.2.1".parse()?), now)?;
+//! let yaml = Secret::tls("a-peer", &peer, &ca.trust_bundle())?.to_yaml();
+//!
+//! let report = Verifier::new(ca.trust_bundle(), now).check(&peer, Role::Peer);
+//! assert!(report.is_ok());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # The model
+//!
+//! A **keyset** is a named CA with generations, as in kOps. One is primary and signs, and all that
+//! are not distrusted form its **trust bundle**. A **leaf** is a key and a certificate with a
+//! [`Role`]. A **spec** states a topology, and its [`Layout`] turns that into the keysets, leaves
+//! and files that a deployment needs. A [`Plan`] gives each change with its reason, and a
+//! [`Finding`] says what etcd will refuse, where, why, and what to do.
+//!
+//! The library never reads the clock for a verdict or a certificate: `now` is an argument. Only
+//! [`Project`], [`Inputs`] and [`Survey`] touch files, and only a [`Probe`] opens a socket. No
+//! private key appears in an error or in `Debug`; a method that hands one out says so.
+//!
+//! # Features
+//!
+//! `cli`, the default, builds the `etcd-pki` command and adds nothing to the library.
+
+// Each module uses only those before it.
+
+mod text;
+pub use text::TextError;
+
+mod value;
+pub use value::{Host, Lifetime, Name, Url, ValueError, parse_time};
+
+mod x509;
+pub use x509::{
+    Certificate, CertificateError, CsrError, DistinguishedName, Fingerprint, Identity,
+    KeyAlgorithm, KeyEncoding, KeyError, PrivateKey, PublicKey, Role, Serial, TrustBundle,
+};
+
+mod keyset;
+pub use keyset::{Generation, Keyset, KeysetError, Phase, Request};
+
+mod kube;
+pub use kube::{ManifestError, Secret, SecretError};
 
 mod input;
-mod keyset;
-mod kube;
-mod plan;
-mod project;
-mod spec;
-mod text;
-mod tls;
-mod value;
-mod verify;
-mod x509;
+pub use input::{InputError, Inputs, Inspection};
 
-pub use input::*;
-pub use keyset::*;
-pub use kube::*;
-pub use plan::*;
-pub use project::*;
-pub use spec::*;
-pub use text::TextError;
-pub use tls::*;
-pub use value::*;
-pub use verify::*;
-pub use x509::*;
+mod verify;
+pub use verify::{Code, Finding, RawFile, Report, Severity, Survey, Verifier};
+
+mod tls;
+pub use tls::{Observation, Probe, ProbeFailure, TlsError, rustls_0_23};
+
+mod spec;
+pub use spec::{Layout, Party, Spec, SpecError};
+
+mod plan;
+pub use plan::{Action, Notice, Output, Pki, PkiError, Plan, Reason, Step};
+
+mod project;
+pub use project::{
+    ApplyOptions, ImportOptions, Objection, ProbeReport, Progress, Project, ProjectError, Refusal,
+    Rotation, Status,
+};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,6 +1,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::{ValueError, serde_as_text};
 
@@ -9,7 +10,7 @@ use super::{ValueError, serde_as_text};
 /// It has letters, digits, `-`, `_` and `.`, and starts and ends with a letter or digit, so it is
 /// safe as one part of a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(String);
+pub struct Name(Arc<str>);
 
 impl Name {
     /// The name as it was written.
@@ -34,7 +35,7 @@ impl FromStr for Name {
         } else if text.len() > 253 {
             "it has more than 253 characters"
         } else {
-            return Ok(Self(text.to_owned()));
+            return Ok(Self(text.into()));
         };
         Err(ValueError::new("name", text, reason))
     }

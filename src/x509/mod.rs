@@ -14,6 +14,7 @@ pub(crate) use identity::chain_pem;
 pub use identity::{Identity, TrustBundle};
 pub(crate) use key::random;
 pub use key::{KeyEncoding, KeyError, PrivateKey};
-pub use read::*;
+pub use read::{Certificate, CertificateError, DistinguishedName, Fingerprint, PublicKey, Serial};
+pub(crate) use read::{Crl, Defect, KeyDefect, Policies, PublicHalf, SignatureFault, pem};
 pub use role::Role;
 pub(crate) use role::Usage;

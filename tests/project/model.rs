@@ -55,7 +55,7 @@ fn walk(seed: u64, force: bool) -> Result<BTreeSet<String>, Vec<String>> {
                             .iter()
                             .any(|step| step.action() == Action::Rotate) =>
                     {
-                        drop(taken.insert(name.to_owned()))
+                        taken.insert(name.to_owned());
                     }
                     Ok(_) | Err(ProjectError::Refused(_)) => continue,
                     Err(error) => panic!("{error} after {history:#?}"),

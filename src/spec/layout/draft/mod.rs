@@ -1,15 +1,15 @@
 //! What all layouts share: adding keysets, leaves and outputs without collisions.
 
+mod leaves;
+mod outputs;
+
 use std::collections::{HashMap, HashSet};
 
-use super::{EtcdCluster, secret_name};
-use crate::keyset::{CA_VALIDITY, CaProfile, Request};
+use super::EtcdCluster;
+use crate::keyset::{CA_VALIDITY, CaProfile};
 use crate::kube::names;
-use crate::spec::wanted::{
-    Content, Entries, KeysetRef, LeafId, LeafRef, Party, Port, Shape, Wanted, WantedKeyset,
-    WantedLeaf, WantedOutput,
-};
-use crate::spec::{Extra, Fault, KeySource, LeafOptions, Line, Member, Override, Spec, SpecError};
+use crate::spec::wanted::{Content, KeysetRef, LeafRef, Party, Port, Shape, Wanted, WantedKeyset};
+use crate::spec::{Fault, Line, Member, Override, Spec, SpecError};
 use crate::text::nearest;
 use crate::value::{Host, Name, Url};
 use crate::x509::Role;
@@ -158,205 +158,6 @@ impl<'a> Draft<'a> {
         Ok(keyset)
     }
 
-    /// Adds `<owner>/<purpose>`, with the member's key and validity.
-    pub(super) fn member_leaf(
-        &mut self,
-        member: &Member,
-        (owner, purpose): (&str, &str),
-        keyset: KeysetRef,
-        request: Request,
-    ) -> Result<LeafRef, SpecError> {
-        let options = LeafOptions {
-            hosts: Vec::new(),
-            ..member.options.clone()
-        };
-        self.leaf(
-            LeafId::new(owner, purpose),
-            &[owner, purpose],
-            keyset,
-            request,
-            &options,
-        )
-    }
-
-    /// Adds a leaf and its Secret, `<name>-<suffix>`.
-    pub(super) fn leaf(
-        &mut self,
-        id: LeafId,
-        suffix: &[&str],
-        keyset: KeysetRef,
-        mut request: Request,
-        options: &LeafOptions,
-    ) -> Result<LeafRef, SpecError> {
-        self.claim(id.as_str(), "leaf ")?;
-        let special = self.overrides.remove(id.as_str());
-        let blame = |fault: Fault| SpecError::new(special.map_or(self.line, |o| o.line), fault);
-
-        let mut key = self.spec.key.map(KeySource::Generated);
-        let mut subject_is_stated = false;
-        request.validity = self.spec.validity.unwrap_or(request.validity);
-        for options in [Some(options), special.map(|o| &o.options)]
-            .into_iter()
-            .flatten()
-        {
-            key = options.key.or(key);
-            request = request.hosts(options.hosts.iter().cloned());
-            request.validity = options.validity.unwrap_or(request.validity);
-            let subject = &mut request.subject;
-            subject.common_name = options.common_name.clone().or(subject.common_name.take());
-            if let Some(organizations) = &options.organizations {
-                subject.organizations.clone_from(organizations);
-            }
-            subject_is_stated |= options.common_name.is_some() || options.organizations.is_some();
-        }
-
-        let algorithm = match key {
-            Some(KeySource::Generated(algorithm)) => algorithm,
-            Some(KeySource::Csr) | None => self.spec.layout.key(),
-        };
-        self.spec.layout.check_key(algorithm).map_err(blame)?;
-        if request.subject.common_name.is_some() && !request.role.rules().common_name {
-            return Err(blame(Fault::ProxyCommonName(id.to_string())));
-        }
-        request.check().map_err(|cause| {
-            let leaf = id.to_string();
-            blame(Fault::Leaf { leaf, cause })
-        })?;
-
-        let leaf = LeafRef(self.wanted.leaves.len());
-        self.wanted.leaves.push(WantedLeaf {
-            id,
-            keyset,
-            request: request.key(algorithm),
-            key,
-            subject_is_stated,
-        });
-        self.secret(
-            &[&[self.spec.name.as_str()], suffix].concat(),
-            self.tls_entries(leaf),
-        )?;
-        Ok(leaf)
-    }
-
-    /// cert-manager's three keys for a leaf.
-    pub(super) fn tls_entries(&self, leaf: LeafRef) -> Entries {
-        vec![
-            ("ca.crt", Content::Bundle(self.wanted[leaf].keyset)),
-            ("tls.crt", Content::Chain(leaf)),
-            ("tls.key", Content::Key(leaf)),
-        ]
-    }
-
-    /// Adds a client that the deployment always has. The spec may list it, to set its options.
-    pub(super) fn own_client(
-        &mut self,
-        name: &'static str,
-        keyset: KeysetRef,
-    ) -> Result<LeafRef, SpecError> {
-        self.own_clients.push(name);
-        let listed = self.spec.clients.iter().find(|c| c.name.as_str() == name);
-        self.line = listed.and_then(|client| client.line);
-        if listed
-            .and_then(|c| c.keyset.as_ref())
-            .is_some_and(|k| *k != self.wanted[keyset].name)
-        {
-            return Err(self.fault(Fault::FixedKeyset(name)));
-        }
-        let options = listed
-            .map(|client| client.options.clone())
-            .unwrap_or_default();
-        self.standalone("clients", name, Role::Client, keyset, &options)
-    }
-
-    fn standalone(
-        &mut self,
-        group: &str,
-        name: &str,
-        role: Role,
-        keyset: KeysetRef,
-        options: &LeafOptions,
-    ) -> Result<LeafRef, SpecError> {
-        let (id, request) = (LeafId::new(group, name), Request::new(role, name));
-        let leaf = self.leaf(id, &[name, &role.to_string()], keyset, request, options)?;
-        self.files(&format!("{group}/{name}"), &self.tls_entries(leaf))?;
-        Ok(leaf)
-    }
-
-    /// Adds files in one folder. The key of a leaf that comes from a CSR is left out.
-    pub(super) fn files(
-        &mut self,
-        folder: &str,
-        files: &[(&str, Content)],
-    ) -> Result<(), SpecError> {
-        for &(name, content) in files {
-            if self.is_held(content) {
-                self.output(format!("{folder}/{name}"), Shape::File(content))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Adds the folder that plain etcd runs from.
-    pub(super) fn member_folder(
-        &mut self,
-        name: &str,
-        server: LeafRef,
-        peer: LeafRef,
-    ) -> Result<(), SpecError> {
-        let (clients, peers) = (self.wanted[server].keyset, self.wanted[peer].keyset);
-        let files = [
-            ("server.crt", Content::Chain(server)),
-            ("server.key", Content::Key(server)),
-            ("peer.crt", Content::Chain(peer)),
-            ("peer.key", Content::Key(peer)),
-            ("clients-ca.crt", Content::Bundle(clients)),
-            ("peers-ca.crt", Content::Bundle(peers)),
-            ("clients-ca.crl", Content::Crl(clients)),
-            ("peers-ca.crl", Content::Crl(peers)),
-        ];
-        self.files(&format!("members/{name}"), &files)
-    }
-
-    pub(super) fn secret(&mut self, name: &[&str], mut entries: Entries) -> Result<(), SpecError> {
-        let name = secret_name(name);
-        names::check_name(&name).map_err(|error| self.fault(error))?;
-        entries.retain(|(_, content)| self.is_held(*content));
-        self.output(
-            format!("secrets/{name}.yaml"),
-            Shape::Secret { name, entries },
-        )
-    }
-
-    pub(super) fn patch(
-        &mut self,
-        name: String,
-        mut entries: Entries,
-        removed: &'static str,
-    ) -> Result<(), SpecError> {
-        entries.retain(|(_, content)| self.is_held(*content));
-        self.output(
-            format!("patches/{name}.json"),
-            Shape::Patch {
-                name,
-                entries,
-                removed,
-            },
-        )
-    }
-
-    fn is_held(&self, content: Content) -> bool {
-        !matches!(content, Content::Key(leaf) if self.wanted[leaf].is_from_csr())
-    }
-
-    fn output(&mut self, path: String, shape: Shape) -> Result<(), SpecError> {
-        if let Some(part) = path.split('/').find(|part| part.len() > 255) {
-            return Err(self.fault(Fault::LongFileName(part.to_owned())));
-        }
-        self.claim(&path, "")?;
-        self.wanted.outputs.push(WantedOutput { path, shape });
-        Ok(())
-    }
-
     fn claim(&mut self, name: &str, kind: &str) -> Result<(), SpecError> {
         match self
             .taken
@@ -432,38 +233,6 @@ impl<'a> Draft<'a> {
             return Err(self.unknown("leaf", &unused.leaf, known));
         }
         Ok(self.wanted)
-    }
-
-    fn extra(
-        &mut self,
-        group: &str,
-        extra: &Extra,
-        defaults: &Defaults,
-    ) -> Result<LeafRef, SpecError> {
-        self.line = extra.line;
-        let keyset = match &extra.keyset {
-            None if extra.role == Role::Peer => defaults.peers,
-            None => defaults.clients,
-            Some(name) => self.wanted.find_keyset(name.as_str()).ok_or_else(|| {
-                let known = self
-                    .wanted
-                    .keysets
-                    .iter()
-                    .map(|keyset| keyset.name.as_str());
-                self.unknown("keyset", name.as_str(), known)
-            })?,
-        };
-        // No probe sees this leaf's holder, whichever keyset signs it.
-        self.wanted.keysets[keyset.0]
-            .unseen
-            .get_or_insert(Party::Clients);
-        self.standalone(
-            group,
-            extra.name.as_str(),
-            extra.role,
-            keyset,
-            &extra.options,
-        )
     }
 
     pub(super) fn unknown<T: AsRef<str>>(
