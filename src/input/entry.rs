@@ -5,6 +5,7 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use super::load::Source;
+use super::pool::Pool;
 use super::{Content, InputError};
 use crate::kube::read::{Bytes, DataObject};
 
@@ -74,7 +75,7 @@ pub(crate) struct Entry {
     pub(crate) bytes: Bytes,
     /// The permission bits of a regular file on Unix.
     pub(crate) mode: Option<u32>,
-    pub(crate) content: Content,
+    pub(crate) content: Arc<Content>,
 }
 
 impl Entry {
@@ -82,28 +83,35 @@ impl Entry {
     pub(crate) fn read(path: &Path) -> Result<Self, InputError> {
         let source = Source::named(path)?;
         let (bytes, mode) = source.read_regular()?;
-        Ok(Self::of_file(source, bytes, mode))
+        Ok(Self::of_file(source, bytes, mode, &Pool::default()))
     }
 
-    pub(super) fn of_file(source: Source, bytes: Vec<u8>, mode: Option<u32>) -> Self {
+    /// Reads a value of a Secret or a ConfigMap as PEM or DER, whatever it holds.
+    pub(crate) fn read_value(group: &Arc<Group>, key: &str, bytes: &Bytes) -> Self {
+        Self::of_value(group, key, bytes, &Pool::default())
+    }
+
+    pub(super) fn of_file(source: Source, bytes: Vec<u8>, mode: Option<u32>, pool: &Pool) -> Self {
+        let (bytes, content) = pool.share(Arc::new(Zeroizing::new(bytes)));
         Self {
             name: source.name(),
             file_name: source.file_name(),
             group: source.folder,
-            content: Content::read(&bytes),
-            bytes: Arc::new(Zeroizing::new(bytes)),
+            bytes,
             mode,
+            content,
         }
     }
 
-    pub(crate) fn of_value(group: &Arc<Group>, key: &str, bytes: &Bytes) -> Self {
+    pub(super) fn of_value(group: &Arc<Group>, key: &str, bytes: &Bytes, pool: &Pool) -> Self {
+        let (bytes, content) = pool.share(bytes.clone());
         Self {
             name: group.name_of(key),
             group: group.clone(),
             file_name: key.to_owned(),
-            bytes: bytes.clone(),
+            bytes,
             mode: None,
-            content: Content::read(bytes),
+            content,
         }
     }
 

@@ -6,12 +6,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use zeroize::Zeroizing;
 
 use super::entry::{EXTENSIONS, extension};
+use super::pool::Pool;
 use super::{Entry, Group, InputError};
 use crate::keyset::{Keyset, KeysetError};
-use crate::kube::read::{ManifestError, Resources};
+use crate::kube::read::{DataObject, ManifestError, Resources};
 use crate::text::yaml::Node;
 use crate::text::{self, TextError};
 
@@ -32,8 +34,9 @@ const DOCUMENT_MARKS: [&str; 7] = [
 ];
 
 pub(super) enum Loaded {
-    Entry(Entry),
-    Resources(Box<Resources>),
+    Entry(Arc<Entry>),
+    /// With the entries among its Secrets' values.
+    Resources(Box<Resources>, Vec<Arc<Entry>>),
     Keyset(Box<KeysetFile>),
     /// The name of a file that holds nothing of interest.
     Other(String),
@@ -94,7 +97,7 @@ impl Source {
         }
     }
 
-    pub(super) fn load(self) -> Result<Loaded, InputError> {
+    pub(super) fn load(self, pool: &Pool) -> Result<Loaded, InputError> {
         let extension: String = extension(&self.file_name());
         let is_promising: bool = self.is_named
             || EXTENSIONS.contains(&&*extension)
@@ -104,7 +107,7 @@ impl Source {
         } else {
             UNNAMED_BYTES
         }) {
-            Ok((bytes, mode)) => self.classify(bytes, mode),
+            Ok((bytes, mode)) => self.classify(bytes, mode, pool),
             Err(_) if !is_promising => Ok(Loaded::Other(self.name())),
             Err(error) => Err(InputError::io(&self.path)(error)),
         }
@@ -131,7 +134,12 @@ impl Source {
         }
     }
 
-    pub(super) fn classify(self, bytes: Vec<u8>, mode: Option<u32>) -> Result<Loaded, InputError> {
+    pub(super) fn classify(
+        self,
+        bytes: Vec<u8>,
+        mode: Option<u32>,
+        pool: &Pool,
+    ) -> Result<Loaded, InputError> {
         let name: String = self.name();
         let invalid = |cause: ManifestError| InputError::Manifest {
             file: name.clone(),
@@ -140,9 +148,9 @@ impl Source {
         let Some(documents) = self.documents(&bytes).map_err(invalid)? else {
             // An export that failed leaves an empty file, which must not pass among sound ones.
             let is_void: bool = self.is_named && bytes.trim_ascii().is_empty();
-            let entry = Entry::of_file(self, bytes, mode);
+            let entry = Entry::of_file(self, bytes, mode, pool);
             return Ok(match is_void || entry.is_relevant() {
-                true => Loaded::Entry(entry),
+                true => Loaded::Entry(Arc::new(entry)),
                 false => Loaded::Other(name),
             });
         };
@@ -156,10 +164,11 @@ impl Source {
 
         // A dump of a whole cluster's Secrets should not be in memory three times over.
         drop(bytes);
-        let resources = Resources::from_documents(&name, documents).map_err(invalid)?;
+        let mut resources = Resources::from_documents(&name, documents).map_err(invalid)?;
+        let entries: Vec<Arc<Entry>> = secret_entries(&mut resources.secrets, pool);
         Ok(match resources.is_empty() {
             true => Loaded::Other(name),
-            false => Loaded::Resources(Box::new(resources)),
+            false => Loaded::Resources(Box::new(resources), entries),
         })
     }
 
@@ -193,6 +202,19 @@ impl Source {
             Err(_) => Ok(None),
         }
     }
+}
+
+fn secret_entries(secrets: &mut Vec<DataObject>, pool: &Pool) -> Vec<Arc<Entry>> {
+    secrets.shrink_to_fit();
+    let entries = secrets.par_iter_mut().flat_map_iter(|secret| {
+        let group = Arc::new(Group::of_object(secret));
+        secret.values.iter_mut().map(move |(key, bytes)| {
+            let entry = Entry::of_value(&group, key, bytes, pool);
+            bytes.clone_from(&entry.bytes);
+            entry
+        })
+    });
+    entries.filter(Entry::is_relevant).map(Arc::new).collect()
 }
 
 /// Whether a document that cannot be parsed might have held something to check.

@@ -5,6 +5,7 @@ mod entry;
 mod error;
 mod inspection;
 mod load;
+mod pool;
 mod walk;
 
 use std::collections::HashSet;
@@ -24,6 +25,7 @@ pub(crate) use load::KeysetFile;
 use crate::kube::read::{Resources, Workload};
 use crate::text;
 use load::{Loaded, Source};
+use pool::Pool;
 
 /// Certificates, keys, CRLs, Secrets, kOps keysets and manifests, in any mix.
 ///
@@ -40,6 +42,7 @@ pub struct Inputs {
     origins: Vec<String>,
     /// The files read so far, under their folders' real paths.
     seen: HashSet<PathBuf>,
+    pool: Pool,
 }
 
 impl Inputs {
@@ -59,7 +62,7 @@ impl Inputs {
         if !metadata.is_dir() {
             let source = Source::named(path)?;
             if self.seen.insert(source.identity()) {
-                self.absorb(source.load()?);
+                self.absorb(source.load(&self.pool)?);
             }
             return Ok(self);
         }
@@ -71,7 +74,8 @@ impl Inputs {
         self.unreadable.append(&mut listing.unreadable);
         self.passed_over.append(&mut listing.passed_over);
         let files = listing.files.into_par_iter();
-        let results: Vec<Result<Loaded, InputError>> = files.map(Source::load).collect();
+        let results: Vec<Result<Loaded, InputError>> =
+            files.map(|file| file.load(&self.pool)).collect();
         for result in results {
             match result {
                 Ok(loaded) => self.absorb(loaded),
@@ -88,7 +92,7 @@ impl Inputs {
         bytes: impl Into<Vec<u8>>,
     ) -> Result<&mut Self, InputError> {
         self.origins.push(name.to_owned());
-        self.absorb(Source::in_memory(name).classify(bytes.into(), None)?);
+        self.absorb(Source::in_memory(name).classify(bytes.into(), None, &self.pool)?);
         Ok(self)
     }
 
@@ -100,17 +104,11 @@ impl Inputs {
 
     fn absorb(&mut self, loaded: Loaded) {
         match loaded {
-            Loaded::Entry(entry) => self.entries.push(Arc::new(entry)),
+            Loaded::Entry(entry) => self.entries.push(entry),
             Loaded::Keyset(keyset) => self.keysets.push(*keyset),
             Loaded::Other(name) => self.passed_over.push(name),
-            Loaded::Resources(resources) => {
-                let values = resources.secrets.par_iter().flat_map_iter(|secret| {
-                    let group = Arc::new(Group::of_object(secret));
-                    let values = secret.values.iter();
-                    values.map(move |(key, bytes)| Entry::of_value(&group, key, bytes))
-                });
-                self.entries
-                    .par_extend(values.filter(Entry::is_relevant).map(Arc::new));
+            Loaded::Resources(resources, entries) => {
+                self.entries.extend(entries);
                 self.resources.merge(*resources);
             }
         }

@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::{File, Survey};
@@ -12,7 +13,8 @@ pub(super) struct Authority {
     pub(super) certificates: Vec<Certificate>,
     /// `None` if etcd does not load these bytes as a trust file.
     pub(super) file: Option<File>,
-    verifier: OnceLock<Verifier>,
+    is_asked: AtomicBool,
+    verifier: OnceLock<Box<Verifier>>,
 }
 
 impl Authority {
@@ -21,6 +23,7 @@ impl Authority {
             name: file.name.clone(),
             certificates: file.content.certificates.clone(),
             file: Some(file.clone()),
+            is_asked: AtomicBool::new(false),
             verifier: OnceLock::new(),
         })
     }
@@ -30,6 +33,7 @@ impl Authority {
             name: name.to_owned(),
             certificates,
             file: None,
+            is_asked: AtomicBool::new(false),
             verifier: OnceLock::new(),
         })
     }
@@ -59,7 +63,7 @@ impl Authority {
     }
 
     fn verifier(&self, survey: &Survey) -> Verifier {
-        let verifier: &Verifier = self.verifier.get_or_init(|| {
+        let read = || {
             survey.tune(match &self.file {
                 Some(file) => Verifier::from_file(raw(file), survey.now),
                 None => {
@@ -67,8 +71,16 @@ impl Authority {
                     Verifier::named(&self.name, bundle, survey.now)
                 }
             })
-        });
-        verifier.clone()
+        };
+        // Most trust files serve one leaf, so only one that is asked for again is kept.
+        match self.is_asked.swap(true, Ordering::Relaxed) {
+            true => self
+                .verifier
+                .get_or_init(|| Box::new(read()))
+                .as_ref()
+                .clone(),
+            false => read(),
+        }
     }
 }
 

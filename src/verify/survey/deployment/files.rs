@@ -138,7 +138,7 @@ fn in_object(
         nearest: nearest(key, object.values.iter().map(|(key, _)| key)).cloned(),
     })?;
     let known: Option<File> = place.catalog.find(&group, key);
-    Ok(known.unwrap_or_else(|| Arc::new(Entry::of_value(&group, key, bytes))))
+    Ok(known.unwrap_or_else(|| Arc::new(Entry::read_value(&group, key, bytes))))
 }
 
 fn on_node(place: &Place<'_>, path: &Path) -> Result<File, Missing> {
