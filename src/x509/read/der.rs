@@ -3,8 +3,8 @@
 //! Go insists on minimal lengths and integers, but seldom looks at what follows the fields that
 //! it knows. General parsers do the opposite, so their verdict cannot stand in for Go's.
 
+use asn1_rs::{FromDer, Header, Oid};
 use time::{Date, OffsetDateTime, Time, UtcOffset};
-use x509_parser::asn1_rs::{FromDer, Header, Oid};
 
 pub(super) const BOOLEAN: u8 = 0x01;
 pub(super) const INTEGER: u8 = 0x02;
