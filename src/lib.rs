@@ -76,7 +76,7 @@ pub use plan::{Action, Notice, Output, Pki, PkiError, Plan, Reason, Step};
 mod project;
 pub use project::{
     ApplyOptions, ImportOptions, Objection, ProbeReport, Progress, Project, ProjectError, Refusal,
-    Rotation, Status,
+    Revocation, Rotation, Status,
 };
 
 #[cfg(doctest)]

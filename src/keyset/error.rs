@@ -156,8 +156,8 @@ pub enum KeysetError {
         subject: DistinguishedName,
     },
 
-    /// A CA brought for staging is already in the keyset.
-    #[error("{subject} is already a generation of the keyset; stage a CA that is new to it")]
+    /// A CA brought for staging is the keyset's primary.
+    #[error("{subject} is already the keyset's primary; stage a CA that is new to it")]
     AlreadyHeld {
         /// The CA's subject.
         subject: DistinguishedName,

@@ -15,6 +15,7 @@ use self::generation::Id;
 pub(crate) use self::issue::check_signer;
 pub use self::request::Request;
 pub use self::rotation::Phase;
+pub(crate) use self::rotation::has_twin;
 use crate::value::{Lifetime, Name};
 use crate::x509::write::{Purpose, Subject, Template};
 use crate::x509::{Certificate, KeyAlgorithm, PrivateKey, Serial, TrustBundle};

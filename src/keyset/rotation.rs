@@ -98,12 +98,23 @@ impl Keyset {
         self.expect(Phase::Steady)?;
         check_signer(&certificate, Some(&key), now)?;
         let subject = certificate.subject().clone();
-        if self.certificates().any(|held| *held == certificate) {
+        if trusted(&self.generations).any(|held| *held == certificate) {
             return Err(KeysetError::AlreadyHeld { subject });
-        } else if self.has_twin(&certificate) {
+        } else if has_twin(self.certificates(), &certificate) {
             return Err(KeysetError::Twin { subject });
         }
-        self.add_existing(certificate, Some(key), now)
+
+        // One that was distrusted moves to the end, since the order makes it the staged one.
+        let held = self
+            .generations
+            .iter()
+            .position(|g| g.certificate() == Some(&certificate));
+        self.add_existing(certificate, Some(key), now)?;
+        if let Some(index) = held {
+            self.generations.remove(index);
+            self.primary -= usize::from(index < self.primary);
+        }
+        Ok(())
     }
 
     /// Makes the staged CA the primary, without asking whether anyone trusts it yet.
@@ -176,10 +187,12 @@ impl Keyset {
     pub(crate) fn certificates(&self) -> impl Iterator<Item = &Certificate> {
         self.generations.iter().filter_map(Generation::certificate)
     }
+}
 
-    /// Whether a generation has `ca`'s subject and another key.
-    pub(crate) fn has_twin(&self, ca: &Certificate) -> bool {
-        self.certificates()
-            .any(|other| other.subject() == ca.subject() && other.public_key() != ca.public_key())
-    }
+/// Whether one of `others` has the subject of `ca` and another key.
+pub(crate) fn has_twin<'a>(
+    mut others: impl Iterator<Item = &'a Certificate>,
+    ca: &Certificate,
+) -> bool {
+    others.any(|other| other.subject() == ca.subject() && other.public_key() != ca.public_key())
 }

@@ -170,13 +170,17 @@ impl<'a> Decider<'a> {
             Reason::Revoked | Reason::KeyChanged { .. } | Reason::KeyHolderChanged => true,
             _ => asked && self.choices.rekey && !wanted.is_from_csr(),
         };
-        let kept = stored.filter(|_| !reasons.iter().any(spoils_key));
+        // Starting over may follow the loss of a store that knew these keys as revoked.
+        let starts_over = self.choices.new_cas.contains(&wanted.keyset);
+        let kept = stored.filter(|_| !starts_over && !reasons.iter().any(spoils_key));
         let kept = kept.map(|stored| stored.certificate().public_key());
         let key = given.or(kept).cloned();
 
         if wanted.is_from_csr() {
-            if key.is_none() {
+            if key.is_none() || (asked && self.choices.rekey) {
                 self.plan.note(Note::AwaitsCsr { leaf: id() });
+            }
+            if key.is_none() {
                 if stored.is_some() {
                     self.plan.step(Action::Remove, &wanted.id, reasons);
                     self.decisions.removals.insert(id());
@@ -231,6 +235,7 @@ impl<'a> Decider<'a> {
             lacking(&request.hosts, &hosts),
             lacking(&hosts, &request.hosts),
         );
+        let subject = Subject::of(certificate.subject());
         let has_usages = request
             .usages
             .iter()
@@ -254,8 +259,10 @@ impl<'a> Decider<'a> {
             (self.now > request.renew_after(not_after)).then_some(Reason::Due { not_after }),
             (!added.is_empty() || !removed.is_empty())
                 .then_some(Reason::HostsChanged { added, removed }),
-            (Subject::of(certificate.subject()) != request.subject)
-                .then_some(Reason::SubjectChanged),
+            (subject != request.subject).then(|| Reason::SubjectChanged {
+                from: subject.to_string(),
+                to: request.subject.to_string(),
+            }),
             (stored.role != request.role || !has_usages).then_some(Reason::RoleChanged),
             other_key.map(|algorithm| Reason::KeyChanged { algorithm }),
             (stored.identity().is_none() && !wanted.is_from_csr())

@@ -23,8 +23,8 @@ pub(crate) struct Ledger {
     /// When that last changed.
     #[serde(with = "rfc3339::option")]
     pub(crate) stepped_at: Option<OffsetDateTime>,
-    /// A digest of the trust bundle last written.
-    pub(crate) bundle: Option<Fingerprint>,
+    /// What the outputs were last made from, recorded only once they are all written.
+    pub(crate) deployed: Option<Deployed>,
     /// Every CA that was ever distrusted, though it may be trusted again now.
     pub(crate) retired: BTreeSet<Fingerprint>,
     pub(crate) issued: Vec<Issued>,
@@ -38,6 +38,7 @@ impl Ledger {
     pub(crate) fn record(&mut self, leaf: Option<LeafId>, certificate: &Certificate) {
         self.issued.push(Issued {
             serial: certificate.serial().clone(),
+            subject: leaf.is_none().then(|| certificate.subject().to_string()),
             leaf,
             key: certificate.public_key().fingerprint(),
             not_after: certificate.not_after(),
@@ -48,7 +49,23 @@ impl Ledger {
         self.issued.retain(|issued| issued.is_live(now));
     }
 
-    /// Lists a serial. Returns whether it is new to the list.
+    /// The certificates signed outside the spec that still work.
+    pub(crate) fn outside(&self, now: OffsetDateTime) -> impl Iterator<Item = &Issued> {
+        let works = move |issued: &Issued| {
+            now <= issued.not_after && !self.revoked.contains_key(&issued.serial)
+        };
+        self.issued
+            .iter()
+            .filter(move |issued| issued.leaf.is_none() && works(issued))
+    }
+
+    /// Whether a chain may carry this intermediate. etcd looks every certificate that is sent up
+    /// in the CRL by serial alone, and some tools number a CA and its first leaf alike.
+    pub(crate) fn may_send(&self, intermediate: &Certificate) -> bool {
+        !self.revoked.contains_key(intermediate.serial())
+    }
+
+    /// Lists a serial, and its key if we know that. Returns whether it is new to the list.
     pub(crate) fn revoke(
         &mut self,
         serial: &Serial,
@@ -56,6 +73,8 @@ impl Ledger {
         now: OffsetDateTime,
     ) -> bool {
         let is_new = !self.revoked.contains_key(serial);
+        let issued = self.issued.iter().filter(|issued| issued.serial == *serial);
+        self.revoked_keys.extend(issued.map(|issued| issued.key));
         let at = whole_seconds(now);
         self.revoked
             .entry(serial.clone())
@@ -78,12 +97,22 @@ impl Ledger {
     }
 }
 
+/// The CAs behind a keyset's outputs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Deployed {
+    pub(crate) primary: Option<Fingerprint>,
+    pub(crate) trusted: BTreeSet<Fingerprint>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Issued {
     pub(crate) serial: Serial,
     /// None for a request that was signed outside the spec.
     pub(crate) leaf: Option<LeafId>,
+    /// Only where there is no leaf id to know it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) subject: Option<String>,
     pub(crate) key: Fingerprint,
     #[serde(with = "rfc3339")]
     pub(crate) not_after: OffsetDateTime,
@@ -95,7 +124,7 @@ impl Issued {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Revoked {
     #[serde(with = "rfc3339")]

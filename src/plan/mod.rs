@@ -11,7 +11,7 @@ mod report;
 mod state;
 
 pub(crate) use self::decide::{Choices, Decisions};
-pub(crate) use self::ledger::{Issued, Ledger, StoredCrl};
+pub(crate) use self::ledger::{Deployed, Issued, Ledger, StoredCrl};
 pub(crate) use self::notice::Note;
 pub use self::notice::Notice;
 pub use self::pki::{Output, Pki, PkiError};

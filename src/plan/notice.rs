@@ -43,6 +43,9 @@ pub(crate) enum Note {
         inherited: Inherited,
     },
     LockLeft,
+    MidRotation {
+        keyset: Name,
+    },
     NoCaYet {
         keyset: Name,
     },
@@ -79,6 +82,7 @@ impl Notice {
             Note::AwaitsCsr { .. } => "awaits-csr",
             Note::Inherited { .. } => "unlisted",
             Note::LockLeft => "lock-left",
+            Note::MidRotation { .. } => "mid-rotation",
             Note::NoCaYet { .. } => "no-ca-yet",
             Note::Forced { .. } => "forced",
             Note::Unmoved { .. } => "unmoved",
@@ -116,7 +120,7 @@ impl fmt::Display for Notice {
                 not_after,
             } => write!(
                 f,
-                "{leaf} is due and not renewed: its CA ends on {}, so it would gain no time. Rotate {keyset}, starting with `etcd-pki rotate stage {keyset}`",
+                "{leaf} is due and not renewed: its CA ends on {}, so it would gain no time. Replace it with `etcd-pki rotate`; `etcd-pki status` shows the next step for {keyset}",
                 show_date(*not_after)
             ),
             Note::Postponed { leaf, cause } => {
@@ -129,7 +133,7 @@ impl fmt::Display for Notice {
             ),
             Note::AwaitsCsr { leaf } => write!(
                 f,
-                "{leaf} waits for a request: `etcd-pki sign FILE.csr --leaf {leaf}`"
+                "{leaf} needs a request for a new key: `etcd-pki sign FILE.csr --leaf {leaf}`"
             ),
             Note::Inherited { leaf, inherited } => {
                 let subject = inherited
@@ -151,6 +155,10 @@ impl fmt::Display for Notice {
             Note::LockLeft => write!(
                 f,
                 "the store is ahead of pki.lock, which --locked leaves alone; run a plain `etcd-pki apply` and commit it"
+            ),
+            Note::MidRotation { keyset } => write!(
+                f,
+                "the leaves of {keyset} have several CAs, as in a rotation. `apply` reissues them under the primary; `etcd-pki status` shows it and the next step"
             ),
             Note::NoCaYet { keyset } => write!(
                 f,

@@ -18,6 +18,7 @@ use crate::x509::Identity;
 #[derive(Debug)]
 pub struct Pki {
     state: State,
+    created: Vec<Name>,
     secrets: Vec<Secret>,
     outputs: Vec<Output>,
 }
@@ -49,6 +50,11 @@ impl Pki {
             &mut Plan::default(),
             now,
         )?;
+        let created = decisions
+            .new_cas()
+            .iter()
+            .map(|&keyset| wanted[keyset].name.clone())
+            .collect();
         state.realize(&wanted, decisions, now, &|_, _| {})?;
 
         let (mut secrets, mut outputs) = (Vec::new(), Vec::new());
@@ -68,6 +74,7 @@ impl Pki {
         }
         Ok(Self {
             state,
+            created,
             secrets,
             outputs,
         })
@@ -76,6 +83,11 @@ impl Pki {
     /// The keysets, by name.
     pub fn keysets(&self) -> impl Iterator<Item = &Keyset> {
         self.state.keysets.values()
+    }
+
+    /// The keysets that were not given, and so have new CAs that no running cluster trusts.
+    pub fn created(&self) -> &[Name] {
+        &self.created
     }
 
     /// The keyset of this name.

@@ -27,7 +27,12 @@ pub enum Reason {
         removed: Vec<Host>,
     },
     /// The leaf's common name or organizations are not those of the spec.
-    SubjectChanged,
+    SubjectChanged {
+        /// What the present certificate says.
+        from: String,
+        /// What the new one will.
+        to: String,
+    },
     /// The leaf has another role, or lacks a usage that its role has.
     RoleChanged,
     /// The spec names another type of key.
@@ -69,7 +74,7 @@ impl Reason {
             Self::Missing => "missing",
             Self::Due { .. } => "due",
             Self::HostsChanged { .. } => "hosts-changed",
-            Self::SubjectChanged => "subject-changed",
+            Self::SubjectChanged { .. } => "subject-changed",
             Self::RoleChanged => "role-changed",
             Self::KeyChanged { .. } => "key-changed",
             Self::KeyHolderChanged => "key-holder-changed",
@@ -96,7 +101,7 @@ impl fmt::Display for Reason {
                 added.iter().try_for_each(|host| write!(f, " +{host}"))?;
                 removed.iter().try_for_each(|host| write!(f, " -{host}"))
             }
-            Self::SubjectChanged => write!(f, "its subject changed"),
+            Self::SubjectChanged { from, to } => write!(f, "subject changed: {from} to {to}"),
             Self::RoleChanged => write!(f, "its role or usages changed"),
             Self::KeyChanged { algorithm } => write!(f, "the spec asks for {algorithm}"),
             Self::KeyHolderChanged => write!(f, "who holds its key changed"),

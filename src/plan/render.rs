@@ -5,6 +5,7 @@ use zeroize::Zeroizing;
 use super::{PkiError, State};
 use crate::kube::Secret;
 use crate::spec::wanted::{Content, Entries, KeysetRef, Shape, Wanted};
+use crate::value::Name;
 use crate::x509::{Certificate, TrustBundle, chain_pem};
 
 pub(crate) type Bytes = Zeroizing<Vec<u8>>;
@@ -21,9 +22,13 @@ impl State {
                 name,
                 entries,
                 removed,
-            } => self
-                .secret(wanted, name, entries)?
-                .map(|s| s.to_merge_patch(removed)),
+            } => {
+                // A patch leaves alone what it lacks, so the CRL need not wait for a request.
+                let mut entries = entries.clone();
+                entries.retain(|(_, content)| self.content(wanted, *content).is_some());
+                self.secret(wanted, name, &entries)?
+                    .map(|s| s.to_merge_patch(removed))
+            }
         };
         Ok(text.map(|text| Zeroizing::new(text.into_bytes())))
     }
@@ -54,6 +59,22 @@ impl State {
         })
     }
 
+    /// `chain` without the intermediates that the keyset's CRL would have etcd refuse. Our bundles
+    /// trust the signer itself, so the leaf verifies without them.
+    pub(crate) fn sendable(&self, keyset: &Name, chain: &[Certificate]) -> Vec<Certificate> {
+        let may_send = |ca: &&Certificate| {
+            self.ledgers
+                .get(keyset)
+                .is_none_or(|ledger| ledger.may_send(ca))
+        };
+        chain
+            .iter()
+            .take(1)
+            .chain(chain.iter().skip(1).filter(may_send))
+            .cloned()
+            .collect()
+    }
+
     /// The keyset's trusted CAs, then its `alsoTrust` anchors.
     pub(crate) fn bundle(&self, wanted: &Wanted, keyset: KeysetRef) -> Option<TrustBundle> {
         self.bundle_after(None, wanted, keyset)
@@ -77,7 +98,8 @@ impl State {
         let stored = |keyset: KeysetRef| self.keysets.get(&wanted[keyset].name);
         let bytes = match content {
             Content::Chain(leaf) => {
-                chain_pem(self.leaves.get(&wanted[leaf].id)?.chain()).into_bytes()
+                let leaf = self.leaves.get(&wanted[leaf].id)?;
+                chain_pem(&self.sendable(&leaf.keyset, leaf.chain())).into_bytes()
             }
             Content::Key(leaf) => {
                 let identity = self.leaves.get(&wanted[leaf].id)?.identity()?;

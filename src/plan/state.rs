@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Ledger;
 use crate::keyset::Keyset;
-use crate::spec::wanted::LeafId;
+use crate::spec::wanted::{LeafId, Wanted, WantedLeaf};
 use crate::value::{Host, Name};
 use crate::x509::write::Subject;
 use crate::x509::{Certificate, Fingerprint, Identity, PrivateKey, PublicKey, Role};
@@ -27,6 +27,31 @@ impl State {
     pub(crate) fn is_revoked(&self, key: &PublicKey) -> bool {
         let mut ledgers = self.ledgers.values().filter(|l| !l.revoked_keys.is_empty());
         ledgers.any(|ledger| ledger.revoked_keys.contains(&key.fingerprint()))
+    }
+
+    /// Gives each keyset the revocations of every other whose CA it trusts. A cluster that was
+    /// adopted with one CA for both ports would otherwise shut a key out of only one.
+    pub(crate) fn share_revocations(&mut self, wanted: &Wanted) {
+        for reader in wanted.keyset_refs() {
+            let bundle = self.bundle(wanted, reader).unwrap_or_default();
+            let is_trusted = |ca: &Certificate| {
+                bundle
+                    .certificates()
+                    .iter()
+                    .any(|own| own.public_key() == ca.public_key())
+            };
+            let sources = self.keysets.iter().filter(|(name, keyset)| {
+                **name != wanted[reader].name && keyset.certificates().any(is_trusted)
+            });
+            let shared =
+                sources.filter_map(|(name, _)| Some(self.ledgers.get(name)?.revoked.clone()));
+            let mut shared: BTreeMap<_, _> = shared.flatten().collect();
+            if let Some(ledger) = self.ledgers.get_mut(&wanted[reader].name) {
+                shared.retain(|serial, _| !ledger.revoked.contains_key(serial));
+                ledger.revision += u64::from(!shared.is_empty());
+                ledger.revoked.append(&mut shared);
+            }
+        }
     }
 
     /// Makes `leaf` the current one of its id, and remembers it for a later revocation.
@@ -101,15 +126,21 @@ impl Inherited {
     }
 
     /// What is left once the spec has had its say.
-    pub(crate) fn beyond(&self, wanted: &crate::spec::wanted::WantedLeaf) -> Self {
-        let is_news =
-            |subject: &Subject| !wanted.subject_is_stated && *subject != wanted.request.subject;
+    pub(crate) fn beyond(&self, wanted: &WantedLeaf) -> Self {
+        let (request, stated) = (&wanted.request, wanted.stated);
+        let subject = self.subject.as_ref().map(|own| {
+            let pick = |is_stated: bool| if is_stated { &request.subject } else { own };
+            Subject {
+                common_name: pick(stated.common_name).common_name.clone(),
+                organizations: pick(stated.organizations).organizations.clone(),
+            }
+        });
         let unlisted = self
             .hosts
             .iter()
-            .filter(|host| !wanted.request.hosts.contains(host));
+            .filter(|host| !request.hosts.contains(host));
         Self {
-            subject: self.subject.clone().filter(is_news),
+            subject: subject.filter(|subject| *subject != request.subject),
             hosts: unlisted.cloned().collect(),
         }
     }

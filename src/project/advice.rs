@@ -4,15 +4,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::Project;
-use crate::plan::{Action, Plan, Reason};
+use crate::plan::{Action, Deployed, Plan, Reason};
 use crate::spec::wanted::{KeysetRef, LeafRef};
 use crate::spec::{Layout, karmada_prefix};
 
-/// What a run changes about one keyset.
+/// How a keyset has changed since its outputs were last made.
 pub(super) struct News {
     pub(super) keyset: KeysetRef,
-    /// Its file replaces one that may be deployed.
-    pub(super) rewritten: bool,
+    pub(super) after: Deployed,
     /// Its trust bundle differs from one that may be deployed.
     pub(super) bundle: bool,
     /// Another CA signs than before.
@@ -58,8 +57,8 @@ pub(super) fn add(project: &Project, news: &[News], plan: &mut Plan) {
     }
 
     match spec.layout {
-        Layout::Kops if news.iter().any(|news| news.rewritten) => {
-            for name in news.iter().filter(|n| n.rewritten).map(|n| &wanted[n.keyset].name) {
+        Layout::Kops if !news.is_empty() => {
+            for name in news.iter().map(|n| &wanted[n.keyset].name) {
                 let file = store.keyset_path(name);
                 next.push(format!("copy {} to <configBase>/pki/private/{name}/keyset.yaml", file.display()));
             }

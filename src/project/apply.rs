@@ -110,6 +110,9 @@ impl Project {
         };
         self.visit(access, |session| {
             session.check(&choices.new_cas)?;
+            if options.locked {
+                session.check_state_is_kept()?;
+            }
             session.commit(&choices, permits, Plan::default(), now)
         })
     }

@@ -160,6 +160,15 @@ impl Checker<'_> {
         let text = text::decode(&bytes).map_err(Into::into);
         let resources = text.and_then(|text| Resources::read(&name, &text));
         let values = match &resources {
+            Ok(resources) if resources.secrets.is_empty() => {
+                report.push(Finding::error(
+                    Code::Unreadable,
+                    &name,
+                    "it holds no Secret",
+                    "run `etcd-pki apply --overwrite`",
+                ));
+                return Ok(());
+            }
             Ok(resources) => resources.secrets.iter().flat_map(|secret| &secret.values),
             Err(error) => {
                 report.push(Finding::error(

@@ -29,6 +29,13 @@ pub enum ProjectError {
         path: PathBuf,
     },
 
+    /// The folder's `pki.lock` belongs to the spec of another cluster.
+    #[error("the pki.lock beside this spec belongs to {}; give each spec a folder of its own", shown(.other))]
+    SharedFolder {
+        /// The other spec.
+        other: PathBuf,
+    },
+
     /// The spec is not valid.
     #[error("{}: {cause}", shown(.path))]
     Spec {
@@ -121,6 +128,15 @@ pub enum ProjectError {
     WhichCa {
         /// Their files and subjects.
         choices: Vec<String>,
+    },
+
+    /// One keyset's leaves have several CAs, which nothing shows to be trusted together.
+    #[error("the leaves of {keyset} are signed by {}, and no trust file holds those together. Give each CA its own keyset, with `keyset` on its clients and `alsoTrust` both ways; or if this is a rotation, add the trust file that the members load", .signers.join(" and "))]
+    SplitCas {
+        /// The keyset.
+        keyset: crate::value::Name,
+        /// The CAs' files and subjects.
+        signers: Vec<String>,
     },
 
     /// A CA that etcd's leaves need cannot be imported.

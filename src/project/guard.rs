@@ -12,9 +12,10 @@ use time::{Duration, OffsetDateTime};
 use super::advice::brief;
 use super::standing::Standing;
 use super::{ProbeReport, Project, Rotation};
+use crate::keyset::has_twin;
 use crate::plan::State;
 use crate::spec::Party;
-use crate::spec::wanted::{KeysetRef, Port};
+use crate::spec::wanted::{KeysetRef, Port, WantedKeyset};
 use crate::tls::{Observation, ProbeFailure};
 use crate::value::{Lifetime, Name, show_time};
 use crate::x509::{Certificate, DistinguishedName, TrustBundle};
@@ -53,6 +54,8 @@ enum Fault {
         "is no evidence: another port has the same URL; set `clientUrl` and `peerUrl` in the spec"
     )]
     SharedUrl,
+    #[error("is no evidence: it serves the leaf of {0}; check its URL, or deploy its own files")]
+    OtherMember(String),
     #[error("is not in the evidence; run `etcd-pki probe --format json` on this spec")]
     NotProbed,
     #[error("has no member to probe; list them in the spec")]
@@ -72,9 +75,7 @@ enum Fault {
         time: OffsetDateTime,
         max_age: Lifetime,
     },
-    #[error(
-        "cannot be probed. Once each {need}, pass `--confirm {party}`. The spec lists: {listed}"
-    )]
+    #[error("cannot be probed. Once each {need}, pass `--confirm {party}`. Known here: {listed}")]
     Unconfirmed {
         party: Party,
         need: &'static str,
@@ -88,9 +89,11 @@ impl Objection {
         match self.fault {
             Fault::NotLoaded(_) => "not-loaded",
             Fault::OldLeaf(_) => "old-leaf",
-            Fault::Unreachable(_) | Fault::Silent | Fault::SharedUrl | Fault::NoMembers => {
-                "no-evidence"
-            }
+            Fault::Unreachable(_)
+            | Fault::Silent
+            | Fault::SharedUrl
+            | Fault::OtherMember(_)
+            | Fault::NoMembers => "no-evidence",
             Fault::NotProbed => "evidence-incomplete",
             Fault::BeforeLastStep { .. } | Fault::Stale { .. } => "evidence-stale",
             Fault::Twin(_) => "twin",
@@ -166,7 +169,7 @@ impl Project {
             let name = &self.wanted[need.keyset].name;
             let fault = need
                 .signer
-                .and_then(|signer| signer_fault(state, name, signer));
+                .and_then(|signer| signer_fault(state, &self.wanted[need.keyset], signer));
             let faults = fault
                 .into_iter()
                 .chain(self.wanted.ports.is_empty().then_some(Fault::NoMembers));
@@ -207,7 +210,10 @@ impl Project {
                     Some(Fault::SharedUrl)
                 }
                 None => Some(Fault::NotProbed),
-                Some(_) => seen.find_map(|seen| need.fault(seen)),
+                Some(_) => seen.find_map(|seen| {
+                    need.fault(seen)
+                        .or_else(|| self.impostor(state, port, seen))
+                }),
             };
             objections.extend(fault.map(|fault| Objection {
                 member: Some(port.member.clone()),
@@ -219,7 +225,8 @@ impl Project {
         let unconfirmed = [Party::Clients, Party::EtcdManager]
             .into_iter()
             .filter(|p| !rotation.confirmed.contains(p));
-        objections.extend(unconfirmed.filter_map(|party| self.unconfirmed(party, &needs)));
+        objections
+            .extend(unconfirmed.filter_map(|party| self.unconfirmed(state, party, &needs, now)));
         objections
     }
 
@@ -264,12 +271,49 @@ impl Project {
         }
     }
 
-    fn unconfirmed(&self, party: Party, needs: &[Need<'_>]) -> Option<Objection> {
-        let wanted = &self.wanted;
-        let needs: Vec<&Need<'_>> = needs
+    /// Catches a URL, such as a tunnel's, that leads to another member.
+    fn impostor(&self, state: &State, port: &Port, seen: &Observation) -> Option<Fault> {
+        let served = seen.chain().first()?.public_key();
+        let holds = |port: &Port| {
+            state
+                .leaves
+                .get(&self.wanted[port.leaf].id)
+                .is_some_and(|leaf| leaf.certificate().public_key() == served)
+        };
+        let holders: Vec<&String> = self
+            .wanted
+            .ports
             .iter()
-            .filter(|need| wanted[need.keyset].unseen == Some(party))
+            .filter(|port| holds(port))
+            .map(|port| &port.member)
             .collect();
+        let other = holders
+            .first()
+            .filter(|_| !holders.contains(&&port.member))?;
+        Some(Fault::OtherMember((*other).clone()))
+    }
+
+    fn unconfirmed(
+        &self,
+        state: &State,
+        party: Party,
+        needs: &[Need<'_>],
+        now: OffsetDateTime,
+    ) -> Option<Objection> {
+        let wanted = &self.wanted;
+        // Whoever holds a certificate from `sign` is unseen too, whichever keyset signed it.
+        let outside = |need: &Need<'_>| -> Vec<String> {
+            let ledger = state
+                .ledgers
+                .get(&wanted[need.keyset].name)
+                .filter(|_| party == Party::Clients);
+            let issued = ledger.into_iter().flat_map(|ledger| ledger.outside(now));
+            issued.filter_map(|issued| issued.subject.clone()).collect()
+        };
+        let is_affected = |need: &&Need<'_>| {
+            wanted[need.keyset].unseen == Some(party) || !outside(need).is_empty()
+        };
+        let needs: Vec<&Need<'_>> = needs.iter().filter(is_affected).collect();
         let need = match (
             needs.iter().any(|n| n.signer.is_some()),
             needs.iter().any(|n| n.remaining.is_some()),
@@ -283,7 +327,10 @@ impl Project {
             needs.iter().any(|need| need.keyset == wanted[leaf].keyset)
                 && wanted.ports.iter().all(|port| port.leaf != leaf)
         });
-        let listed: Vec<String> = listed.map(|leaf| wanted[leaf].id.to_string()).collect();
+        let listed: Vec<String> = listed
+            .map(|leaf| wanted[leaf].id.to_string())
+            .chain(needs.iter().flat_map(|need| outside(need)))
+            .collect();
         let listed = if listed.is_empty() {
             "none".to_owned()
         } else {
@@ -301,7 +348,8 @@ impl Project {
 }
 
 /// Why no probe could show that `signer` is safe to sign with.
-fn signer_fault(state: &State, name: &Name, signer: &Certificate) -> Option<Fault> {
+fn signer_fault(state: &State, keyset: &WantedKeyset, signer: &Certificate) -> Option<Fault> {
+    let WantedKeyset { name, anchors, .. } = keyset;
     let subject = signer.subject().clone();
     if state
         .ledgers
@@ -310,11 +358,11 @@ fn signer_fault(state: &State, name: &Name, signer: &Certificate) -> Option<Faul
     {
         Some(Fault::Retired(subject))
     } else {
-        state
-            .keysets
-            .get(name)?
-            .has_twin(signer)
-            .then_some(Fault::Twin(subject))
+        has_twin(
+            state.keysets.get(name)?.certificates().chain(anchors),
+            signer,
+        )
+        .then_some(Fault::Twin(subject))
     }
 }
 

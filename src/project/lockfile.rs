@@ -19,7 +19,15 @@ const HEADER: &str = "# Written by etcd-pki. It holds no secrets: commit it with
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub(super) struct LockFile {
     version: u64,
+    spec: Option<Owner>,
     pub(super) keysets: BTreeMap<Name, Locked>,
+}
+
+/// The spec that last wrote the file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(super) struct Owner {
+    pub(super) file: String,
+    pub(super) name: Name,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -34,6 +42,7 @@ impl LockFile {
     pub(super) fn read(path: &Path) -> Result<Self, ProjectError> {
         let mut lock = Self {
             version: VERSION,
+            spec: None,
             keysets: BTreeMap::new(),
         };
         if let Some((bytes, _)) = disk::read(path)? {
@@ -62,6 +71,12 @@ impl LockFile {
             return Err(root.expected("`version: 1`").into());
         }
 
+        if let Some(spec) = root.get("spec") {
+            self.spec = Some(Owner {
+                file: spec.require("file")?.word()?.to_owned(),
+                name: spec.require("name")?.word()?.parse()?,
+            });
+        }
         for entry in root.require("keysets")?.map()? {
             let mut cas = Standing::default();
             for ca in entry.value.require("cas")?.list()? {
@@ -82,8 +97,22 @@ impl LockFile {
         Ok(())
     }
 
-    pub(super) fn write(&self, path: &Path) -> Result<(), ProjectError> {
-        let text = format!("{HEADER}{}", yaml::to_string(self));
+    /// Keeps a second cluster's spec in the same folder from taking over the first one's store.
+    /// Renaming the file, or the cluster, is no such case.
+    pub(super) fn check_owner(&self, path: &Path, spec: &Owner) -> Result<(), ProjectError> {
+        let other = self
+            .spec
+            .as_ref()
+            .filter(|owner| owner.file != spec.file && owner.name != spec.name);
+        match other.map(|owner| path.with_file_name(&owner.file)) {
+            Some(other) if other.exists() => Err(ProjectError::SharedFolder { other }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn write(mut self, path: &Path, spec: &Owner) -> Result<(), ProjectError> {
+        self.spec = Some(spec.clone());
+        let text = format!("{HEADER}{}", yaml::to_string(&self));
         disk::replace(path, text.as_bytes(), false)
     }
 }
@@ -105,7 +134,7 @@ impl Locked {
             ))
         } else if revoked < self.revoked {
             Some(format!(
-                "the store knows {revoked} of {} revoked serials",
+                "the store knows {revoked} of {} revoked serials (import a deployed CRL too; if the rest have expired, lower `revoked` in pki.lock)",
                 self.revoked
             ))
         } else if revision > Some(self.revision) {

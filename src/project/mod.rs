@@ -26,8 +26,10 @@ pub use self::apply::ApplyOptions;
 pub use self::error::ProjectError;
 pub use self::guard::Objection;
 pub use self::import::ImportOptions;
+use self::lockfile::Owner;
 pub use self::probing::ProbeReport;
 pub use self::refusal::Refusal;
+pub use self::revoke::Revocation;
 pub use self::rotate::Rotation;
 pub use self::status::Status;
 use self::store::Store;
@@ -47,6 +49,7 @@ pub struct Project {
     store: Store,
     out: PathBuf,
     lock_file: PathBuf,
+    owner: Owner,
     observer: Box<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -87,6 +90,14 @@ impl Project {
             }
         }
         Ok(Self {
+            owner: Owner {
+                file: path
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into_owned(),
+                name: spec.name.clone(),
+            },
             spec,
             wanted,
             store: Store::new(store),
@@ -159,14 +170,19 @@ pub enum Progress {
     },
 }
 
-/// A name without a slash is taken for a client's.
-fn nearest_leaf<'a>(known: impl Iterator<Item = &'a LeafId>, given: &str) -> String {
+/// A name without a slash is taken for a member's if there is one, and otherwise for a client's.
+fn nearest_leaf<'a>(known: impl Iterator<Item = &'a LeafId> + Clone, given: &str) -> String {
     let meant = if given.contains('/') {
         given.to_owned()
     } else {
         format!("clients/{given}")
     };
-    nearest(&meant, known.map(LeafId::as_str))
+    let of_member = known
+        .clone()
+        .find(|id| id.parts().0 == given)
+        .map(LeafId::as_str);
+    of_member
+        .or_else(|| nearest(&meant, known.map(LeafId::as_str)))
         .unwrap_or_default()
         .to_owned()
 }

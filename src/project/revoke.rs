@@ -7,23 +7,66 @@ use super::{Project, ProjectError, nearest_leaf};
 use crate::plan::{Action, Choices, Issued, Plan, Reason, State};
 use crate::x509::{Fingerprint, Serial};
 
+/// What [`Project::revoke`] revokes.
+#[derive(Clone, Debug)]
+pub struct Revocation {
+    target: String,
+    keyset: Option<String>,
+    dry_run: bool,
+}
+
+impl Revocation {
+    /// `target` is a leaf's id or a client's name, which covers every key that it has had, or else
+    /// a serial in hex, which covers that certificate's key.
+    pub fn new(target: &str) -> Self {
+        Self {
+            target: target.to_owned(),
+            keyset: None,
+            dry_run: false,
+        }
+    }
+
+    /// Lists the serial on this keyset's CRL even if the store did not issue it. So that a
+    /// mistyped name is not taken for one, a serial of under eight digits needs `0x` before it.
+    #[must_use]
+    pub fn keyset(mut self, name: &str) -> Self {
+        self.keyset = Some(name.to_owned());
+        self
+    }
+
+    /// Shows what would be revoked, but writes nothing.
+    #[must_use]
+    pub fn dry_run(mut self, yes: bool) -> Self {
+        self.dry_run = yes;
+        self
+    }
+}
+
 impl Project {
-    /// Revokes a leaf, and reissues it on a new key if the spec still has it.
+    /// Revokes a leaf for good, and reissues it on a new key if the spec still has it.
     ///
-    /// `target` is a leaf's id, a client's name or a serial in hex. For a leaf, every key that it
-    /// has had is revoked; for a serial, that certificate's key. Renewals share a key, so each
-    /// unexpired certificate of a revoked key goes on the CRL.
-    ///
-    /// With `keyset`, `target` may also be a serial that this store did not issue.
+    /// Renewals share a key, so each unexpired certificate of a revoked key goes on the CRL.
     pub fn revoke(
         &self,
-        target: &str,
-        keyset: Option<&str>,
+        revocation: &Revocation,
         now: OffsetDateTime,
     ) -> Result<Plan, ProjectError> {
-        let keyset = keyset.map(|name| self.find_keyset(name)).transpose()?;
-        let serial: Option<Serial> = target.parse().ok();
-        self.visit(Access::Write, |mut session| {
+        let target = revocation.target.trim();
+        let keyset = revocation
+            .keyset
+            .as_deref()
+            .map(|name| self.find_keyset(name))
+            .transpose()?;
+        let serial: Option<Serial> = target.trim_start_matches("0x").parse().ok();
+        let stranger = serial
+            .as_ref()
+            .filter(|_| target.len() >= 8 || target.starts_with("0x"));
+        let access = if revocation.dry_run {
+            Access::Preview
+        } else {
+            Access::Write
+        };
+        self.visit(access, |mut session| {
             session.check(&HashSet::new())?;
             let state = session.state_mut();
             let mut plan = Plan::default();
@@ -36,13 +79,13 @@ impl Project {
 
             if !keys.is_empty() {
                 self.revoke_keys(state, &keys, &mut plan, now);
-            } else if let (Some(serial), Some(keyset)) = (&serial, keyset) {
+            } else if let (Some(serial), Some(keyset)) = (stranger, keyset) {
                 let ledger = state.ledger_mut(&self.wanted[keyset].name);
                 if ledger.revoke(serial, None, now) {
                     ledger.revision += 1;
                     plan.step(Action::Revoke, serial, vec![Reason::Requested]);
                 }
-            } else if serial.is_some() && target.contains(|c: char| c.is_ascii_digit()) {
+            } else if stranger.is_some() {
                 return Err(self.which_keyset(format!(
                     "the serial {target}, which this store did not issue,"
                 )));

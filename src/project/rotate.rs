@@ -6,7 +6,7 @@ use super::guard::Move;
 use super::session::{Access, Permits, Session};
 use super::standing::Standing;
 use super::{ProbeReport, Project, ProjectError, Refusal};
-use crate::keyset::{CaProfile, Keyset, KeysetError, Phase};
+use crate::keyset::{CaProfile, Keyset, KeysetError, Phase, has_twin};
 use crate::plan::{Action, Choices, Note, PkiError, Plan, Reason};
 use crate::spec::wanted::{KeysetRef, WantedKeyset};
 use crate::spec::{Layout, Party};
@@ -180,11 +180,28 @@ impl Project {
     ) -> Result<Vec<Move>, Refusal> {
         let mut moves: Vec<Move> = Vec::new();
         let mut bystanders: Vec<Refusal> = Vec::new();
+        let stepped_at = |session: &Session<'_>, keyset: KeysetRef| {
+            session
+                .state()
+                .ledgers
+                .get(&self.wanted[keyset].name)?
+                .stepped_at
+        };
+        let last_step = keysets
+            .iter()
+            .filter_map(|&keyset| stepped_at(session, keyset))
+            .max();
         for &keyset in keysets {
             let name = self.wanted[keyset].name.clone();
+            // A CA retired in some earlier rotation is trusted again only by name.
+            let may_reinstate =
+                !rotation.keysets.is_empty() || stepped_at(session, keyset) == last_step;
             let stored = session.keyset_mut(keyset)?;
             let (before, was_steady) = (Standing::of(stored), stored.phase() == Phase::Steady);
-            match rotation.step.take(stored, &self.wanted[keyset], now) {
+            match rotation
+                .step
+                .take(stored, &self.wanted[keyset], may_reinstate, now)
+            {
                 Ok(()) => {}
                 // With no keyset named, those outside the rotation are passed over.
                 Err(
@@ -272,6 +289,7 @@ impl Step {
         &self,
         keyset: &mut Keyset,
         wanted: &WantedKeyset,
+        may_reinstate: bool,
         now: OffsetDateTime,
     ) -> Result<(), Refusal> {
         let no_way_back = |phase: Phase| Refusal::NoWayBack {
@@ -300,6 +318,11 @@ impl Step {
             {
                 Ok(())
             }
+            (Self::StageExisting(ca, _), _) if has_twin(wanted.anchors.iter(), ca) => {
+                Err(KeysetError::Twin {
+                    subject: ca.subject().clone(),
+                })
+            }
             (Self::StageExisting(ca, key), _) => key
                 .duplicate()
                 .map_err(KeysetError::from)
@@ -314,8 +337,10 @@ impl Step {
                 }
                 (Phase::Promoted, Phase::Staged) => keyset.demote(now),
                 (Phase::Promoted, _) => keyset.demote(now).map(|()| keyset.unstage(now)),
-                (Phase::Steady, Phase::Promoted) if keyset.reinstate() => Ok(()),
-                (Phase::Steady, Phase::Staged) if keyset.reinstate() => keyset.demote(now),
+                (Phase::Steady, Phase::Promoted) if may_reinstate && keyset.reinstate() => Ok(()),
+                (Phase::Steady, Phase::Staged) if may_reinstate && keyset.reinstate() => {
+                    keyset.demote(now)
+                }
                 _ => return Err(no_way_back(to)),
             },
         };

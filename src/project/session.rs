@@ -14,10 +14,10 @@ use super::standing::{CaState, Standing};
 use super::store::Stored;
 use super::{Progress, Project, ProjectError, Refusal, advice};
 use crate::keyset::Keyset;
-use crate::plan::{Action, Choices, Decisions, Note, PkiError, Plan, Reason, State};
-use crate::spec::wanted::{Content, KeysetRef, Shape};
+use crate::plan::{Action, Choices, Decisions, Deployed, Note, PkiError, Plan, Reason, State};
+use crate::spec::wanted::{Content, KeysetRef, Shape, WantedKeyset};
 use crate::value::Name;
-use crate::x509::Fingerprint;
+use crate::x509::Certificate;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
@@ -70,6 +70,8 @@ impl<'a> Session<'a> {
             Access::Preview => store.lock_for_reading(&project.observer)?,
             Access::Write => Some(store.lock_for_writing(&project.observer)?),
         };
+        let lock = LockFile::read(&project.lock_file)?;
+        lock.check_owner(&project.lock_file, &project.owner)?;
         let mut stored = store.read_state()?;
         let mut on_disk = BTreeMap::new();
         for name in project.wanted.keysets.iter().map(|keyset| &keyset.name) {
@@ -82,7 +84,7 @@ impl<'a> Session<'a> {
             project,
             access,
             stored,
-            lock: LockFile::read(&project.lock_file)?,
+            lock,
             on_disk,
             _guard: guard,
         })
@@ -137,13 +139,29 @@ impl<'a> Session<'a> {
                 };
                 Some((name.clone(), gap))
             });
-        let keysets: Vec<(Name, String)> = gaps.collect();
+        self.refuse(gaps.collect())
+    }
+
+    /// Refuses keysets that `pki.lock` knows but whose leaves and ledgers are gone.
+    pub(super) fn check_state_is_kept(&self) -> Result<(), Refusal> {
+        let is_lost =
+            |name: &&Name| self.locked(name).is_some() && !self.state().ledgers.contains_key(*name);
+        let gap =
+            "etcd-pki/state.json, with its leaves, is missing; a plain `apply` issues them anew";
+        self.refuse(
+            self.on_disk
+                .keys()
+                .filter(is_lost)
+                .map(|name| (name.clone(), gap.to_owned()))
+                .collect(),
+        )
+    }
+
+    fn refuse(&self, keysets: Vec<(Name, String)>) -> Result<(), Refusal> {
+        let store = self.project.store.root().into();
         match keysets.is_empty() {
             true => Ok(()),
-            false => Err(Refusal::StoreBehind {
-                store: self.project.store.root().into(),
-                keysets,
-            }),
+            false => Err(Refusal::StoreBehind { store, keysets }),
         }
     }
 
@@ -161,6 +179,7 @@ impl<'a> Session<'a> {
             observer,
             ..
         } = self.project;
+        self.state_mut().share_revocations(wanted);
         let decisions = Decisions::new(wanted, self.state(), choices, &mut plan, now)?;
         let new_cas = decisions.new_cas().to_vec();
         if let Some(&keyset) = new_cas.first().filter(|_| !permits.create_cas) {
@@ -210,6 +229,13 @@ impl<'a> Session<'a> {
         advice::add(self.project, &news, &mut plan);
         if self.access == Access::Write {
             changes.make(observer)?;
+            // Only now, so that a run which finishes another's job still says who must restart.
+            if !news.is_empty() {
+                for advice::News { keyset, after, .. } in news {
+                    self.state_mut().ledger_mut(&wanted[keyset].name).deployed = Some(after);
+                }
+                self.project.store.write_state(&mut self.stored)?;
+            }
         }
         Ok(plan)
     }
@@ -226,49 +252,64 @@ impl<'a> Session<'a> {
         let will_exist = |content: &Content| {
             pending.changes(*content) || state.content(wanted, *content).is_some()
         };
-        Ok(if contents.iter().any(is_removed) {
-            Target::Nothing
-        } else if !contents.iter().any(|content| pending.changes(*content)) {
-            state
-                .render(wanted, shape)?
-                .map_or(Target::Nothing, Target::Bytes)
-        } else if contents.iter().all(will_exist) {
-            Target::Unknown
-        } else {
-            Target::Nothing
-        })
+        let is_patch = matches!(shape, Shape::Patch { .. });
+        Ok(
+            if is_patch
+                && contents
+                    .iter()
+                    .any(|content| is_removed(content) || pending.changes(*content))
+            {
+                Target::Unknown
+            } else if contents.iter().any(is_removed) {
+                Target::Nothing
+            } else if !contents.iter().any(|content| pending.changes(*content)) {
+                state
+                    .render(wanted, shape)?
+                    .map_or(Target::Nothing, Target::Bytes)
+            } else if contents.iter().all(will_exist) {
+                Target::Unknown
+            } else {
+                Target::Nothing
+            },
+        )
     }
 
-    /// How each keyset differs from what was deployed, recording its bundle as deployed now.
+    /// How each keyset differs from what its outputs were last made from.
     fn news(&mut self, new_cas: &[KeysetRef]) -> Vec<advice::News> {
         let wanted = &self.project.wanted;
-        let news = wanted.keyset_refs().map(|keyset| {
-            let name = &wanted[keyset].name;
-            let is_new = new_cas.contains(&keyset);
-            let (before, after) = (
-                self.on_disk.get(name),
-                self.stored.state.keysets.get(name).map(Standing::of),
-            );
-            let had_cas = before.is_some() || self.lock.keysets.contains_key(name);
-            let bundle = self.stored.state.bundle(wanted, keyset);
-            let bundle = bundle.map(|bundle| Fingerprint::of(bundle.to_pem().as_bytes()));
-            let deployed =
-                std::mem::replace(&mut self.stored.state.ledger_mut(name).bundle, bundle);
-            let stepped = before != after.as_ref();
-            let trusted =
-                |standing: &Standing| -> HashSet<Fingerprint> { standing.trusted().collect() };
-            advice::News {
+        let news = wanted.keyset_refs().filter_map(|keyset| {
+            let WantedKeyset { name, anchors, .. } = &wanted[keyset];
+            let deployed = |cas: &Standing| Deployed {
+                primary: cas.primary(),
+                trusted: cas
+                    .trusted()
+                    .chain(anchors.iter().map(Certificate::fingerprint))
+                    .collect(),
+            };
+            let is_pending = self.access == Access::Preview && new_cas.contains(&keyset);
+            let after = self
+                .state()
+                .keysets
+                .get(name)
+                .filter(|_| !is_pending)
+                .map(Standing::of);
+            let after = deployed(&after.unwrap_or_default());
+            let earlier = self
+                .on_disk
+                .get(name)
+                .or(self.locked(name).map(|locked| &locked.cas));
+            let earlier = earlier.map_or_else(|| after.clone(), deployed);
+            let before = self
+                .state_mut()
+                .ledger_mut(name)
+                .deployed
+                .get_or_insert(earlier);
+            (*before != after).then(|| advice::News {
                 keyset,
-                rewritten: had_cas && (is_new || stepped),
-                bundle: had_cas
-                    && (is_new
-                        || deployed.is_some_and(|old| Some(old) != bundle)
-                        || before.map(trusted) != after.as_ref().map(trusted)),
-                primary: had_cas
-                    && (is_new
-                        || before.and_then(Standing::primary)
-                            != after.and_then(|after| after.primary())),
-            }
+                bundle: before.trusted != after.trusted,
+                primary: before.primary != after.primary,
+                after,
+            })
         });
         news.collect()
     }
@@ -377,7 +418,7 @@ impl<'a> Session<'a> {
         }
         store.write_state(&mut self.stored)?;
         if lock_differs && !leave_lock {
-            lock.write(lock_file)?;
+            lock.write(lock_file, &self.project.owner)?;
         }
         plan.applied = true;
         Ok(())

@@ -29,6 +29,7 @@ impl Project {
             admit(&session, key)?;
             let chain = session.keyset(keyset)?.sign(request, key, now);
             let chain = chain.map_err(|cause| PkiError::keyset(name, cause))?;
+            let chain = session.state().sendable(name, &chain);
             let ledger = session.state_mut().ledger_mut(name);
             chain
                 .first()

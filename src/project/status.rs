@@ -24,6 +24,18 @@ pub struct Status {
     version: u8,
     keysets: Vec<KeysetStatus>,
     leaves: Vec<LeafStatus>,
+    signed: Vec<SignedStatus>,
+}
+
+/// A certificate signed outside the spec that still works.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SignedStatus {
+    subject: String,
+    keyset: Name,
+    serial: Serial,
+    #[serde(with = "rfc3339")]
+    not_after: OffsetDateTime,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -106,8 +118,21 @@ impl Project {
                 cas: keyset.map(cas).unwrap_or_default(),
             }
         });
+        let ledgers = state
+            .ledgers
+            .iter()
+            .filter(|(name, _)| state.keysets.contains_key(*name));
+        let signed = ledgers.flat_map(|(name, ledger)| {
+            ledger.outside(now).map(|issued| SignedStatus {
+                subject: issued.subject.clone().unwrap_or_default(),
+                keyset: name.clone(),
+                serial: issued.serial.clone(),
+                not_after: issued.not_after,
+            })
+        });
         Ok(Status {
             version: 1,
+            signed: signed.collect(),
             keysets: keysets.collect(),
             leaves: self
                 .wanted
@@ -165,6 +190,13 @@ impl Status {
             .iter()
             .find(|k| k.name.as_str() == keyset)?
             .phase
+    }
+
+    /// The id of each leaf of the spec, and when it ends if it has been issued.
+    pub fn leaves(&self) -> impl Iterator<Item = (&str, Option<OffsetDateTime>)> {
+        self.leaves
+            .iter()
+            .map(|leaf| (leaf.id.as_str(), leaf.not_after))
     }
 
     /// Gauges for node_exporter's textfile collector.
@@ -275,6 +307,20 @@ impl fmt::Display for Status {
             ]
         }));
         writeln!(f, "{}", table(&rows))?;
+
+        if !self.signed.is_empty() {
+            let mut rows =
+                vec![["SIGNED OUTSIDE THE SPEC", "KEYSET", "EXPIRES", "SERIAL"].map(str::to_owned)];
+            rows.extend(self.signed.iter().map(|signed| {
+                [
+                    signed.subject.clone(),
+                    signed.keyset.to_string(),
+                    show_date(signed.not_after),
+                    signed.serial.to_string(),
+                ]
+            }));
+            writeln!(f, "{}", table(&rows))?;
+        }
 
         let mut told: Vec<&str> = Vec::new();
         for next in self.keysets.iter().map(|keyset| keyset.next) {

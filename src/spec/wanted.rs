@@ -114,8 +114,14 @@ pub(crate) struct WantedLeaf {
     pub(crate) request: Request,
     /// `key`, where the spec writes it.
     pub(crate) key: Option<KeySource>,
-    /// Whether the spec writes a part of the subject.
-    pub(crate) subject_is_stated: bool,
+    pub(crate) stated: Stated,
+}
+
+/// Which parts of a leaf's subject the spec writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stated {
+    pub(crate) common_name: bool,
+    pub(crate) organizations: bool,
 }
 
 impl WantedLeaf {

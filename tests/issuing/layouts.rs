@@ -248,6 +248,7 @@ fn given_keysets_are_reused_and_missing_ones_made() {
         again.keyset("etcd-clients-ca").unwrap().trust_bundle(),
         before[0]
     );
+    assert_eq!(again.created(), ["etcd-peers-ca".parse().unwrap()]);
     assert_ne!(
         again.keyset("etcd-peers-ca").unwrap().trust_bundle(),
         before[1]

@@ -119,7 +119,7 @@ fn each_edit_has_its_reason_and_none_touches_a_ca() {
     site.edit("{name: app}", "{name: app, commonName: root}");
     assert_eq!(
         steps(&site.apply().unwrap()),
-        ["renew clients/app: its subject changed"]
+        ["renew clients/app: subject changed: CN=app to CN=root"]
     );
     site.edit("commonName: root", "commonName: root, key: ed25519");
     assert_eq!(

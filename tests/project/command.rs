@@ -33,7 +33,7 @@ fn init_writes_a_spec_that_applies_and_never_overwrites() {
     folder
         .pki("plan --check --at 2099-01-01")
         .exits(1)
-        .says("rotate stage");
+        .says("Replace it with `etcd-pki rotate`");
     folder.pki("verify").ok();
     assert!(folder.path("out/members/no/peer.crt").exists());
 }

@@ -5,7 +5,7 @@
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use etcd_pki::{KeyAlgorithm, KeyEncoding, Keyset, PrivateKey, Request};
+use etcd_pki::{KeyAlgorithm, KeyEncoding, Keyset, PrivateKey, Request, Revocation};
 use serde_json::{Value, json};
 
 use crate::support::snapshot;
@@ -39,7 +39,7 @@ fn a_version_1_store_opens_whole_and_is_left_as_it_is() {
     let [old, ca] =
         [0, 1].map(|index| sha256(keyset.generations()[index].certificate().unwrap().der()));
     let lock = format!(
-        "version: 1\nkeysets:\n  etcd-ca:\n    revision: 5\n    revoked: 1\n    cas:\n    - sha256: {old}\n      state: distrusted\n    - sha256: {ca}\n      state: primary\n"
+        "version: 1\nspec:\n  file: pki.yaml\n  name: v\nkeysets:\n  etcd-ca:\n    revision: 5\n    revoked: 1\n    cas:\n    - sha256: {old}\n      state: distrusted\n    - sha256: {ca}\n      state: primary\n"
     );
     site.write("pki.lock", &lock);
 
@@ -56,11 +56,11 @@ fn a_version_1_store_opens_whole_and_is_left_as_it_is() {
             "revision": 5,
             "standing": sha256(format!("{old} distrusted\n{ca} primary\n")),
             "steppedAt": "2030-06-01T11:00:00.5Z",
-            "bundle": sha256(keyset.trust_bundle().to_pem()),
+            "deployed": {"primary": ca, "trusted": [ca]},
             "retired": [old],
             "issued": [
                 {"serial": "4abc", "leaf": "clients/gone", "key": sha256("a key"), "notAfter": end},
-                {"serial": "4def", "leaf": null, "key": sha256("a key"), "notAfter": end},
+                {"serial": "4def", "leaf": null, "subject": "CN=ops", "key": sha256("a key"), "notAfter": end},
             ],
             "revoked": {"07": {"at": "2030-06-01T11:30:00Z", "notAfter": null}},
             "revokedKeys": [sha256("a lost key")],
@@ -128,7 +128,10 @@ fn a_version_1_store_opens_whole_and_is_left_as_it_is() {
         ]
     );
 
-    let plan = site.project().revoke("gone", None, NOW).unwrap();
+    let plan = site
+        .project()
+        .revoke(&Revocation::new("gone"), NOW)
+        .unwrap();
     assert_eq!(
         steps(&plan),
         [

@@ -123,7 +123,7 @@ fn clients_must_be_vouched_for_where_a_keyset_has_them() {
         refusal(cluster.step_on(Rotation::promote().confirm(Party::EtcdManager), &evidence));
     assert_eq!(
         refused.to_string(),
-        "this step could cut a member or client off:\n  clients cannot be probed. Once each has been restarted with the current trust bundle, pass `--confirm clients`. The spec lists: clients/app"
+        "this step could cut a member or client off:\n  clients cannot be probed. Once each has been restarted with the current trust bundle, pass `--confirm clients`. Known here: clients/app"
     );
     cluster
         .step_on(Rotation::promote().keyset(PEERS), &evidence)
@@ -291,13 +291,8 @@ fn a_store_from_before_a_step_is_refused_whichever_way_the_step_went() {
 #[test]
 fn a_ca_of_ones_own_can_be_staged_for_one_keyset() {
     let mut cluster = Cluster::start();
-    let key = rcgen::KeyPair::generate().unwrap();
-    let mut params = rcgen::CertificateParams::default();
-    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    let ca = etcd_pki::Certificate::from_der(params.self_signed(&key).unwrap().der()).unwrap();
-    let key = PrivateKey::parse(&key.serialize_der())
-        .unwrap()
-        .expose_pem(KeyEncoding::Pkcs8);
+    let (ca, key) = own_ca();
+    let key = key.expose_pem(KeyEncoding::Pkcs8);
     let stage = || Rotation::stage_existing(ca.clone(), PrivateKey::parse(key.as_bytes()).unwrap());
 
     assert!(matches!(
@@ -306,8 +301,11 @@ fn a_ca_of_ones_own_can_be_staged_for_one_keyset() {
     ));
     cluster.step(stage().keyset(PEERS)).unwrap();
     assert_eq!(cluster.step(stage().keyset(PEERS)).unwrap().steps(), []);
+    cluster.step(Rotation::rollback(Phase::Steady)).unwrap();
+    cluster.step(stage().keyset(PEERS)).unwrap();
     cluster.roll(0..3);
-    cluster.step(Rotation::promote()).unwrap();
+    assert_eq!(objections(cluster.step(Rotation::promote())), ["retired -"]);
+    cluster.step(Rotation::promote().force(true)).unwrap();
     assert_eq!(
         cluster.site.certificate("out/members/a/peer.crt").issuer(),
         ca.subject()
@@ -356,4 +354,82 @@ fn kops_is_told_what_to_copy_and_roll_and_must_vouch_for_etcd_manager() {
     };
     assert_eq!(objections(promote(Party::Clients)), ["unconfirmed -"]);
     promote(Party::EtcdManager).unwrap();
+}
+
+#[test]
+fn a_url_that_leads_to_another_member_is_no_evidence() {
+    let mut cluster = staged();
+    let mut evidence = cluster.evidence();
+    evidence["endpoints"][3]["chain"] = evidence["endpoints"][1]["chain"].clone();
+    assert_eq!(
+        objections(cluster.step_on(Rotation::promote().keyset(PEERS), &evidence)),
+        ["no-evidence b"]
+    );
+}
+
+#[test]
+fn a_certificate_from_sign_must_be_vouched_for() {
+    let mut cluster = staged();
+    let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
+    let request = etcd_pki::Request::peer("learner").host("192.0.2.9".parse().unwrap());
+    cluster
+        .site
+        .project()
+        .sign(PEERS, &request, key.public_key(), cluster.now)
+        .unwrap();
+    assert!(
+        cluster
+            .site
+            .project()
+            .status(cluster.now)
+            .unwrap()
+            .to_string()
+            .contains("\nCN=learner ")
+    );
+    let evidence = cluster.evidence();
+    assert!(
+        refusal(cluster.step_on(Rotation::promote().keyset(PEERS), &evidence))
+            .to_string()
+            .ends_with("Known here: CN=learner")
+    );
+}
+
+#[test]
+fn a_bare_rollback_leaves_earlier_rotations_alone() {
+    let mut cluster = promoted();
+    cluster.roll(0..3);
+    cluster.step(Rotation::retire()).unwrap();
+    for step in [Rotation::stage(), Rotation::promote(), Rotation::retire()] {
+        cluster.roll(0..3);
+        cluster.step(step.keyset(PEERS)).unwrap();
+    }
+    let plan = cluster.step(Rotation::rollback(Phase::Promoted)).unwrap();
+    assert_eq!(steps(&plan), ["rotate etcd-peers-ca: to promoted"]);
+}
+
+#[test]
+fn a_twin_of_an_anchor_cannot_be_staged() {
+    let mut cluster = Cluster::start();
+    cluster.site.write("corp.crt", own_ca().0.to_pem());
+    cluster.site.edit(
+        "name: demo",
+        "name: demo\nkeysets: [{name: etcd-peers-ca, alsoTrust: corp.crt}]",
+    );
+    let (twin, key) = own_ca();
+    let refused = refusal(cluster.step(Rotation::stage_existing(twin, key).keyset(PEERS)));
+    assert!(matches!(
+        refused,
+        Refusal::Rotation {
+            cause: KeysetError::Twin { .. },
+            ..
+        }
+    ));
+}
+
+fn own_ca() -> (etcd_pki::Certificate, PrivateKey) {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut params = rcgen::CertificateParams::default();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let ca = etcd_pki::Certificate::from_der(params.self_signed(&key).unwrap().der()).unwrap();
+    (ca, PrivateKey::parse(&key.serialize_der()).unwrap())
 }

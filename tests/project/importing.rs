@@ -1,6 +1,6 @@
 use etcd_pki::{
     ApplyOptions, Certificate, ImportOptions, Inputs, KeyAlgorithm, KeyEncoding, Plan, PrivateKey,
-    ProjectError, Refusal,
+    ProjectError, Refusal, Revocation,
 };
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
@@ -13,7 +13,8 @@ const KUBEADM: &str = "version: 1\nlayout: kubeadm\nname: k\nloopback: false\nme
 
 type Ca = Issuer<'static, KeyPair>;
 
-/// Writes `<path>.crt` and `<path>.key` as another tool would. No hosts and `-ca` make a CA.
+/// Writes `<path>.crt` and `<path>.key` as another tool would. A path that ends in `ca` makes
+/// a CA, and a name that ends in `1000` has that serial.
 fn make(site: &Site, path: &str, name: &str, hosts: &[&str], issuer: Option<&Ca>) -> Ca {
     let key = KeyPair::generate().unwrap();
     let mut params =
@@ -28,6 +29,9 @@ fn make(site: &Site, path: &str, name: &str, hosts: &[&str], issuer: Option<&Ca>
         } else {
             vec![ServerAuth, ClientAuth]
         };
+    }
+    if name.ends_with("1000") {
+        params.serial_number = Some(0x1000.into());
     }
     let certificate = match issuer {
         Some(issuer) => params.signed_by(&key, issuer),
@@ -174,7 +178,7 @@ fn a_name_that_the_spec_lacks_is_reported_and_kept_until_it_is_dropped() {
         .unwrap();
     assert_eq!(
         steps(&plan),
-        ["renew cp1/server: hosts changed: -lb.example; its subject changed"]
+        ["renew cp1/server: hosts changed: -lb.example; subject changed: CN=legacy to CN=cp1"]
     );
     assert_eq!(
         notices(&site.apply_with(ApplyOptions::default(), later).unwrap()),
@@ -327,7 +331,7 @@ fn a_lost_store_is_rebuilt_from_a_node_with_its_revocations() {
         "{KUBEADM}key: ecdsa-p256\nkubeadm: {{caKeyOnNodes: true}}"
     ));
     site.project()
-        .revoke("cp1/healthcheck-client", None, NOW)
+        .revoke(&Revocation::new("cp1/healthcheck-client"), NOW)
         .unwrap();
     site.copy("out/nodes/cp1", "node");
     site.delete("store");
@@ -338,9 +342,10 @@ fn a_lost_store_is_rebuilt_from_a_node_with_its_revocations() {
         &[&format!("{etcd}/ca.crt"), &format!("{etcd}/ca.key")],
         ImportOptions::default(),
     );
-    assert_eq!(
-        gaps(without_crl),
-        ["etcd-ca: the store knows 0 of 1 revoked serials"]
+    assert!(
+        gaps(without_crl)[0].starts_with(
+            "etcd-ca: the store knows 0 of 1 revoked serials (import a deployed CRL too"
+        )
     );
 
     import(&site, &["node"], ImportOptions::default()).unwrap();
@@ -423,4 +428,114 @@ fn the_outputs_and_keysets_of_another_project_come_over_whole() {
             "{folders:?}"
         );
     }
+}
+
+#[test]
+fn separate_cas_are_not_merged_unless_a_trust_file_holds_them_together() {
+    let site = Site::new(SPEC);
+    let (servers, clients) = (
+        make(&site, "old/server-ca", "s", &[], None),
+        make(&site, "old/client-ca", "c", &[], None),
+    );
+    make(&site, "old/server", "a", &["192.0.2.1"], Some(&servers));
+    make(&site, "old/app", "app", &[], Some(&clients));
+    assert!(matches!(
+        import(&site, &["old"], ImportOptions::default()),
+        Err(ProjectError::SplitCas { .. })
+    ));
+
+    site.write(
+        "old/trust.crt",
+        [
+            site.bytes("old/server-ca.crt"),
+            site.bytes("old/client-ca.crt"),
+        ]
+        .concat(),
+    );
+    assert_eq!(
+        notices(&import(&site, &["old"], ImportOptions::default()).unwrap())[0],
+        "mid-rotation"
+    );
+    assert_eq!(
+        site.keyset("etcd-clients-ca").phase(),
+        etcd_pki::Phase::Staged
+    );
+}
+
+#[test]
+fn a_certificate_that_all_members_share_gives_each_its_names_and_one_its_key() {
+    let site = Site::new(SPEC);
+    let ca = make(&site, "old/ca", "ca", &[], None);
+    make(
+        &site,
+        "old/etcd",
+        "etcd",
+        &["192.0.2.1", "192.0.2.2", "192.0.2.3", "lb"],
+        Some(&ca),
+    );
+    import(&site, &["old"], ImportOptions::default()).unwrap();
+    site.apply().unwrap();
+    let old = site.certificate("old/etcd.crt");
+    for member in ["a", "b", "c"] {
+        let new = site.certificate(&format!("out/members/{member}/peer.crt"));
+        assert!(
+            new.subject().common_name() == Some("etcd")
+                && old.hosts().iter().all(|host| new.hosts().contains(host))
+        );
+        assert_eq!(new.public_key() == old.public_key(), member == "a");
+    }
+}
+
+#[test]
+fn stating_organizations_leaves_an_imported_user_name_alone() {
+    let site = Site::new(&SPEC.replace("{name: app}", "{name: app, organizations: [ops]}"));
+    let ca = make(&site, "old/ca", "ca", &[], None);
+    make(&site, "old/app", "root", &[], Some(&ca));
+    import(&site, &["old"], ImportOptions::default()).unwrap();
+    site.apply().unwrap();
+    let subject = site
+        .certificate("out/clients/app/tls.crt")
+        .subject()
+        .clone();
+    assert_eq!(
+        (subject.common_name(), subject.organizations()),
+        (Some("root"), vec!["ops"])
+    );
+}
+
+#[test]
+fn revoking_a_leaf_with_the_serial_of_its_intermediate_locks_nobody_else_out() {
+    let site = Site::new(SPEC);
+    let root = make(&site, "root-ca", "root", &[], None);
+    let intermediate = make(&site, "old/ca", "sub-1000", &[], Some(&root));
+    make(&site, "old/app", "app-1000", &[], Some(&intermediate));
+    import(&site, &["old"], ImportOptions::default()).unwrap();
+    site.apply().unwrap();
+    site.project().revoke(&Revocation::new("app"), NOW).unwrap();
+    assert_eq!(
+        site.project()
+            .verify(NOW, Duration::DAY)
+            .unwrap()
+            .findings(),
+        []
+    );
+}
+
+#[test]
+fn an_imported_crl_revokes_the_key_of_a_stored_leaf() {
+    let site = Site::applied(SPEC);
+    let revoked = site.certificate("out/clients/app/tls.crt");
+    site.copy("store", "old");
+    site.project().revoke(&Revocation::new("app"), NOW).unwrap();
+    site.copy("old", "store");
+    import(&site, &["out", "old/private"], ImportOptions::default()).unwrap();
+    site.delete("out");
+    assert_eq!(
+        steps(&site.apply().unwrap())[0],
+        "issue clients/app: revocation"
+    );
+    assert_ne!(
+        site.certificate("out/clients/app/tls.crt").public_key(),
+        revoked.public_key()
+    );
 }

@@ -112,7 +112,7 @@ fn new_ca_starts_over_and_deletes_no_key() {
         steps(&plan)[..2],
         [
             "create-ca etcd-peers-ca: asked for",
-            "renew a/peer: there is a new primary CA"
+            "issue a/peer: there is a new primary CA"
         ]
     );
     assert_eq!(plan.restart(), ["a", "b", "c"]);
@@ -284,4 +284,56 @@ fn a_run_waits_for_the_lock_and_says_so() {
         Progress::Issuing { done: 1, total: 1 }
     );
     run.join().unwrap().unwrap();
+}
+
+#[test]
+fn a_second_cluster_needs_its_own_folder() {
+    let site = Site::applied(SPEC);
+    let prod = site.write("prod.yaml", SPEC.replace("demo", "prod"));
+    let apply = || {
+        Project::open(&prod)
+            .unwrap()
+            .apply(&ApplyOptions::default(), NOW)
+    };
+    assert!(
+        matches!(apply(), Err(ProjectError::SharedFolder { other }) if other == site.path("pki.yaml"))
+    );
+    fs::remove_file(site.path("pki.yaml")).unwrap();
+    assert_eq!(steps(&apply().unwrap()), [""; 0]);
+}
+
+#[test]
+fn a_pipeline_that_lost_its_leaves_does_not_issue_them_anew() {
+    let site = Site::applied(SPEC);
+    fs::remove_file(site.path("store/etcd-pki/state.json")).unwrap();
+    site.delete("out");
+    assert_eq!(
+        gaps(site.apply_with(ApplyOptions::default().locked(true), NOW)).len(),
+        2
+    );
+}
+
+#[test]
+fn the_run_that_finishes_a_job_says_who_must_restart() {
+    let site = Site::applied(SPEC);
+    let project = site.project().on_progress({
+        let folder = site.path("out/members/c");
+        move |event| {
+            if let Progress::Writing { .. } = event {
+                let _ = fs::remove_dir_all(&folder);
+            }
+        }
+    });
+    assert!(matches!(
+        project.rotate(&Rotation::stage(), NOW),
+        Err(ProjectError::Write { .. })
+    ));
+    assert_eq!(
+        site.project()
+            .rotate(&Rotation::stage(), NOW)
+            .unwrap()
+            .restart(),
+        ["a", "b", "c", "clients/app"]
+    );
+    assert_eq!(site.apply().unwrap().restart(), [""; 0]);
 }

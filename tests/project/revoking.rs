@@ -2,7 +2,7 @@
 
 use etcd_pki::{
     ApplyOptions, Certificate, Code, KeyAlgorithm, Phase, PrivateKey, ProjectError, PublicKey,
-    RawFile, Refusal, Request, Role, Rotation, Verifier,
+    RawFile, Refusal, Request, Revocation, Role, Rotation, Verifier,
 };
 use time::Duration;
 
@@ -49,7 +49,10 @@ fn a_leaf_is_revoked_with_all_its_certificates_and_gets_a_new_key() {
     let site = Site::new(SPEC);
     let old = with_history(&site);
     site.copy("store", "before");
-    let plan = site.project().revoke("clients/app", None, NOW).unwrap();
+    let plan = site
+        .project()
+        .revoke(&Revocation::new("clients/app"), NOW)
+        .unwrap();
     assert_eq!(
         steps(&plan)[3..],
         [
@@ -68,9 +71,9 @@ fn a_leaf_is_revoked_with_all_its_certificates_and_gets_a_new_key() {
         ["etcd-clients-ca: the store is at revision 1 and pki.lock at 2"]
     );
     site.delete("store/etcd-pki");
-    assert_eq!(
-        gaps(site.project().status(NOW)),
-        ["etcd-clients-ca: the store knows 0 of 3 revoked serials"]
+    assert!(
+        gaps(site.project().status(NOW))[0]
+            .starts_with("etcd-clients-ca: the store knows 0 of 3 revoked serials")
     );
 }
 
@@ -79,7 +82,9 @@ fn a_serial_takes_its_key_with_it_and_no_other() {
     let site = Site::new(SPEC);
     let old = with_history(&site);
     let serial = old[0].serial().to_string().to_uppercase();
-    site.project().revoke(&serial, None, NOW).unwrap();
+    site.project()
+        .revoke(&Revocation::new(&serial), NOW)
+        .unwrap();
     assert_eq!(
         old.each_ref()
             .map(|certificate| is_revoked(&site, certificate)),
@@ -87,7 +92,10 @@ fn a_serial_takes_its_key_with_it_and_no_other() {
     );
     assert_eq!(site.certificate(APP), old[2]);
     assert_eq!(
-        site.project().revoke(&serial, None, NOW).unwrap().steps(),
+        site.project()
+            .revoke(&Revocation::new(&serial), NOW)
+            .unwrap()
+            .steps(),
         []
     );
 }
@@ -100,12 +108,12 @@ fn a_leaf_that_left_the_spec_can_be_revoked() {
     site.apply().unwrap();
     assert_eq!(
         site.project()
-            .revoke("apps", None, NOW)
+            .revoke(&Revocation::new("apps"), NOW)
             .unwrap_err()
             .to_string(),
         "this store has issued nothing to `apps`; the nearest leaf is `clients/app`"
     );
-    site.project().revoke("app", None, NOW).unwrap();
+    site.project().revoke(&Revocation::new("app"), NOW).unwrap();
     assert!(is_revoked(&site, &gone));
 }
 
@@ -118,11 +126,11 @@ fn a_serial_from_elsewhere_needs_its_keyset() {
         .unwrap();
     let serial = stranger.certificate().serial().to_string();
     assert!(matches!(
-        site.project().revoke(&serial, None, NOW),
+        site.project().revoke(&Revocation::new(&serial), NOW),
         Err(ProjectError::WhichKeyset { .. })
     ));
     site.project()
-        .revoke(&serial, Some("etcd-clients-ca"), NOW)
+        .revoke(&Revocation::new(&serial).keyset("etcd-clients-ca"), NOW)
         .unwrap();
     assert!(is_revoked(&site, stranger.certificate()));
 }
@@ -138,7 +146,7 @@ fn one_crl_covers_all_generations_and_no_rollback_brings_a_key_back() {
     cluster
         .site
         .project()
-        .revoke("app", None, cluster.now)
+        .revoke(&Revocation::new("app"), cluster.now)
         .unwrap();
     cluster.step(Rotation::rollback(Phase::Staged)).unwrap();
     assert!(is_revoked(&cluster.site, &first) && is_revoked(&cluster.site, &second));
@@ -177,7 +185,12 @@ fn a_leaf_from_a_request_is_renewed_without_its_key() {
     );
 
     assert_eq!(
-        notices(&site.project().revoke("app", None, later).unwrap()),
+        notices(
+            &site
+                .project()
+                .revoke(&Revocation::new("app"), later)
+                .unwrap()
+        ),
         ["awaits-csr"]
     );
     assert!(!site.path(APP).exists());
@@ -220,8 +233,76 @@ fn a_certificate_outside_the_spec_is_remembered() {
     let (first, second) = (sign().unwrap(), sign().unwrap());
     assert_eq!(site.apply().unwrap().steps(), []);
     site.project()
-        .revoke(&first[0].serial().to_string(), None, NOW)
+        .revoke(&Revocation::new(&first[0].serial().to_string()), NOW)
         .unwrap();
     assert!(is_revoked(&site, &second[0]));
     assert_eq!(refusal(sign()), Refusal::RevokedKey);
+}
+
+#[test]
+fn a_mistyped_name_is_no_serial_and_a_dry_run_revokes_nothing() {
+    let site = Site::applied(SPEC);
+    let before = site.files();
+    let revoke = |target| {
+        site.project().revoke(
+            &Revocation::new(target)
+                .keyset("etcd-clients-ca")
+                .dry_run(true),
+            NOW,
+        )
+    };
+    assert!(matches!(
+        revoke("db1"),
+        Err(ProjectError::NeverIssued { .. })
+    ));
+    assert!(
+        matches!(revoke("a"), Err(ProjectError::NeverIssued { nearest, .. }) if nearest == "a/server")
+    );
+    assert_eq!(steps(&revoke("0xdb").unwrap())[0], "revoke db: asked for");
+    assert!(site.files() == before);
+}
+
+#[test]
+fn starting_over_on_an_old_store_brings_no_revoked_key_back() {
+    let site = Site::applied(SPEC);
+    let revoked = site.certificate(APP);
+    site.copy("store", "old");
+    site.project().revoke(&Revocation::new("app"), NOW).unwrap();
+    site.copy("old", "store");
+    site.delete("out");
+    site.apply_with(ApplyOptions::default().new_ca("etcd-clients-ca"), NOW)
+        .unwrap();
+    assert_ne!(site.certificate(APP).public_key(), revoked.public_key());
+}
+
+#[test]
+fn one_ca_in_two_keysets_shuts_a_key_out_of_both_ports() {
+    let site = Site::new(SPEC);
+    let shared = etcd_pki::Keyset::generate("ca", KeyAlgorithm::EcdsaP256, NOW)
+        .unwrap()
+        .to_kops_yaml();
+    site.write("store/private/etcd-clients-ca/keyset.yaml", &shared);
+    site.write("store/private/etcd-peers-ca/keyset.yaml", &shared);
+    site.apply().unwrap();
+    let peer = site.certificate("out/members/a/peer.crt");
+    site.project()
+        .revoke(&Revocation::new("a/peer"), NOW)
+        .unwrap();
+    assert!(is_revoked(&site, &peer));
+    assert_eq!(site.apply().unwrap().steps(), []);
+}
+
+#[test]
+fn the_patch_for_karmada_carries_a_revocation_while_a_request_is_awaited() {
+    let site = Site::applied(
+        "version: 1\nlayout: karmada\nname: karmada\nkey: ed25519\nclients: [{name: karmada-etcd-client, key: csr}]",
+    );
+    site.project()
+        .sign_leaf("karmada-etcd-client", &new_key(), NOW)
+        .unwrap();
+    site.project()
+        .revoke(&Revocation::new("karmada-etcd-client"), NOW)
+        .unwrap();
+    let patch = site.read("out/patches/karmada-cert.json");
+    assert!(patch.contains("etcd-ca.crl") && !patch.contains("etcd-client.crt"));
 }

@@ -2,12 +2,13 @@
 
 use super::finds::Find;
 use super::{Importer, unfit};
+use crate::input::Entry;
 use crate::keyset::{Keyset, KeysetError, check_signer};
 use crate::plan::{Action, Note, Reason};
 use crate::project::{ProjectError, Refusal};
 use crate::spec::Layout;
 use crate::spec::wanted::KeysetRef;
-use crate::x509::Certificate;
+use crate::x509::{Certificate, Fingerprint};
 
 impl<'a> Importer<'a> {
     /// Takes the keyset's CAs. Returns whether the inputs have any.
@@ -53,6 +54,11 @@ impl<'a> Importer<'a> {
                 .keysets
                 .insert(name.clone(), adopted);
             self.warn_if_shared(&offered);
+            if cas.len() > 1 {
+                self.plan.note(Note::MidRotation {
+                    keyset: name.clone(),
+                });
+            }
         }
 
         let held: Vec<Certificate> = self
@@ -76,6 +82,17 @@ impl<'a> Importer<'a> {
                 );
             }
         }
+        let listed = self
+            .finds
+            .all()
+            .iter()
+            .map(|find| find.certificate)
+            .filter(|leaf| {
+                ledger.revoked.contains_key(leaf.serial())
+                    && held.iter().any(|ca| leaf.is_signed_by(ca))
+            });
+        let keys: Vec<Fingerprint> = listed.map(|leaf| leaf.public_key().fingerprint()).collect();
+        ledger.revoked_keys.extend(keys);
         Ok(true)
     }
 
@@ -101,9 +118,9 @@ impl<'a> Importer<'a> {
         let leaves = self
             .leaves
             .iter()
-            .filter(|(leaf, _)| wanted[*leaf].keyset == keyset);
+            .filter(|found| wanted[found.leaf].keyset == keyset);
         let mut cas: Vec<&Find<'_>> = leaves
-            .filter_map(|(_, find)| self.finds.signer_of(find))
+            .filter_map(|found| self.finds.signer_of(found.find))
             .collect();
         if cas.is_empty() {
             let is_named =
@@ -125,9 +142,23 @@ impl<'a> Importer<'a> {
         }
         cas.sort_by_key(|ca| (ca.certificate.not_before(), ca.certificate.fingerprint()));
         cas.dedup_by_key(|ca| ca.certificate.fingerprint());
-        let with_key = cas.iter().rposition(|ca| self.finds.key_of(ca).is_ok());
-        let primary = with_key.unwrap_or(cas.len().saturating_sub(1));
-        Ok((cas, primary))
+        let holds_all = |entry: &&Entry| {
+            cas.iter()
+                .all(|ca| entry.content.certificates.contains(ca.certificate))
+        };
+        let is_split = cas
+            .first()
+            .is_some_and(|ca| !ca.entries.iter().any(holds_all));
+        if is_split && self.session.keyset(keyset).is_err() {
+            let signers = cas.iter().map(ToString::to_string).collect();
+            return Err(ProjectError::SplitCas {
+                keyset: name.clone(),
+                signers,
+            });
+        }
+        // Everyone trusts the oldest, and moving on from it is then a guarded promotion.
+        let primary = cas.iter().position(|ca| self.finds.key_of(ca).is_ok());
+        Ok((cas, primary.unwrap_or(0)))
     }
 
     fn assemble(

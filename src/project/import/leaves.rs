@@ -1,17 +1,21 @@
 //! Whether a leaf is sound, and what it brings that the spec lacks.
 
-use super::finds::Find;
+use super::matching::Match;
 use super::{Importer, unfit};
 use crate::keyset::{Keyset, KeysetError};
 use crate::plan::{Action, Inherited, Leaf, Material, Note, Reason};
 use crate::project::ProjectError;
-use crate::spec::wanted::LeafRef;
 use crate::verify::{Code, Severity, Verifier};
 use crate::x509::Identity;
 use crate::x509::write::Subject;
 
 impl Importer<'_> {
-    pub(super) fn leaf(&mut self, leaf: LeafRef, find: &Find<'_>) -> Result<(), ProjectError> {
+    pub(super) fn leaf(&mut self, found: Match<'_>) -> Result<(), ProjectError> {
+        let Match {
+            leaf,
+            find,
+            is_borrowed,
+        } = found;
         let wanted = &self.project.wanted[leaf];
         let keyset = &self.project.wanted[wanted.keyset].name;
         let cas = self
@@ -26,6 +30,9 @@ impl Importer<'_> {
         else {
             return Ok(());
         };
+        if is_borrowed && wanted.is_from_csr() {
+            return Ok(());
+        }
         self.taken.insert(find.certificate.fingerprint());
 
         let state = self.session.state();
@@ -45,11 +52,15 @@ impl Importer<'_> {
             .is_some_and(|l| l.revoked.contains_key(find.certificate.serial()));
         let why = match state.leaves.get(&wanted.id) {
             Some(stored) if stored.certificate() == find.certificate => return Ok(()),
-            Some(_) => Some(format!("the store already has {}", wanted.id)),
-            None if is_listed || state.is_revoked(find.certificate.public_key()) => {
+            Some(_) if is_borrowed => return Ok(()),
+            // One that waits for a new key may give way to the real thing.
+            Some(stored) if stored.identity().is_some() || wanted.is_from_csr() => {
+                Some(format!("the store already has {}", wanted.id))
+            }
+            _ if is_listed || state.is_revoked(find.certificate.public_key()) => {
                 Some("it is revoked".to_owned())
             }
-            None => fault.map(|finding| format!("etcd would refuse it: {}", finding.message())),
+            _ => fault.map(|finding| format!("etcd would refuse it: {}", finding.message())),
         };
         if let Some(why) = why {
             self.plan.note(Note::NotImported {
@@ -62,6 +73,17 @@ impl Importer<'_> {
         let chain = find.chain().to_vec();
         let material = match self.finds.key_of(find) {
             _ if wanted.is_from_csr() => Material::Requested(chain),
+            _ if is_borrowed => {
+                let why = format!(
+                    "{} is another member's too. `apply` makes a new one, with the same names",
+                    find
+                );
+                self.plan.note(Note::NotImported {
+                    source: format!("the key of {}", wanted.id),
+                    why,
+                });
+                Material::Requested(chain)
+            }
             Ok(key) => Material::Held(
                 Identity::new(chain, key).map_err(|cause| unfit(&find.entry.name, cause.into()))?,
             ),

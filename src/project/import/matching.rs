@@ -1,9 +1,9 @@
 //! Which certificate stands for which leaf of the spec.
 //!
 //! The names inside a certificate say whose it is, and the name of its file says what it is for.
-//! A certificate may serve one member in several roles, but never two members.
+//! A certificate may serve one member in several roles, but its key never goes to two members.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::finds::{Find, Finds, stem};
 use crate::input::Entry;
@@ -26,13 +26,22 @@ struct Fit {
     purpose: bool,
 }
 
-pub(super) fn assign<'a>(wanted: &Wanted, finds: &'a Finds<'a>) -> Vec<(LeafRef, &'a Find<'a>)> {
+/// A leaf of the spec, and the certificate that stands for it.
+#[derive(Clone, Copy)]
+pub(super) struct Match<'a> {
+    pub(super) leaf: LeafRef,
+    pub(super) find: &'a Find<'a>,
+    /// Whether it is another member's, and covers this one too. Then only its names carry over.
+    pub(super) is_borrowed: bool,
+}
+
+pub(super) fn assign<'a>(wanted: &Wanted, finds: &'a Finds<'a>) -> Vec<Match<'a>> {
     let mut matcher = Matcher {
         file_names: file_names(wanted),
         homes: HashMap::new(),
     };
     let mut owners: HashMap<Fingerprint, &str> = HashMap::new();
-    let mut assigned: Vec<(LeafRef, &Find<'_>)> = Vec::new();
+    let mut assigned: BTreeMap<LeafRef, Match<'a>> = BTreeMap::new();
     // A member's client certificates name no member, so they go by where its others were found.
     for dialled in [true, false] {
         let mut fits: Vec<(Fit, LeafRef, &Find<'_>, &Entry)> = Vec::new();
@@ -55,17 +64,34 @@ pub(super) fn assign<'a>(wanted: &Wanted, finds: &'a Finds<'a>) -> Vec<(LeafRef,
             std::cmp::Reverse((*fit, find.certificate.not_after()))
         });
 
-        for (_, leaf, find, entry) in fits {
+        for (fit, leaf, find, entry) in fits {
             let owner = owner(&wanted[leaf]);
-            let is_open = assigned.iter().all(|(taken, _)| *taken != leaf);
             // Whoever a certificate fits best owns it, even if they have a better one.
-            if *owners
+            let is_borrowed = *owners
                 .entry(find.certificate.fingerprint())
                 .or_insert(owner)
-                == owner
-                && is_open
-            {
-                assigned.push((leaf, find));
+                != owner;
+            let own_hosts = wanted[leaf]
+                .request
+                .hosts
+                .iter()
+                .filter(|host| !host.is_loopback());
+            let is_open = match assigned.get(&leaf) {
+                _ if is_borrowed && fit.hosts < own_hosts.count().max(1) => false,
+                Some(earlier) => earlier.is_borrowed && !is_borrowed,
+                None => true,
+            };
+            if is_open {
+                assigned.insert(
+                    leaf,
+                    Match {
+                        leaf,
+                        find,
+                        is_borrowed,
+                    },
+                );
+            }
+            if is_open && !is_borrowed {
                 matcher
                     .homes
                     .entry(owner)
@@ -73,8 +99,7 @@ pub(super) fn assign<'a>(wanted: &Wanted, finds: &'a Finds<'a>) -> Vec<(LeafRef,
             }
         }
     }
-    assigned.sort_by_key(|(leaf, _)| *leaf);
-    assigned
+    assigned.into_values().collect()
 }
 
 struct Matcher<'a> {

@@ -12,12 +12,13 @@ use time::OffsetDateTime;
 use zeroize::Zeroizing;
 
 use self::finds::{Find, Finds};
+use self::matching::Match;
 use super::session::{Access, Session};
 use super::{Project, ProjectError, Refusal};
 use crate::input::Inputs;
 use crate::keyset::KeysetError;
 use crate::plan::{Note, Plan};
-use crate::spec::wanted::{KeysetRef, LeafRef};
+use crate::spec::wanted::KeysetRef;
 use crate::x509::{Certificate, Fingerprint};
 
 /// How [`Project::import`] reads its inputs.
@@ -101,7 +102,7 @@ struct Importer<'a> {
     project: &'a Project,
     finds: &'a Finds<'a>,
     /// The find that stands for each leaf of the spec, where one does.
-    leaves: Vec<(LeafRef, &'a Find<'a>)>,
+    leaves: Vec<Match<'a>>,
     only: Option<KeysetRef>,
     session: Session<'a>,
     plan: Plan,
@@ -145,9 +146,9 @@ impl<'a> Importer<'a> {
             .collect();
         self.session.check(&absent)?;
 
-        for (leaf, find) in std::mem::take(&mut self.leaves) {
-            if only.is_none_or(|only| only == wanted[leaf].keyset) {
-                self.leaf(leaf, find)?;
+        for found in std::mem::take(&mut self.leaves) {
+            if only.is_none_or(|only| only == wanted[found.leaf].keyset) {
+                self.leaf(found)?;
             }
         }
         let skipped = self.skipped().map(|(find, why)| Note::NotImported {

@@ -2,7 +2,7 @@
 
 use super::{Defaults, Draft};
 use crate::keyset::Request;
-use crate::spec::wanted::{KeysetRef, LeafId, LeafRef, Party, WantedLeaf};
+use crate::spec::wanted::{KeysetRef, LeafId, LeafRef, Party, Stated, WantedLeaf};
 use crate::spec::{Extra, Fault, KeySource, LeafOptions, Member, SpecError};
 use crate::x509::Role;
 
@@ -42,7 +42,7 @@ impl Draft<'_> {
         let blame = |fault: Fault| SpecError::new(special.map_or(self.line, |o| o.line), fault);
 
         let mut key = self.spec.key.map(KeySource::Generated);
-        let mut subject_is_stated = false;
+        let mut stated = Stated::default();
         request.validity = self.spec.validity.unwrap_or(request.validity);
         for options in [Some(options), special.map(|o| &o.options)]
             .into_iter()
@@ -56,7 +56,8 @@ impl Draft<'_> {
             if let Some(organizations) = &options.organizations {
                 subject.organizations.clone_from(organizations);
             }
-            subject_is_stated |= options.common_name.is_some() || options.organizations.is_some();
+            stated.common_name |= options.common_name.is_some();
+            stated.organizations |= options.organizations.is_some();
         }
 
         let algorithm = match key {
@@ -78,7 +79,7 @@ impl Draft<'_> {
             keyset,
             request: request.key(algorithm),
             key,
-            subject_is_stated,
+            stated,
         });
         self.secret(
             &[&[self.spec.name.as_str()], suffix].concat(),
