@@ -126,6 +126,8 @@ impl Entry {
                 false
             }
             _ if !self.content.is_empty() => true,
+            // A request or a public key in such a file has been mistaken for the real thing.
+            "crt" | "cer" | "cert" | "key" => true,
             extension => EXTENSIONS.contains(&extension) && !self.content.has_other,
         }
     }
@@ -140,7 +142,7 @@ impl fmt::Debug for Entry {
 }
 
 /// What follows the last dot, in lower case.
-pub(super) fn extension(file_name: &str) -> String {
+pub(crate) fn extension(file_name: &str) -> String {
     let (_, extension) = file_name.rsplit_once('.').unwrap_or_default();
     extension.to_ascii_lowercase()
 }

@@ -1,5 +1,6 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::path::Path;
 
 use rayon::prelude::*;
 use serde::Serialize;
@@ -29,6 +30,7 @@ pub struct Inspection {
     crls: Vec<CrlRow>,
     workloads: Vec<WorkloadRow>,
     unreadable: Vec<Unreadable>,
+    passed_over: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -62,7 +64,7 @@ struct KeyRow {
     /// `None` if it is encrypted.
     key: Option<String>,
     key_fingerprint: Option<Fingerprint>,
-    /// The first file with a certificate for it.
+    /// A file with a certificate for it.
     fits: Option<String>,
 }
 
@@ -96,6 +98,7 @@ impl Inspection {
             crls: Vec::new(),
             workloads: inputs.workloads().iter().map(WorkloadRow::new).collect(),
             unreadable: Vec::new(),
+            passed_over: inputs.passed_over().to_vec(),
         };
         for entry in inputs.entries() {
             this.add_entry(entry, now);
@@ -177,17 +180,24 @@ impl Inspection {
 
     /// Finds each key's certificate and each certificate's issuer.
     fn link(&mut self) {
-        let mut owners: HashMap<Fingerprint, &str> = HashMap::new();
+        // Each key has an owner anywhere, under `None`, and may have one in its own folder.
+        let mut owners: HashMap<(Fingerprint, Option<&Path>), &str> = HashMap::new();
         let mut named: HashMap<DistinguishedName, Vec<Certificate>> = HashMap::new();
         for row in &self.certificates {
-            owners.entry(row.key_fingerprint).or_insert(&row.file);
+            for folder in [None, Path::new(&row.file).parent()] {
+                owners
+                    .entry((row.key_fingerprint, folder))
+                    .or_insert(&row.file);
+            }
             let namesakes = named.entry(row.certificate.subject().clone()).or_default();
             if namesakes.len() < CANDIDATES && !namesakes.contains(&row.certificate) {
                 namesakes.push(row.certificate.clone());
             }
         }
         for row in &mut self.keys {
-            let owner: Option<&&str> = row.key_fingerprint.and_then(|key| owners.get(&key));
+            let mut folders = [Path::new(&row.file).parent(), None].into_iter();
+            let owner: Option<&&str> =
+                folders.find_map(|folder| owners.get(&(row.key_fingerprint?, folder)));
             row.fits = owner.map(|file| (*file).to_owned());
         }
 
@@ -267,10 +277,19 @@ impl fmt::Display for Inspection {
         }
 
         match rows.get_mut(1..) {
-            Some([]) | None => return writeln!(f, "no certificate, key, CRL or manifest found"),
-            Some(body) => body.sort_by(|[a, ..], [b, ..]| a.cmp(b)),
+            Some([]) | None => writeln!(f, "no certificate, key, CRL or manifest found")?,
+            Some(body) => {
+                body.sort_by(|[a, ..], [b, ..]| a.cmp(b));
+                f.write_str(&table(&rows))?;
+            }
         }
-        f.write_str(&table(&rows))?;
+        if !self.passed_over.is_empty() {
+            writeln!(
+                f,
+                "passed over: {}",
+                printable(&self.passed_over.join(", "))
+            )?;
+        }
         if !self.certificates.is_empty() {
             writeln!(f)?;
         }

@@ -23,7 +23,8 @@ const UNNAMED_BYTES: u64 = 1 << 20;
 const DOCUMENT_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Text without which a file of another name is no Secret, manifest or configuration of etcd.
-const DOCUMENT_MARKS: [&str; 7] = [
+const DOCUMENT_MARKS: [&str; 8] = [
+    "ExecStart=",
     "kind:",
     "Kind:",
     "\"kind\"",
@@ -180,6 +181,10 @@ impl Source {
 
         let is_document: bool = DOCUMENT_EXTENSIONS.contains(&&*extension(&self.file_name()));
         let text: Cow<'_, str> = match text::decode(bytes) {
+            // UTF-16 without a byte order mark passes for UTF-8.
+            Ok(text) if is_document && text.contains('\0') => {
+                return Err(TextError::Encoding.into());
+            }
             Ok(text) => text,
             Err(_) if is_document && self.is_named => return Err(TextError::Encoding.into()),
             Err(error) => {

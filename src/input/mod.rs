@@ -17,7 +17,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 pub(crate) use content::Content;
-pub(crate) use entry::{Entry, Group};
+pub(crate) use entry::{Entry, Group, extension};
 pub use error::InputError;
 pub use inspection::Inspection;
 pub(crate) use load::KeysetFile;

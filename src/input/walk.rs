@@ -95,7 +95,7 @@ impl Listing {
             if !parent.real.starts_with(&real) {
                 pending.push_back(Folder { shown, real });
             }
-        } else if target.is_file() {
+        } else if target.is_file() && !is_backup(&child.file_name().to_string_lossy()) {
             self.files.push(Source {
                 path: shown,
                 folder: group.clone(),
@@ -123,6 +123,17 @@ fn children(folder: &Path, limit: usize) -> io::Result<Vec<DirEntry>> {
         .collect::<Result<_, _>>()?;
     children.sort_by_cached_key(DirEntry::file_name);
     Ok(children)
+}
+
+/// Whether the name is that of a copy kept aside, such as `ca.crt.bak` or `ca.crt.20270131`.
+fn is_backup(name: &str) -> bool {
+    let (original, _) = name.rsplit_once('.').unwrap_or_default();
+    let ending: String = extension(name);
+    let is_dated: bool = ending.starts_with(|c: char| c.is_ascii_digit());
+    let marks: [&str; 7] = ["bak", "backup", "old", "orig", "prev", "save", "swp"];
+    name.ends_with('~')
+        || marks.iter().any(|mark| ending.starts_with(mark))
+        || (is_dated && EXTENSIONS.contains(&&*extension(original)))
 }
 
 fn is_excluded(child: &DirEntry) -> bool {

@@ -52,6 +52,33 @@ impl LaxCa {
         }
     }
 
+    /// A CRL in DER that lists this certificate, if any.
+    pub(crate) fn crl(&self, revoked: Option<&str>) -> Vec<u8> {
+        let entry = |pem: &str| {
+            let hex = etcd_pki::Certificate::parse(pem.as_bytes())
+                .unwrap()
+                .serial()
+                .to_string();
+            let hex = format!("{hex:0>40}");
+            let bytes = (0..20).map(|i| u8::from_str_radix(&hex[2 * i..2 * i + 2], 16).unwrap());
+            rcgen::RevokedCertParams {
+                serial_number: bytes.collect::<Vec<_>>().into(),
+                revocation_time: NOW,
+                reason_code: None,
+                invalidity_date: None,
+            }
+        };
+        let params = rcgen::CertificateRevocationListParams {
+            this_update: NOW,
+            next_update: NOW + Duration::days(1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: Vec::from_iter(revoked.map(entry)),
+            key_identifier_method: rcgen::KeyIdMethod::Sha256,
+        };
+        params.signed_by(&self.issuer).unwrap().der().to_vec()
+    }
+
     /// A certificate and its key, for 100 days.
     pub(crate) fn sign(
         &self,

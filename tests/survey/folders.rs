@@ -227,3 +227,156 @@ fn a_key_that_others_can_read_gets_a_warning() {
     assert_findings(&report, &[(Warning, Code::KeyReadable, "tls.key")]);
     assert_says(&report, "mode 0644");
 }
+
+/// `ca.crt`, and the pairs `server` and `peer`.
+fn member(ca: &etcd_pki::Keyset) -> Folder {
+    let folder = Folder::new();
+    folder.write("ca.crt", ca.trust_bundle().to_pem());
+    for stem in ["server", "peer"] {
+        write_pair(
+            &folder,
+            stem,
+            &issue(ca, Request::peer("a"), &["192.0.2.1"]),
+        );
+    }
+    folder
+}
+
+#[test]
+fn half_a_pair_does_not_pass() {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let request = rcgen::CertificateParams::default()
+        .serialize_request(&key)
+        .unwrap()
+        .pem()
+        .unwrap();
+    let cases = [
+        ("server.crt", None, (Error, Code::FileMissing, "server.key")),
+        (
+            "server.key",
+            None,
+            (Warning, Code::FileMissing, "server.crt"),
+        ),
+        (
+            "server.crt",
+            Some(request),
+            (Error, Code::ForeignBlock, "server.crt"),
+        ),
+        (
+            "server.key",
+            Some(key.public_key_pem()),
+            (Error, Code::KeyUnusable, "server.key"),
+        ),
+    ];
+    for (file, content, finding) in cases {
+        let folder = member(&ca("etcd-ca"));
+        match content {
+            Some(content) => drop(folder.write(file, content)),
+            None => std::fs::remove_file(folder.path(file)).unwrap(),
+        }
+        assert_findings(&survey(&folder, &["."]), &[finding]);
+    }
+
+    let folder = member(&ca("etcd-ca"));
+    let swapped = [
+        ("ca.crt", "ca.crt"),
+        ("tls.crt", "peer.key"),
+        ("tls.key", "peer.crt"),
+    ];
+    let swapped = swapped.map(|(name, source)| (name, folder.read(source)));
+    let report = survey_bytes(
+        &swapped
+            .each_ref()
+            .map(|(name, text)| (*name, text.as_str())),
+    );
+    assert_findings(&report, &[(Error, Code::ForeignBlock, "tls.crt")]);
+}
+
+#[test]
+fn copies_kept_aside_neither_hide_a_fault_nor_are_one() {
+    for backup in ["ca.crt.bak", "ca.crt.20270131", "ca.crt~", "ca-old.crt"] {
+        let folder = member(&ca("etcd-ca"));
+        folder.write("server.crt.old", "damaged");
+        folder.write(backup, folder.read("ca.crt"));
+        assert_findings(&survey(&folder, &["."]), &[]);
+        folder.write("ca.crt", ca("etcd-ca").trust_bundle().to_pem());
+        assert_findings(
+            &survey(&folder, &["."]),
+            &[(Error, Code::IssuerKeyDiffers, "/ca.crt")],
+        );
+    }
+
+    let folder = member(&ca("etcd-ca"));
+    write_private(&folder, "server-key.pem", folder.read("server.key"));
+    folder.write("server.key", folder.read("peer.key"));
+    assert_findings(
+        &survey(&folder, &["."]),
+        &[(Error, Code::KeyMismatch, "server.key")],
+    );
+}
+
+#[test]
+fn a_leaf_is_not_taken_for_a_ca_by_its_name_or_its_flag() {
+    let ca = LaxCa::new("ca", 500);
+    let (leaf, _) = ca.sign("a", &["192.0.2.1"], &[]);
+    assert_eq!(
+        roles(&survey_bytes(&[
+            ("ca.pem", &ca.pem),
+            ("etcd-us-ca-1.pem", &leaf)
+        ])),
+        ["etcd-us-ca-1.pem server"]
+    );
+
+    let mut params = params("etcd", &["192.0.2.1"], -1);
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let own = params
+        .self_signed(&rcgen::KeyPair::generate().unwrap())
+        .unwrap()
+        .pem();
+    let report = survey_bytes(&[("other/ca.pem", &ca.pem), ("etcd.crt", &own)]);
+    assert_findings(&report, &[(Error, Code::Expired, "etcd.crt")]);
+}
+
+#[test]
+fn a_server_may_have_a_ca_of_its_own_and_the_api_server_must_use_etcds() {
+    let [servers, clients] = ["servers", "clients"].map(|name| LaxCa::new(name, 500));
+    let (server, _) = servers.sign("a", &["192.0.2.1"], &[]);
+    let split = [
+        ("server-ca.crt", &*servers.pem),
+        ("clients-ca.crt", &clients.pem),
+        ("server.crt", &server),
+    ];
+    assert_findings(&survey_bytes(&split), &[]);
+
+    let (client, _) = clients.sign("api", &[], &[ClientAuth]);
+    let report = survey_bytes(&[
+        ("pki/ca.crt", &clients.pem),
+        ("pki/apiserver-etcd-client.crt", &client),
+        ("pki/etcd/ca.crt", &servers.pem),
+        ("pki/etcd/server.crt", &server),
+    ]);
+    assert_findings(
+        &report,
+        &[(Error, Code::UnknownIssuer, "apiserver-etcd-client.crt")],
+    );
+}
+
+#[test]
+fn every_crl_counts() {
+    let ca = LaxCa::new("ca", 500);
+    let (leaf, _) = ca.sign("a", &[], &[ClientAuth]);
+    let folder = Folder::new();
+    folder.write("ca.crt", &ca.pem);
+    folder.write("a.crt", &leaf);
+    folder.write("first.crl", ca.crl(None));
+    assert_findings(&survey(&folder, &["."]), &[]);
+    folder.write("second.crl", ca.crl(Some(&leaf)));
+    folder.write("crl.pem", "");
+    assert_findings(
+        &survey(&folder, &["."]),
+        &[
+            (Error, Code::Revoked, "a.crt"),
+            (Error, Code::CrlFormat, "crl.pem"),
+        ],
+    );
+}

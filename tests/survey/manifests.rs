@@ -318,3 +318,29 @@ fn a_ca_key_in_a_mounted_folder_of_the_node_gets_a_warning() {
     ];
     assert_findings(&survey(&folder, &["etc/kubernetes/manifests"]), &faults);
 }
+
+#[test]
+fn hosts_that_one_certificate_lacks_are_one_finding() {
+    let report = with_secret(&server_secret(&LaxCa::new("ca", 500), &["other"], &BOTH));
+    assert_findings(
+        &report,
+        &[PLAINTEXT, (Error, Code::HostNotCovered, "server.crt")],
+    );
+    assert_says(
+        &report,
+        "also lacks store-1.store.data.svc, store-2.store.data.svc and 127.0.0.1",
+    );
+}
+
+#[test]
+fn a_probe_may_use_the_flags_of_the_old_api() {
+    let manifest = STATEFUL_SET
+        .replace("--cacert=", "--ca-file=")
+        .replace("--cert=", "--cert-file=")
+        .replace("--key=", "--key-file=");
+    let secret = server_secret(&LaxCa::new("ca", 500), &NAMES, &BOTH);
+    assert_findings(
+        &survey_bytes(&[("etcd.yaml", &manifest), ("secret.yaml", &secret)]),
+        &[PLAINTEXT],
+    );
+}

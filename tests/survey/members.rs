@@ -97,8 +97,15 @@ fn a_member_that_trusts_only_a_new_ca_is_cut_off() {
             let pairs: Vec<_> = rejections
                 .map(|f| f.message().split(':').next().unwrap())
                 .collect();
-            let expected = ["c rejects a", "c rejects b", "a rejects c and b rejects c"];
-            assert_eq!(pairs, expected[..2 + usize::from(has_new_leaf)]);
+            let expected = ["c rejects a and c rejects b", "a rejects c and b rejects c"];
+            assert_eq!(pairs, expected[..1 + usize::from(has_new_leaf)]);
+            assert!(
+                report
+                    .findings()
+                    .iter()
+                    .all(|f| f.file().contains("c/etc/pki")),
+                "{report}"
+            );
         }
     }
 }
@@ -203,4 +210,104 @@ fn only_allowed_names_get_in() {
         );
         assert_eq!(links(&report, "rejected"), "a>c b>c c>a c>b");
     }
+}
+
+#[test]
+fn a_missing_file_is_never_borrowed_from_another_member() {
+    let folder = cluster(&ca("peers"), by_address, "");
+    std::fs::remove_file(folder.path("c/etc/pki/ca.crt")).unwrap();
+    let reports = [
+        (of_folders(&folder), "c/etc/pki/peer.crt"),
+        (of_manifests(&folder), "c/etc/pki/ca.crt"),
+        (survey(&folder, &["."]), "c/etc/pki/ca.crt"),
+    ];
+    for (report, file) in reports {
+        assert_findings(&report, &[(Error, Code::FileMissing, file)]);
+        assert_eq!(links(&report, "rejected"), "a>c b>c c>a c>b");
+    }
+}
+
+#[test]
+fn members_are_found_under_the_names_that_installers_give_their_files() {
+    let (right, wrong) = (ca("etcd-ca"), ca("other"));
+    let layouts = [
+        &["etcd-peer", "etcd-server"][..],
+        &["member-nodeN", "admin-nodeN"],
+        &["kubernetes"],
+        &["etcd1", "etcd2", "etcd3"],
+        &["peer-server", "peer-client"],
+    ];
+    for stems in layouts {
+        let folder = Folder::new();
+        for (number, ca) in [("1", &right), ("2", &right), ("3", &wrong)] {
+            folder.write(format!("n{number}/ca.pem"), ca.trust_bundle().to_pem());
+            for stem in stems {
+                let leaf = issue(ca, Request::peer("etcd"), &[&format!("192.0.2.{number}")]);
+                write_pair(
+                    &folder,
+                    &format!("n{number}/{}", stem.replace('N', number)),
+                    &leaf,
+                );
+            }
+        }
+        assert_eq!(
+            links(&survey(&folder, &["."]), "rejected"),
+            "n1>n3 n2>n3 n3>n1 n3>n2",
+            "{stems:?}"
+        );
+    }
+}
+
+#[test]
+fn a_secret_for_each_member_makes_a_cluster() {
+    let (right, wrong) = (ca("etcd-ca"), ca("other"));
+    let secrets = [("0-peer", &right), ("1-peer", &wrong)].map(|(name, ca)| {
+        let leaf = issue(ca, Request::peer(name), &["192.0.2.1"]);
+        secret(
+            name,
+            &[
+                ("ca.crt", &ca.trust_bundle().to_pem()),
+                ("tls.crt", &leaf.chain_pem()),
+            ],
+        )
+    });
+    let report = survey_bytes(&[("all.yaml", &secrets.join("---\n"))]);
+    assert_eq!(links(&report, "rejected"), "0-peer>1-peer 1-peer>0-peer");
+}
+
+#[test]
+fn what_cannot_be_compared_or_reached_gets_a_warning() {
+    let ca = ca("peers");
+    let folder = cluster(&ca, by_address, "");
+    write_pair(
+        &folder,
+        "c/etc/pki/peer",
+        &issue(&ca, Request::peer("c"), &["127.0.0.1"]),
+    );
+    assert_findings(
+        &of_folders(&folder),
+        &[(Warning, Code::HostNotCovered, "c/etc/pki/peer.crt")],
+    );
+    write_pair(
+        &folder,
+        "c/etc/pki/peer2",
+        &issue(&ca, Request::peer("c"), &["192.0.2.3"]),
+    );
+    assert_findings(
+        &of_folders(&folder),
+        &[(Warning, Code::CannotJudge, "c/etc/pki/peer.crt")],
+    );
+}
+
+#[test]
+fn a_member_must_be_listed_with_its_own_scheme() {
+    let folder = cluster(&ca("peers"), by_address, "");
+    folder.write(
+        "a.yaml",
+        folder.read("a.yaml").replace("c=https:", "c=http:"),
+    );
+    assert_findings(
+        &of_manifests(&folder),
+        &[(Error, Code::BadSetting, "a.yaml")],
+    );
 }

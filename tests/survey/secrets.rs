@@ -165,3 +165,69 @@ fn a_mistyped_kind_or_an_empty_export_does_not_pass_in_silence() {
     let report = survey_bytes(&[("sound.yaml", &clean), ("stdin", "\n")]);
     assert_findings(&report, &[(Error, Code::NotPem, "stdin")]);
 }
+
+#[test]
+fn a_secret_that_has_lost_its_shape_is_refused() {
+    let clean = yaml(&values());
+    let slips = [
+        (clean.replace("\ndata:", "\ndta:"), "unknown field `dta`"),
+        (
+            clean
+                .replace("  tls.crt", "tls.crt")
+                .replace("  tls.key", "tls.key"),
+            "unknown field `tls.crt`",
+        ),
+        (clean.replace("tls.key:", "tls.key\u{a0}:"), "odd space"),
+        (
+            "apiVersion: v1\ndata: {ca.crt: YQ==}".to_owned(),
+            "expected a `kind`",
+        ),
+        (clean.chars().flat_map(|c| [c, '\0']).collect(), "UTF-16"),
+    ];
+    for (text, cause) in slips {
+        let error = refusal(&text).to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let keyless = clean.replace("tls.key", "other") + "type: kubernetes.io/tls\n";
+    assert_findings(
+        &survey_bytes(&[("a-peer.yaml", &keyless)]),
+        &[(Error, Code::FileMissing, "#tls.key")],
+    );
+}
+
+#[test]
+fn json_values_may_follow_each_other() {
+    let data: serde_json::Map<_, _> = values()
+        .map(|(key, text)| (key.to_owned(), text.into()))
+        .into_iter()
+        .collect();
+    let one = |name| {
+        format!(
+            "{:#}\n",
+            object!({"kind": "Secret", "metadata": {"name": name}, "stringData": data})
+        )
+    };
+    assert_eq!(
+        roles(&survey_bytes(&[("stdin", &(one("a") + &one("b")))])).len(),
+        2
+    );
+}
+
+#[test]
+fn another_programs_secret_from_a_public_ca_is_no_error() {
+    let (leaf, _) = LaxCa::new("public", 500).sign("www", &["www.example"], &[]);
+    let judge = |name| {
+        survey_bytes(&[
+            ("a.yaml", &yaml(&values())),
+            ("b.yaml", &secret(name, &[("tls.crt", &leaf)])),
+        ])
+    };
+    assert_findings(
+        &judge("ingress"),
+        &[(Warning, Code::CannotJudge, "ingress/tls.crt")],
+    );
+    assert_findings(
+        &judge("etcd"),
+        &[(Error, Code::UnknownIssuer, "etcd/tls.crt")],
+    );
+}

@@ -58,6 +58,7 @@ fn assert_understood(manifest: impl AsRef<[u8]>) {
 #[test]
 fn flags_variables_and_scripts() {
     let containers = [
+ r#"command: [sh, -c, "kubectl get -o go-template='{{.a}}'; etcdctl snapshot restore a; etcdctl version; etcd SH_FLAGS --advertise-client-urls=https://wanted.example:2379"]"#,
         "command: [etcd, '--advertise-client-urls=https://wanted.example:2379', FLAGS]",
         "command: [/bin/etcd]\nargs: [--client-cert-auth, -advertise-client-urls, 'https://wanted.example:2379', FLAGS]",
         "image: registry.example:5000/etcd@sha256:0\nargs: ['--advertise-client-urls=https://wanted.example:2379', FLAGS]",
@@ -91,6 +92,10 @@ args:
 #[test]
 fn files_outside_kubernetes() {
     assert_understood(CONFIG);
+    assert_understood(format!(
+        "[Unit]\nDescription=etcd\n[Service]\nEnvironment=\"HOST=wanted.example\"\nExecStart=/bin/etcd \\\n  {} \\\n  --advertise-client-urls https://${{HOST}}:2379\n",
+        FLAGS.replace(',', "")
+    ));
     assert_understood(
         "# [security]\nETCD_CERT_FILE=\"/pki/server.crt\"\r\nexport ETCD_KEY_FILE=/pki/server.key\n\
          ETCD_TRUSTED_CA_FILE='/pki/ca.crt'\nETCD_ADVERTISE_CLIENT_URLS=https://wanted.example:2379\n",
@@ -115,6 +120,26 @@ fn a_manifest_as_windows_saves_it() {
 #[test]
 fn settings_that_etcd_exits_on() {
     let cases = [
+        (
+            "command: [etcd, FLAGS, --trusted-ca=/pki/ca.crt]",
+            "no flag `--trusted-ca`",
+        ),
+        (
+            "command: [etcd, FLAGS, '--data-dir /data']",
+            "no flag `--data-dir /data`",
+        ),
+        (
+            "command: [etcd, FLAGS, '--cert-file= /pki/server.crt']",
+            "has a space around it",
+        ),
+        (
+            "command: [etcd, FLAGS, --client-cert-auth=yes]",
+            "not a boolean",
+        ),
+        (
+            "command: [etcd, FLAGS, '--listen-client-urls=https://[::]:1', '--advertise-client-urls=http://a:1']",
+            "listens there with https",
+        ),
         (
             "command: [etcd, FLAGS, --listen-client-urls=, 'https://0.0.0.0:2379']",
             "belongs to no flag",
@@ -203,5 +228,52 @@ fn a_template_is_called_a_template() {
         Inputs::new()
             .add_bytes("alerts.yaml", pod("command: [alert, '{{ $labels.job }}']"))
             .is_ok()
+    );
+}
+
+#[test]
+fn settings_that_cannot_be_read_are_said_to_be_unread() {
+    for container in [
+        "image: etcd:3.6\ncommand: [/start.sh]",
+        r#"command: [bash, -c, 'etcd "${ARGS[@]}"']"#,
+    ] {
+        let findings = [
+            (Warning, Code::CannotJudge, "manifest"),
+            (Error, Code::NothingToCheck, "manifest"),
+        ];
+        assert_findings(&judge(pod(container)), &findings);
+    }
+    let untrusting = "command: [etcd, --cert-file=/pki/server.crt, --key-file=/pki/server.key, --client-cert-auth]";
+    assert_findings(
+        &judge(pod(untrusting)),
+        &[(Warning, Code::CannotJudge, "manifest")],
+    );
+}
+
+#[test]
+fn every_file_that_etcd_loads_is_judged() {
+    let report = judge(pod("command: [etcd, FLAGS, --client-crl-file=/pki/ca.crt]"));
+    assert_findings(&report, &[(Error, Code::CrlFormat, "ca.crt")]);
+    let report = judge(pod(
+        "command: [etcd, FLAGS, --peer-trusted-ca-file=/pki/etcd.yml]",
+    ));
+    assert_findings(&report, &[(Error, Code::NotPem, "etcd.yml")]);
+}
+
+#[test]
+fn cipher_suites_must_suit_the_key() {
+    let with = |flags| {
+        judge(pod(&format!(
+            "command: [etcd, FLAGS, --cipher-suites=TLS_ECDHE_{flags}]"
+        )))
+    };
+    assert_findings(&with("ECDSA_WITH_AES_128_GCM_SHA256"), &[]);
+    assert_findings(
+        &with("RSA_WITH_AES_128_GCM_SHA256"),
+        &[(Warning, Code::BadSetting, "server.crt")],
+    );
+    assert_findings(
+        &with("RSA_WITH_AES_128_GCM_SHA256, --tls-max-version=TLS1.2"),
+        &[(Error, Code::BadSetting, "server.crt")],
     );
 }

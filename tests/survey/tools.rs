@@ -91,11 +91,7 @@ fn cfssl() {
     assert_findings(&report, &[]);
     assert_eq!(
         roles(&report),
-        [
-            "admin.pem client",
-            "member1.pem server",
-            "server.pem server"
-        ]
+        ["admin.pem client", "member1.pem peer", "server.pem server"]
     );
 
     let key = folder.read("admin-key.pem");

@@ -1,4 +1,4 @@
-//! The two kinds of file that configure etcd outside Kubernetes.
+//! The files that configure etcd outside Kubernetes.
 
 use super::shell::{self, Environment};
 use super::{Invocation, Program, SettingFault};
@@ -27,10 +27,21 @@ const SECTION_ONLY: [&str; 4] = [
     "client-cert-auth",
 ];
 
+/// The key under which a systemd unit is passed on as a script.
+const UNIT_SCRIPT: &str = "[Service]";
+
 /// The settings of a document, if it is etcd's configuration.
 pub(super) fn settings(document: &Node) -> Option<Invocation> {
     let keys = || document.entries().iter().map(|entry| &*entry.key);
-    if keys().any(|key| key.starts_with("ETCD_")) {
+    if let Some(script) = document.text_at(&[UNIT_SCRIPT]) {
+        let words: [String; 3] = ["sh", "-c", script].map(String::from);
+        let mut runs = Invocation::find(&words, &Environment::new()).into_iter();
+        let mut run: Invocation = runs.find(|run| run.program != Program::Etcdctl)?;
+        if !run.has_tls_setting() && script.contains("EnvironmentFile") {
+            run.faults.push(SettingFault::Opaque);
+        }
+        return Some(run);
+    } else if keys().any(|key| key.starts_with("ETCD_")) {
         let environment: Environment = super::pairs(document, &[]).into_iter().collect();
         let settings = Invocation::new(Program::Etcd, &[], &environment);
         let is_server: bool = TELLTALES.iter().any(|flag| settings.get(flag).is_some());
@@ -70,6 +81,44 @@ fn flag(prefix: &str, key: &str) -> String {
 fn joined(value: &Node) -> String {
     let list = || -> Vec<&str> { value.items().iter().filter_map(Node::text).collect() };
     value.text().map_or_else(|| list().join(","), str::to_owned)
+}
+
+/// Reads a systemd unit as the script that its variables and its command amount to.
+pub(super) fn unit_file(text: &str) -> Option<Node> {
+    if !text.lines().any(|line| line.trim_end() == UNIT_SCRIPT) {
+        return None;
+    }
+    let lines: Vec<&str> = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.starts_with(['#', ';']))
+        .collect();
+    let joined: String = lines.join("\n").replace("\\\n", " ");
+    let values = |key: &'static str| {
+        joined
+            .lines()
+            .filter_map(move |line| line.strip_prefix(key))
+    };
+    let command: &str = values("ExecStart=")
+        .next_back()?
+        .trim_start_matches(['-', '@', '+', '!']);
+    let unread = values("EnvironmentFile=").map(|_| "# EnvironmentFile");
+    let script: Vec<&str> = values("Environment=")
+        .chain(unread)
+        .chain([command])
+        .collect();
+
+    let node = |value: Value| Node { line: 1, value };
+    // systemd fills in `%H` and `%m`, the host's name and id, when it runs the unit.
+    let script: String = script
+        .join("\n")
+        .replace("%H", "${H}")
+        .replace("%m", "${m}");
+    Some(node(Value::Map(vec![Entry {
+        key: UNIT_SCRIPT.to_owned(),
+        line: 1,
+        value: node(Value::Text(script)),
+    }])))
 }
 
 /// Reads a systemd `EnvironmentFile` of `ETCD_NAME=value` lines as a mapping, if `text` is one.

@@ -9,6 +9,16 @@ use zeroize::Zeroizing;
 use super::{ManifestError, field, pairs, refuse_template, word};
 use crate::text::yaml::{Entry, Node};
 
+const FIELDS: [&str; 7] = [
+    "apiVersion",
+    "kind",
+    "metadata",
+    "type",
+    "data",
+    "stringData",
+    "immutable",
+];
+
 /// Bytes that may be a key: shared rather than copied, and wiped at the end.
 pub(crate) type Bytes = Arc<Zeroizing<Vec<u8>>>;
 
@@ -20,14 +30,21 @@ pub(crate) struct DataObject {
     pub(crate) namespace: Option<String>,
     /// In the order of their keys.
     pub(crate) values: Vec<(String, Bytes)>,
+    /// Whether it is a `kubernetes.io/tls` Secret.
+    pub(crate) is_tls: bool,
 }
 
 impl DataObject {
     pub(super) fn secret(file: &str, node: &Node) -> Result<Self, ManifestError> {
         field(node, &["metadata", "name"]).map_or(Ok(()), refuse_template)?;
+        // A slip in a name or an indent would leave the values unchecked.
+        let is_known = |entry: &Entry| FIELDS.iter().any(|f| f.eq_ignore_ascii_case(&entry.key));
+        if !node.entries().iter().all(is_known) && node.get("sops").is_none() {
+            node.only_fields(&FIELDS)?;
+        }
         let mut values: BTreeMap<String, Vec<u8>> = BTreeMap::new();
         for entry in entries(node, "data")? {
-            values.insert(entry.key.trim().to_owned(), decode(entry)?);
+            values.insert(key(entry)?, decode(entry)?);
         }
         // The API server writes `stringData` over `data`.
         for entry in entries(node, "stringData")? {
@@ -35,7 +52,7 @@ impl DataObject {
             if text.trim_start().starts_with("{{") {
                 refuse_template(&entry.value)?;
             }
-            values.insert(entry.key.trim().to_owned(), text.into());
+            values.insert(key(entry)?, text.into());
         }
         Ok(Self::new(file, node, values))
     }
@@ -57,6 +74,7 @@ impl DataObject {
             name: name.to_owned(),
             namespace: word(node, &["metadata", "namespace"]).map(str::to_owned),
             values: values.into_iter().map(share).collect(),
+            is_tls: word(node, &["type"]) == Some("kubernetes.io/tls"),
         }
     }
 
@@ -93,6 +111,17 @@ impl fmt::Debug for DataObject {
 
 fn entries<'a>(secret: &'a Node, name: &str) -> Result<&'a [Entry], ManifestError> {
     Ok(field(secret, &[name]).map_or(Ok(&[][..]), Node::map)?)
+}
+
+fn key(entry: &Entry) -> Result<String, ManifestError> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    match entry.key.chars().all(is_allowed) {
+        true => Ok(entry.key.clone()),
+        false => {
+            let expected = "a key of letters, digits, `-`, `_` and dots; look for an odd space";
+            Err(entry.value.expected(expected).into())
+        }
+    }
 }
 
 fn text(entry: &Entry) -> Result<&str, ManifestError> {

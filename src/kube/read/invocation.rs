@@ -52,6 +52,33 @@ const LISTS: [&str; 4] = [
     "volume-tag",
 ];
 
+/// etcd's flags about TLS. Most also exist with `peer-` before them.
+const TLS_FLAGS: [&str; 15] = [
+    "cert-file",
+    "key-file",
+    "trusted-ca-file",
+    "client-cert-file",
+    "client-key-file",
+    "client-cert-auth",
+    "client-crl-file",
+    "crl-file",
+    "auto-tls",
+    "cert-allowed-cn",
+    "cert-allowed-hostname",
+    "client-cert-allowed-hostname",
+    "self-signed-cert-validity",
+    "tls-min-version",
+    "tls-max-version",
+];
+
+/// The flags of etcdctl's version 2 API, with their present names.
+const V2_FLAGS: [(&str, &str); 4] = [
+    ("ca-file", "cacert"),
+    ("cert-file", "cert"),
+    ("key-file", "key"),
+    ("endpoint", "endpoints"),
+];
+
 /// A program that serves or dials etcd.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Program {
@@ -70,10 +97,17 @@ impl Program {
             ("etcd", Some("gateway" | "--version" | "--help")) => None,
             ("etcd", _) => Some(Self::Etcd),
             ("etcd-manager", _) => Some(Self::EtcdManager),
-            ("etcdctl", _) => Some(Self::Etcdctl),
+            ("etcdctl", _) => dials(arguments).then_some(Self::Etcdctl),
             ("kube-apiserver", _) => Some(Self::KubeApiserver),
             _ => None,
         }
+    }
+
+    fn flag(self, name: &str) -> &str {
+        let renamed = V2_FLAGS
+            .iter()
+            .find(|(old, _)| self == Self::Etcdctl && *old == name);
+        renamed.map_or(name, |(_, new)| new)
     }
 
     fn variable_prefix(self) -> Option<&'static str> {
@@ -106,6 +140,14 @@ pub(crate) enum SettingFault {
     Shadowed(String),
     /// A key of the configuration file that is outside its section, and so is ignored.
     Misplaced(String),
+    /// A flag about TLS that etcd does not have, or a flag and its value as one word. etcd exits.
+    Unknown(String),
+    /// A boolean flag with a value that Go does not read as one. The program exits.
+    NotBoolean(String),
+    /// A flag whose path starts or ends with a space, so that the file is not found.
+    Padded(String),
+    /// Some or all of its arguments come from a script or a variable that cannot be read.
+    Opaque,
 }
 
 /// One run of a program, with its settings under the names of its flags, without dashes.
@@ -140,7 +182,7 @@ impl Invocation {
                 continue;
             };
             let flag: String = suffix.to_ascii_lowercase().replace('_', "-");
-            match this.settings.contains_key(&flag) {
+            match this.settings.contains_key(program.flag(&flag)) {
                 true => this.faults.push(SettingFault::Shadowed(variable.clone())),
                 false => this.set(&flag, value.clone()),
             }
@@ -159,6 +201,15 @@ impl Invocation {
     pub(crate) fn get(&self, flag: &str) -> Option<&str> {
         let value: &str = self.settings.get(flag)?.trim();
         (!value.is_empty()).then_some(value)
+    }
+
+    /// The value of every setting.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &str> {
+        self.settings.values().map(|value| value.trim())
+    }
+
+    pub(crate) fn has_tls_setting(&self) -> bool {
+        self.settings.keys().any(|flag| is_about_tls(flag))
     }
 
     /// The items of a flag that takes a list with commas.
@@ -211,6 +262,7 @@ impl Invocation {
     }
 
     pub(super) fn set(&mut self, flag: &str, value: String) {
+        let flag: &str = self.program.flag(flag);
         match self
             .settings
             .get_mut(flag)
@@ -226,8 +278,11 @@ impl Invocation {
         while let Some(argument) = arguments.next() {
             let Some(flag) = argument.strip_prefix('-') else {
                 // The others have subcommands, and an unknown variable may hold flags or nothing.
-                if self.program == Program::Etcd && !argument.contains('$') {
-                    self.faults.push(SettingFault::Stray(argument.clone()));
+                if self.program == Program::Etcd {
+                    self.faults.push(match argument.contains('$') {
+                        true => SettingFault::Opaque,
+                        false => SettingFault::Stray(argument.clone()),
+                    });
                 }
                 continue;
             };
@@ -237,7 +292,28 @@ impl Invocation {
                 let value = arguments.next_if(|v| !v.starts_with('-') && !SWITCHES.contains(&flag));
                 (flag, value.map_or("true", String::as_str))
             });
+            self.faults.extend(self.flag_fault(flag, value));
             self.set(flag, value.to_owned());
+        }
+    }
+
+    fn flag_fault(&self, flag: &str, value: &str) -> Option<SettingFault> {
+        let booleans: [&str; 6] = ["1", "t", "true", "0", "f", "false"];
+        let is_boolean: bool = booleans.iter().any(|word| value.eq_ignore_ascii_case(word));
+        let is_known: bool = flag.starts_with("discovery-")
+            || TLS_FLAGS.contains(&flag.strip_prefix("peer-").unwrap_or(flag));
+        if flag.contains('$') || value.contains('$') {
+            None
+        } else if flag.contains(' ')
+            || (self.program == Program::Etcd && is_about_tls(flag) && !is_known)
+        {
+            Some(SettingFault::Unknown(flag.to_owned()))
+        } else if SWITCHES.contains(&flag) && !is_boolean {
+            Some(SettingFault::NotBoolean(flag.to_owned()))
+        } else {
+            let is_padded: bool =
+                is_about_tls(flag) && value.contains('/') && value != value.trim();
+            is_padded.then(|| SettingFault::Padded(flag.to_owned()))
         }
     }
 }
@@ -250,6 +326,25 @@ impl fmt::Debug for Invocation {
             .field("flags", &self.settings.keys())
             .finish_non_exhaustive()
     }
+}
+
+fn is_about_tls(flag: &str) -> bool {
+    let words: [&str; 6] = ["ca", "cacert", "cert", "crl", "key", "tls"];
+    flag.split('-').any(|word| words.contains(&word))
+}
+
+/// Whether etcdctl connects to anything with these arguments.
+fn dials(arguments: &[String]) -> bool {
+    let has = |word: &str| {
+        arguments
+            .iter()
+            .any(|each| each.split('=').next() == Some(word))
+    };
+    let is_local: bool =
+        has("--data-dir") || (has("snapshot") && (has("restore") || has("status")));
+    let is_about_itself =
+        |word: &String| ["version", "help", "--version", "--help", "-h"].contains(&&**word);
+    !is_local && !arguments.first().is_none_or(is_about_itself)
 }
 
 pub(super) fn file_name(path: &str) -> &str {

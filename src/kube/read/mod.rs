@@ -15,6 +15,8 @@ pub(crate) use invocation::{Invocation, Program, SettingFault};
 pub(crate) use volume::Location;
 pub(crate) use workload::{Container, Kind, Pod, Service, Workload};
 
+use serde::de::IgnoredAny;
+
 use crate::text::yaml::{self, Node, Value};
 use workload::Definition;
 
@@ -40,10 +42,11 @@ impl Resources {
 
     /// The first half of [`Self::read`], after which a large text can be dropped.
     pub(crate) fn documents(text: &str) -> Result<Vec<Node>, ManifestError> {
-        if let Some(document) = config::environment_file(text) {
+        if let Some(document) = config::unit_file(text).or_else(|| config::environment_file(text)) {
             return Ok(vec![document]);
         }
-        yaml::documents(text).map_err(|error| match text.lines().position(is_template_line) {
+        let documents = yaml::documents(text).or_else(|error| json_stream(text).ok_or(error));
+        documents.map_err(|error| match text.lines().position(is_template_line) {
             Some(index) => ManifestError::Template { line: index + 1 },
             None => error.into(),
         })
@@ -137,12 +140,34 @@ impl Resources {
     }
 }
 
+/// JSON values one after another, as `jq` and several runs of kubectl give them.
+fn json_stream(text: &str) -> Option<Vec<Node>> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut documents, mut start): (Vec<Node>, usize) = (Vec::new(), 0);
+    while let Some(value) = values.next() {
+        value.ok()?;
+        documents.extend(yaml::documents(text.get(start..values.byte_offset())?).ok()?);
+        start = values.byte_offset();
+    }
+    Some(documents)
+}
+
 /// Passing over an object whose kind is missing or mistyped would leave it unchecked in silence.
 fn refuse_mistyped_kind(node: &Node, kind: &str) -> Result<(), ManifestError> {
     // Other groups have kinds of their own, which may be spelt like anything.
     let is_built_in = |version: &str| ["v1", "apps/v1"].contains(&version);
-    if !word(node, &["apiVersion"]).is_some_and(is_built_in) || field(node, &["metadata"]).is_none()
-    {
+    let is_object: bool = word(node, &["apiVersion"]).is_some_and(is_built_in)
+        && field(node, &["metadata"]).is_some();
+    // A merge patch has data alone. With more than that, it is a Secret that has lost its kind.
+    let has_data: bool = ["data", "stringData"]
+        .iter()
+        .any(|name| field(node, &[name]).is_some_and(|data| !data.entries().is_empty()));
+    let is_secret: bool = kind.is_empty()
+        && has_data
+        && ["apiVersion", "type"]
+            .iter()
+            .any(|name| field(node, &[name]).is_some());
+    if !is_object && !is_secret {
         return Ok(());
     }
 

@@ -4,7 +4,7 @@ use super::invocation::file_name;
 use super::shell::{EXPANSION_BYTES, Environment};
 use super::volume::{Location, Mounts, Volume};
 use super::workload::{Container, Definition, Kind};
-use super::{DataObject, Invocation, Program, Resources, field, items, word};
+use super::{DataObject, Invocation, Program, Resources, SettingFault, field, items, word};
 use crate::text::yaml::{self, Node};
 
 /// Where a container has commands besides its own, each under its name.
@@ -46,7 +46,22 @@ impl<'a> PodReader<'a> {
         let pod: &Node = &self.definition.pod;
         let lists = ["containers", "initContainers"].map(|list| items(pod, &["spec", list]));
         let containers = lists.into_iter().flatten().map(|node| self.container(node));
-        containers.filter(|c| !c.invocations.is_empty()).collect()
+        let mut containers: Vec<Container> = containers.collect();
+
+        // etcd's image with a command that we cannot follow may well run etcd.
+        let mut runs = containers.iter().flat_map(|each| &each.invocations);
+        if runs.all(|run| run.hook.is_some()) {
+            let main = items(pod, &["spec", "containers"])
+                .iter()
+                .zip(&mut containers);
+            for (_, container) in main.filter(|(node, _)| image(node) == "etcd") {
+                let mut unread = Invocation::new(Program::Etcd, &[], &Environment::new());
+                unread.faults.push(SettingFault::Opaque);
+                container.invocations.push(unread);
+            }
+        }
+        containers.retain(|container| !container.invocations.is_empty());
+        containers
     }
 
     fn container(&mut self, node: &Node) -> Container {
@@ -194,6 +209,12 @@ impl<'a> PodReader<'a> {
     }
 }
 
+/// The image's name, without its registry and its tag.
+fn image(container: &Node) -> &str {
+    let image: &str = file_name(word(container, &["image"]).unwrap_or_default());
+    image.split([':', '@']).next().unwrap_or(image)
+}
+
 /// What a container's command runs. Where that is up to the image, the image's name tells.
 fn main_runs(
     container: &Node,
@@ -206,12 +227,10 @@ fn main_runs(
         return runs;
     }
 
-    let image: &str = file_name(word(container, &["image"]).unwrap_or_default());
-    let image: &str = image.split([':', '@']).next().unwrap_or(image);
     let listens: bool = environment.contains_key("ETCD_LISTEN_CLIENT_URLS");
     if runs.is_empty()
         && command.is_empty()
-        && let Some(program) = Program::named(image, arguments)
+        && let Some(program) = Program::named(image(container), arguments)
     {
         runs.push(Invocation::new(program, arguments, environment));
     } else if listens && runs.is_empty() {

@@ -177,10 +177,22 @@ impl Definition {
         };
 
         // Other programs' arguments, such as alerting rules, may be templates by right.
-        if !definition.resolve(&Resources::default()).pods.is_empty() {
+        let workload: Workload = definition.resolve(&Resources::default());
+        if !workload.pods.is_empty() {
             let names = ["name", "namespace"].map(|name| field(node, &["metadata", name]));
             names.into_iter().flatten().try_for_each(refuse_template)?;
-            field(pod, &["spec"]).map_or(Ok(()), refuse_template)?;
+            // So may a script's other commands be, such as `kubectl -o go-template`.
+            let is_touched = |run: &Invocation| {
+                !run.faults.is_empty()
+                    || run
+                        .values()
+                        .any(|value| value.contains("{{") || value.contains("{%"))
+            };
+            let part: &[&str] = match workload.invocations().any(is_touched) {
+                true => &["spec"],
+                false => &["spec", "volumes"],
+            };
+            field(pod, part).map_or(Ok(()), refuse_template)?;
         }
         Ok(Some(definition))
     }

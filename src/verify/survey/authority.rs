@@ -132,6 +132,13 @@ impl Case {
 }
 
 impl Survey {
+    /// Judges a CRL file with no leaf.
+    pub(super) fn check_crl(&self, crl: &Entry) -> Report {
+        Verifier::without_trust(self.now)
+            .crl(raw(crl))
+            .check_trust()
+    }
+
     fn tune(&self, verifier: Verifier) -> Verifier {
         match self.window {
             Some(window) => verifier.expiry_window(window),

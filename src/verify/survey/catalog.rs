@@ -1,13 +1,13 @@
 //! The inputs, indexed so that finding a leaf's key, CA or CRL takes the same time among ten
 //! files as among ten thousand.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::authority::Authority;
 use super::{File, Survey, closeness, naming};
-use crate::input::{Entry, Group, Inputs};
-use crate::x509::{Certificate, DistinguishedName, PublicKey, Role};
+use crate::input::{Entry, Group, Inputs, extension};
+use crate::x509::{Certificate, Crl, DistinguishedName, PublicKey, Role};
 
 /// How many CAs of one name, or files with one CA, are tried for a leaf.
 const CANDIDATES: usize = 32;
@@ -23,7 +23,9 @@ pub(super) struct Catalog<'a> {
     issuers: HashMap<Clue, Vec<Issuer>>,
     /// Keys with no certificate of their own name.
     lone_keys: HashMap<&'a PublicKey, &'a File>,
-    crls: HashMap<&'a DistinguishedName, &'a File>,
+    crls: HashMap<&'a DistinguishedName, Vec<&'a File>>,
+    /// Each folder with the patterns of its leaves' names, which tell another member's folder.
+    kinds: HashSet<(&'a Group, String)>,
 }
 
 /// What a certificate tells about its issuer.
@@ -51,6 +53,7 @@ impl<'a> Catalog<'a> {
             issuers: HashMap::new(),
             lone_keys: HashMap::new(),
             crls: HashMap::new(),
+            kinds: HashSet::new(),
         };
         for file in inputs.entries() {
             let set = this
@@ -58,7 +61,11 @@ impl<'a> Catalog<'a> {
                 .entry((&file.group, naming::stem(&file.file_name)));
             set.or_insert_with(|| Vec::with_capacity(2)).push(file);
             if let Some(crl) = &file.content.crl {
-                this.crls.entry(crl.issuer()).or_insert(file);
+                let known: &mut Vec<&File> = this.crls.entry(crl.issuer()).or_default();
+                if known.len() < CANDIDATES && !known.iter().any(|other| other.bytes == file.bytes)
+                {
+                    known.push(file);
+                }
             }
             if !is_certificate(file) {
                 continue;
@@ -69,6 +76,10 @@ impl<'a> Catalog<'a> {
                 this.add_authority(authority);
             } else {
                 this.leaves.push(file);
+                if let Group::Folder(_) = *file.group {
+                    this.kinds
+                        .insert((&file.group, naming::pattern(&naming::stem(&file.file_name))));
+                }
             }
         }
 
@@ -80,7 +91,7 @@ impl<'a> Catalog<'a> {
         }
         for file in inputs.entries() {
             if let Some(key) = file.content.keys.first()
-                && !this.set(file).iter().any(|other| is_certificate(other))
+                && !this.has_certificate_for(file)
             {
                 this.lone_keys.entry(key.public_key()).or_insert(file);
             }
@@ -118,6 +129,12 @@ impl<'a> Catalog<'a> {
         set.map_or(&[], Vec::as_slice)
     }
 
+    /// Whether a certificate file has the name that goes with a key's.
+    pub(super) fn has_certificate_for(&self, key: &Entry) -> bool {
+        let set = self.sets.get(&(&key.group, naming::stem(&key.file_name)));
+        set.is_some_and(|set| set.iter().any(|other| is_certificate(other)))
+    }
+
     /// The input with that name in that folder or Secret.
     pub(super) fn find(&self, group: &Group, file_name: &str) -> Option<File> {
         let set = self.sets.get(&(group, naming::stem(file_name)))?;
@@ -133,14 +150,18 @@ impl<'a> Catalog<'a> {
             owners.find_map(|owner| self.lone_keys.get(owner.public_key()).copied())
         };
         let own: Option<&File> = file.content.has_key().then_some(file);
+        // Of `server.key` and `server-key.pem`, the first goes with `server.crt`.
+        let is_partner =
+            |key: &&File| extension(&file.file_name) == "crt" && extension(&key.file_name) == "key";
         named()
-            .find(|key| fits(key, file))
+            .find(is_partner)
+            .or_else(|| named().find(|key| fits(key, file)))
             .or(own)
             .or_else(|| named().next())
             .or_else(fitting)
     }
 
-    /// The CRL of the trust file's name, else one by the leaf's issuer.
+    /// A CRL by the leaf's issuer that lists it, else the CRL of the trust file's name.
     pub(super) fn crl_for(&self, leaf: &File, trust: Option<&Authority>) -> Option<File> {
         let trust: Option<&File> = trust.and_then(|trust| trust.file.as_ref());
         let named = trust.and_then(|trust| {
@@ -149,8 +170,14 @@ impl<'a> Catalog<'a> {
                 .get(&(&trust.group, naming::stem(&trust.file_name)))?;
             set.iter().find(|file| is_crl(file))
         });
-        let issued = || self.crls.get(leaf.content.certificates.first()?.issuer());
-        named.or_else(issued).map(|file| File::clone(file))
+        let listing = leaf.content.certificates.first().and_then(|own| {
+            let lists = |crl: &Crl| crl.serials().contains(own.serial());
+            self.crls
+                .get(own.issuer())?
+                .iter()
+                .find(|file| file.content.crl.as_deref().is_some_and(lists))
+        });
+        listing.or(named).map(|file| File::clone(file))
     }
 
     /// The CA files in a leaf's own folder or Secret.
@@ -172,42 +199,64 @@ impl<'a> Catalog<'a> {
     pub(super) fn trust_for(&self, leaf: &File, role: Role) -> Option<Arc<Authority>> {
         let chain: &[Certificate] = &leaf.content.certificates;
         let stem: String = naming::stem(&leaf.file_name);
-        let beside: &[Arc<Authority>] = self.beside(leaf);
-        let nearby = || beside.iter().take(CANDIDATES);
-        let is_bound: bool = naming::is_bound_to_folder(&stem);
+        let mut beside: Vec<&Arc<Authority>> = self.beside(leaf).iter().take(CANDIDATES).collect();
+        let is_retired = |ca: &&Arc<Authority>| ca.file.as_deref().is_some_and(naming::is_retired);
+        if !beside.iter().all(is_retired) {
+            beside.retain(|authority| !is_retired(authority));
+        }
 
-        // A member's trust file is the one that its name says, even with the wrong CA in it.
-        let purpose: &[&str] = match role {
-            Role::Peer => &["peer", "peers"],
-            _ => &["clients"],
+        let called = |words: &[&str]| {
+            let is_called = |file: &Entry| naming::has_word(&file.file_name, words);
+            beside
+                .iter()
+                .copied()
+                .find(|ca| ca.file.as_deref().is_some_and(is_called))
         };
-        let by_purpose = nearby().filter(|_| is_bound).find(|authority| {
-            let file: Option<&File> = authority.file.as_ref();
-            file.is_some_and(|file| naming::has_word(&file.file_name, purpose))
-        });
+        // A member's trust file is the one that its name says, even with the wrong CA in it.
+        let prescribed: Option<&Arc<Authority>> = match (&*leaf.group, role) {
+            (_, Role::Peer) => called(&["peer", "peers"]),
+            (Group::Folder(folder), Role::Client) if stem == "apiserver-etcd-client" => self
+                .beside
+                .get(&Group::Folder(folder.join("etcd")))
+                .and_then(|cas| cas.first()),
+            _ => None,
+        };
         let by_issuer = || {
-            let named = || nearby().filter(|authority| authority.is_named_by(chain));
-            let signer = named().find(|authority| authority.signs(chain));
-            signer.or_else(|| named().next())
+            let named = || beside.iter().copied().filter(|ca| ca.is_named_by(chain));
+            named()
+                .find(|ca| ca.signs(chain))
+                .or_else(|| named().next())
+        };
+        // What is served, and what is in a Secret, goes with the CA file that it was deployed with.
+        let is_served: bool = role.rules().is_dialled();
+        let is_bound: bool =
+            is_served || stem == "tls" || matches!(*leaf.group, Group::Secret { .. });
+        let is_bound: bool = is_bound && self.beside(leaf).len() <= CANDIDATES;
+        let deployed = || {
+            called(&["server", "clients"])
+                .or(beside.first().copied())
+                .filter(|_| is_bound)
         };
         let elsewhere = || {
-            let signer: Option<&Issuer> = self.signer(chain);
             let namesake = || self.candidates(chain).next().map(|(_, issuer)| issuer);
-            signer.or_else(namesake)?.nearest(leaf)
+            let issuer: &Issuer = self.signer(chain).or_else(namesake)?;
+            // A member cannot load a file that only another member has.
+            let pattern: String = naming::pattern(&stem);
+            issuer.nearest(leaf, |holder| match *holder.group == *leaf.group {
+                true => !naming::is_retired(holder),
+                false => !is_served || !self.kinds.contains(&(&holder.group, pattern.clone())),
+            })
         };
         let own = || {
-            let root: &Certificate = chain.last().filter(|root| root.is_self_issued())?;
+            let is_root = |each: &&Certificate| each.is_self_issued();
+            let root: &Certificate = chain.iter().rfind(is_root)?;
             Some(Authority::of_certificates(&leaf.name, vec![root.clone()]))
         };
-
-        let first_beside: Option<&Arc<Authority>> = beside.first();
-        let is_crowded: bool = beside.len() > CANDIDATES;
-        (by_purpose.or_else(by_issuer))
-            .or(first_beside.filter(|_| is_bound && !is_crowded))
-            .or_else(elsewhere)
-            .or(first_beside)
-            .cloned()
-            .or_else(own)
+        let found = prescribed
+            .or_else(by_issuer)
+            .or_else(deployed)
+            .or_else(elsewhere);
+        found.cloned().or_else(own)
     }
 
     /// The name of a file among the inputs with the CA that signed `chain`.
@@ -239,9 +288,13 @@ impl<'a> Catalog<'a> {
 }
 
 impl Issuer {
-    fn nearest(&self, leaf: &Entry) -> Option<&Arc<Authority>> {
+    fn nearest(&self, leaf: &Entry, is_usable: impl Fn(&Entry) -> bool) -> Option<&Arc<Authority>> {
         let place: Vec<&str> = leaf.group.path();
-        self.holders.iter().rev().max_by_key(|holder| {
+        let usable = self
+            .holders
+            .iter()
+            .filter(|holder| holder.file.as_deref().is_none_or(&is_usable));
+        usable.rev().max_by_key(|holder| {
             let file: Option<&File> = holder.file.as_ref();
             file.map(|file| closeness(&file.group.path(), &place))
         })
@@ -256,18 +309,31 @@ pub(super) fn fits(key: &Entry, file: &Entry) -> bool {
     })
 }
 
-// A file with nothing readable in it is what its name says, so that it is judged as that.
+// A file is what its ending says, and else what it holds, so that the wrong content is judged.
 
 fn is_certificate(file: &Entry) -> bool {
-    file.content.has_certificate() || (file.content.is_empty() && !is_key(file) && !is_crl(file))
+    match &*extension(&file.file_name) {
+        "crt" | "cer" | "cert" => true,
+        "key" => false,
+        _ => {
+            file.content.has_certificate()
+                || (file.content.is_empty() && !is_key(file) && !is_crl(file))
+        }
+    }
 }
 
 pub(super) fn is_key(file: &Entry) -> bool {
-    file.content.has_key()
-        || (file.content.is_empty() && naming::has_word(&file.file_name, &["key"]))
+    match &*extension(&file.file_name) {
+        "crt" | "cer" | "cert" => false,
+        "key" => true,
+        _ => {
+            file.content.has_key()
+                || (file.content.is_empty() && naming::has_word(&file.file_name, &["key"]))
+        }
+    }
 }
 
-fn is_crl(file: &Entry) -> bool {
+pub(super) fn is_crl(file: &Entry) -> bool {
     let is_named: bool = file.content.is_empty() && naming::has_word(&file.file_name, &["crl"]);
     is_named || (file.content.crl.is_some() && !file.content.has_certificate())
 }

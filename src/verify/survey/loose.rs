@@ -1,23 +1,20 @@
 //! The files that no manifest speaks for.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 
 use rayon::prelude::*;
 
-use super::authority::{Authority, Case, exposed};
-use super::catalog::{Catalog, fits, is_key};
-use super::members::{Cluster, Member};
+use super::authority::{Case, exposed};
+use super::catalog::Catalog;
+use super::members::Cluster;
 use super::verdicts::{Verdicts, issuer};
-use super::{File, closeness, list, naming};
-use crate::input::{Group, KeysetFile};
+use super::{File, clusters, list, naming};
+use crate::input::Group;
 use crate::verify::{Code, Finding, Report};
-use crate::x509::{Certificate, KeyError, Role};
+use crate::x509::Role;
 
 /// The leaves whose answers are in memory at once.
 const BATCH: usize = 1024;
-
-/// The permission that lets every user read a file.
-const OTHERS_READ: u32 = 0o004;
 
 /// Judges each leaf in the role that it seems to have. Gives the members found among them.
 pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Vec<Cluster> {
@@ -25,6 +22,8 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
     let leaves: Vec<&File> = leaves.filter(|leaf| !verdicts.is_used(leaf)).collect();
     let mut peers: Vec<Case> = Vec::new();
     let mut keyless: Vec<&str> = Vec::new();
+    let mut keyed: HashSet<&Group> = HashSet::new();
+    let mut halves: Vec<&File> = Vec::new();
     let mut crowded: Vec<&str> = Vec::new();
     for batch in leaves.chunks(BATCH) {
         let answers = batch.par_iter().map(|leaf| {
@@ -32,28 +31,43 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
             let mut case = Case::new(leaf, role, catalog.trust_for(leaf, role).as_ref());
             case.key = catalog.key_for(leaf).cloned();
             case.crl = catalog.crl_for(leaf, case.trust.as_deref());
-            case.gateway = role == Role::Server && naming::has_gateway(leaf);
+            case.gateway =
+                role == Role::Server && naming::has_gateway(leaf) && !is_anothers(catalog, &case);
             let answer: Report = case.judge(catalog.survey);
             (case, answer)
         });
         for (leaf, (case, answer)) in batch.iter().zip(answers.collect::<Vec<(Case, Report)>>()) {
             verdicts.add(&case, answer, None);
-            check_assumed_trust(&case, verdicts);
+            check_assumed_trust(catalog, &case, verdicts);
             keyless.extend(case.key.is_none().then_some(&*leaf.name));
             if case.chain().iter().filter(|each| !each.is_ca()).count() > 1 {
                 crowded.push(&leaf.name);
             }
-            match *leaf.group {
-                Group::Folder(_) => peers.extend((case.role == Role::Peer).then_some(case)),
-                // A folder may be where the leaves are made. A Secret is where they are used.
-                Group::Secret { .. } => {
-                    let keys = catalog.ca_keys_beside(leaf);
-                    verdicts.report.push_all(keys.map(|key| exposed(key)));
-                }
+            // A folder may be where the leaves are made. A Secret is where they are used.
+            if let Group::Secret { .. } = *leaf.group {
+                let keys = catalog.ca_keys_beside(leaf);
+                verdicts.report.push_all(keys.map(|key| exposed(key)));
             }
+            if case.key.is_some() {
+                keyed.insert(&leaf.group);
+            } else if naming::is_standard(&naming::stem(&leaf.file_name)) {
+                halves.push(leaf);
+            }
+            peers.extend(clusters::is_candidate(&case).then_some(case));
         }
     }
 
+    for leaf in halves
+        .into_iter()
+        .filter(|leaf| keyed.contains(&*leaf.group))
+    {
+        verdicts.report.push(Finding::warning(
+            Code::FileMissing,
+            &leaf.name,
+            "it has no key, though another leaf beside it has one",
+            "restore the key, unless it is kept on the node alone",
+        ));
+    }
     if !leaves.is_empty() {
         verdicts.report.note(
             "roles were inferred from names, or else from usages; hosts are checked only where a \
@@ -71,12 +85,27 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
         verdicts.report.note(note);
     }
     check_lone_keys(catalog, verdicts, &keyless);
-    clusters(peers)
+    // Where manifests give the peer leaves, the other leaves are not peers by default.
+    peers.retain(|case| case.role == Role::Peer || !verdicts.has_judged_peer);
+    clusters::sort(&peers, &mut verdicts.report)
 }
 
-fn check_assumed_trust(case: &Case, verdicts: &mut Verdicts) {
+/// A namespace also holds other programs' Secrets, such as an ingress's from a public CA.
+fn is_anothers(catalog: &Catalog<'_>, case: &Case) -> bool {
+    case.trust.is_none()
+        && catalog.inputs.resources().secrets.len() > 1
+        && naming::is_foreign(&case.leaf)
+}
+
+fn check_assumed_trust(catalog: &Catalog<'_>, case: &Case, verdicts: &mut Verdicts) {
     let name: &str = &case.leaf.name;
     match &case.trust {
+        None if is_anothers(catalog, case) && !case.chain().is_empty() => verdicts.report.push(Finding::warning(
+            Code::CannotJudge,
+            name,
+            format!("its CA {} is not among the inputs, and nothing ties it to etcd", issuer(case.chain())),
+            "if it is etcd's, name the CA's file, Secret or keyset as well",
+        )),
         None if !case.chain().is_empty() => {
             let issuer: String = issuer(case.chain());
             let message: String = format!("no CA among the inputs is {issuer}, which signed it");
@@ -101,6 +130,31 @@ fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&s
         lone.retain(|key| !paired.contains(&*key.name));
     }
 
+    let held = catalog
+        .authorities
+        .iter()
+        .filter_map(|a| a.file.as_ref())
+        .chain(catalog.leaves.iter().copied());
+    let in_use: HashSet<&Group> = held
+        .filter(|_| !lone.is_empty())
+        .map(|file| &*file.group)
+        .collect();
+    let is_half = |key: &mut &File| {
+        matches!(*key.group, Group::Folder(_))
+            && in_use.contains(&*key.group)
+            && naming::is_standard(&naming::stem(&key.file_name))
+            && !catalog.has_certificate_for(key)
+    };
+    for key in lone.extract_if(.., is_half) {
+        let message = "there is no certificate for this key, and etcd needs both";
+        verdicts.report.push(Finding::error(
+            Code::FileMissing,
+            &key.name,
+            message,
+            "restore or reissue the certificate",
+        ));
+    }
+
     // Kubernetes signs service account tokens with a key that has no certificate.
     let is_suspect = |key: &File| !keyless.is_empty() && naming::stem(&key.file_name) != "sa";
     let (suspect, other): (Vec<&File>, Vec<&File>) = lone.iter().partition(|key| is_suspect(key));
@@ -119,159 +173,5 @@ fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&s
         let names: Vec<&str> = other.iter().map(|key| &*key.name).collect();
         let note: String = format!("no certificate was found for {}", list(&names));
         verdicts.report.note(note);
-    }
-}
-
-/// Takes each folder with one peer leaf for a member, and sorts the members into clusters.
-fn clusters(mut peers: Vec<Case>) -> Vec<Cluster> {
-    let mut counts: HashMap<Group, usize> = HashMap::new();
-    for case in &peers {
-        *counts.entry(Group::clone(&case.leaf.group)).or_default() += 1;
-    }
-    peers.retain(|case| counts.get(&*case.leaf.group) == Some(&1) && case.trust.is_some());
-
-    let paths: Vec<Vec<&str>> = peers.iter().map(|case| case.leaf.group.path()).collect();
-    let places: Vec<(String, String)> = places(&paths);
-    let names: HashSet<&String> = places.iter().map(|(_, name)| name).collect();
-    // The same name twice means that the outputs of several specs lie side by side.
-    let has_twins: bool = names.len() < places.len();
-
-    let mut clusters: BTreeMap<(&str, Option<&str>), Cluster> = BTreeMap::new();
-    for (case, (scope, name)) in peers.iter().zip(&places) {
-        let kops: Option<&str> = case.chain().first().and_then(naming::kops_cluster);
-        let scope: &str = if has_twins { scope } else { "" };
-        let cluster: &mut Cluster = clusters.entry((scope, kops)).or_default();
-        cluster.push(Member::of_folder(name, case));
-    }
-    clusters.into_values().collect()
-}
-
-/// For each member's folder, the output folder that it is in, if any, and the member's name.
-fn places(paths: &[Vec<&str>]) -> Vec<(String, String)> {
-    let first: &[&str] = paths.first().map_or(&[], Vec::as_slice);
-    let shared_end = |path: &Vec<&str>| -> usize {
-        let pairs = path.iter().rev().zip(first.iter().rev());
-        pairs.take_while(|(a, b)| a == b).count()
-    };
-    let start: usize = paths.iter().map(|p| closeness(p, first)).min().unwrap_or(0);
-    let end: usize = paths.iter().map(shared_end).min().unwrap_or(0);
-    let place = |path: &Vec<&str>| -> (String, String) {
-        let own: &[&str] = path.get(start..path.len() - end).unwrap_or_default();
-        let parent = own
-            .iter()
-            .rposition(|part| ["members", "nodes"].contains(part));
-        match parent.and_then(|parent| own.split_at_checked(parent + 1)) {
-            Some((scope, name)) if !name.is_empty() => (scope.join("/"), name.join("/")),
-            _ if own.is_empty() => (String::new(), ".".to_owned()),
-            _ => (String::new(), own.join("/")),
-        }
-    };
-    paths.iter().map(place).collect()
-}
-
-/// Checks CAs that no leaf used, CA keys, keysets, and who can read keys.
-pub(super) fn check_the_rest(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
-    let now = catalog.survey.now;
-    let mut certificates = catalog.authorities.iter().flat_map(|a| &a.certificates);
-    let has_successor: bool = certificates.any(|ca| ca.not_after() >= now);
-    for authority in &catalog.authorities {
-        let Some(file) = &authority.file else {
-            continue;
-        };
-        if let Some(key) = catalog.key_for(file).filter(|key| !verdicts.is_used(key)) {
-            check_ca_key(authority, file, key, verdicts);
-        }
-        if !verdicts.is_used(file) {
-            // A CA that no leaf relies on, beside one that is valid, has been superseded.
-            let answer: Report = authority.check_alone(catalog.survey, !has_successor);
-            verdicts.report.merge(answer);
-        }
-    }
-
-    let report: &mut Report = &mut verdicts.report;
-    for keyset in catalog.inputs.keysets() {
-        check_keyset(catalog, keyset, report);
-    }
-    let files = catalog.inputs.entries().iter().chain(&verdicts.keys);
-    // A file that is only named like a key, and is empty or something else, gives nothing away.
-    for file in files.filter(|file| is_key(file) && !file.content.is_empty()) {
-        check_mode(&file.name, file.mode, report);
-    }
-}
-
-fn check_ca_key(authority: &Authority, file: &File, key: &File, verdicts: &mut Verdicts) {
-    let name: &str = &key.name;
-    let fix = "restore the CA's own key; nothing can be renewed without it";
-    let finding: Finding = match (&*key.content.keys, &key.content.key_fault) {
-        ([], Some(KeyError::Encrypted)) => {
-            let note: String = format!("{name} is encrypted, so it was not compared with its CA");
-            return verdicts.report.note(note);
-        }
-        // Tools blank a CA key out of a Secret to keep it off the cluster.
-        ([], None) if key.bytes.is_empty() => return,
-        ([], fault) => {
-            let fault: &KeyError = fault.as_ref().unwrap_or(&KeyError::NotFound);
-            Finding::error(Code::KeyUnusable, name, fault.to_string(), fix)
-        }
-        // If its leaves do not know this CA either, the certificate is the stranger.
-        _ if fits(key, file)
-            || authority.certificates.is_empty()
-            || verdicts.is_doubted(authority) =>
-        {
-            return;
-        }
-        _ => {
-            let message: String = format!("it is not the key of any CA in {}", file.name);
-            Finding::error(Code::KeyMismatch, name, message, fix)
-        }
-    };
-    verdicts.report.push(finding);
-}
-
-fn check_keyset(catalog: &Catalog<'_>, file: &KeysetFile, report: &mut Report) {
-    let name: &str = &file.name;
-    let keyset = match &file.keyset {
-        Ok(keyset) => keyset,
-        Err(error) => {
-            let message: String = format!("could not be read as a kOps keyset: {error}");
-            let fix = "restore it from the state store";
-            return report.push(Finding::error(Code::Unreadable, name, message, fix));
-        }
-    };
-
-    // Older generations matter only to the leaves that they signed.
-    let primary: Vec<Certificate> = keyset
-        .primary()
-        .certificate()
-        .into_iter()
-        .cloned()
-        .collect();
-    let signer = Authority::of_certificates(name, primary);
-    report.merge(signer.check_alone(catalog.survey, true));
-    if let (Ok(ca), Ok(key)) = (keyset.ca(), keyset.ca_key())
-        && ca.public_key() != key.public_key()
-    {
-        let id: &str = keyset.primary().id();
-        let message: String = format!("the key of its primary, {id}, does not fit its certificate");
-        let fix = "restore the keyset from the state store, or promote another generation";
-        report.push(Finding::error(Code::KeyMismatch, name, message, fix));
-    }
-    if keyset
-        .generations()
-        .iter()
-        .any(|each| each.has_private_key())
-    {
-        check_mode(name, file.mode, report);
-    }
-}
-
-fn check_mode(name: &str, mode: Option<u32>, report: &mut Report) {
-    if let Some(mode) = mode.filter(|mode| mode & OTHERS_READ != 0) {
-        report.push(Finding::warning(
-            Code::KeyReadable,
-            name,
-            format!("it holds a private key that every user can read (mode {mode:04o})"),
-            "chmod 600 it, or for a mounted Secret set the volume's defaultMode to 0400",
-        ));
     }
 }

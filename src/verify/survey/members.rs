@@ -1,12 +1,12 @@
 //! Members against each other: who would reject whom on the peer port.
 
-use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::authority::{Authority, Case};
+use super::rejections::{Rejections, check_copies, check_reach, copied_from};
 use super::{File, Survey, list};
 use crate::value::Host;
 use crate::verify::{Cell, Code, Finding, Link, Matrix, Report, Severity};
@@ -14,13 +14,6 @@ use crate::x509::{Certificate, Role};
 
 /// Far more members than etcd can run with. Comparing takes the square of their number.
 const MEMBERS: usize = 32;
-
-/// Causes that lie between two members. Any other is one file's fault and reported as that.
-const MUTUAL: [Code; 3] = [
-    Code::UnknownIssuer,
-    Code::IssuerKeyDiffers,
-    Code::HostNotCovered,
-];
 
 pub(super) type Cluster = Vec<Member>;
 
@@ -38,6 +31,8 @@ pub(super) struct Member {
     pub(super) allowed: Allowed,
     /// Whether it compares a caller's address with the caller's certificate.
     pub(super) checks_source: bool,
+    /// Whether a file that it needs is missing, which has been reported.
+    pub(super) lacks_file: bool,
 }
 
 /// The names that a port is limited to.
@@ -79,16 +74,17 @@ enum Opinion {
 }
 
 impl Member {
-    pub(super) fn of_folder(name: &str, case: &Case) -> Self {
+    pub(super) fn of_files(name: &str, case: &Case, dialling: Option<&Case>) -> Self {
         Self {
             name: name.to_owned(),
             serving: case.leaf.clone(),
-            dialling: None,
+            dialling: dialling.map(|case| case.leaf.clone()),
             trust: case.trust.clone(),
             crl: case.crl.clone(),
             hosts: Vec::new(),
             allowed: Allowed::default(),
             checks_source: true,
+            lacks_file: case.trust.is_none(),
         }
     }
 
@@ -96,7 +92,7 @@ impl Member {
         self.dialling.as_ref().unwrap_or(&self.serving)
     }
 
-    fn leaf(&self) -> Option<&Certificate> {
+    pub(super) fn leaf(&self) -> Option<&Certificate> {
         self.serving.content.certificates.first()
     }
 
@@ -180,7 +176,8 @@ impl Member {
 /// Adds the cluster's matrix to the report, with a finding for each cause of a rejection.
 pub(super) fn compare(members: &[Member], survey: &Survey, report: &mut Report) {
     let names: Vec<String> = members.iter().map(|member| member.name.clone()).collect();
-    if members.len() < 2 {
+    // With no CA among the inputs at all, nothing is known of whom they trust.
+    if members.len() < 2 || members.iter().all(|member| member.lacks_file) {
         return;
     } else if members.len() > MEMBERS {
         let names: String = list(&names);
@@ -205,6 +202,14 @@ pub(super) fn compare(members: &[Member], survey: &Survey, report: &mut Report) 
     let mut cells: Vec<Cell> = Vec::new();
     for (&(from, to), opinions) in pairs.iter().zip(opinions.collect::<Vec<[Opinion; 2]>>()) {
         let (verdict, reason): (Link, Option<String>) = match opinions {
+            _ if from.lacks_file || to.lacks_file => {
+                let name: &str = if from.lacks_file {
+                    &from.name
+                } else {
+                    &to.name
+                };
+                (Link::Rejected, Some(format!("{name} lacks a file")))
+            }
             [Opinion::Rejects(cause), _] => (Link::Rejected, Some(rejections.add(to, from, cause))),
             [_, Opinion::Rejects(cause)] => (Link::Rejected, Some(rejections.add(from, to, cause))),
             [Opinion::DependsOnDns, _] => {
@@ -230,8 +235,9 @@ pub(super) fn compare(members: &[Member], survey: &Survey, report: &mut Report) 
         });
     }
 
-    rejections.report(report);
+    rejections.report(members.len(), report);
     check_copies(members, report);
+    check_reach(members, report);
     unsure.dedup_by(|a, b| std::ptr::eq(*a, *b));
     if let Some(first) = unsure.first() {
         let names: String = list(&unsure.iter().map(|m| &m.name).collect::<Vec<&String>>());
@@ -250,120 +256,4 @@ pub(super) fn compare(members: &[Member], survey: &Survey, report: &mut Report) 
         members: names,
         cells,
     });
-}
-
-/// Who rejects whom, under the rejected member and the cause.
-#[derive(Default)]
-struct Rejections<'a>(BTreeMap<(&'a str, String), Rejection<'a>>);
-
-struct Rejection<'a> {
-    cause: Finding,
-    by: Vec<&'a str>,
-}
-
-impl<'a> Rejections<'a> {
-    /// Gives the reason for the matrix.
-    fn add(&mut self, judge: &'a Member, shown: &'a Member, cause: Finding) -> String {
-        let reason: String = match cause.code() {
-            Code::PeerRejected => "source address".to_owned(),
-            code => code.to_string(),
-        };
-        let summary: String = format!("{} rejects {}: {reason}", judge.name, shown.name);
-        let rejection = self.0.entry((&shown.name, reason));
-        let by: &mut Vec<&str> = &mut rejection
-            .or_insert(Rejection {
-                cause,
-                by: Vec::new(),
-            })
-            .by;
-        if !by.contains(&&*judge.name) {
-            by.push(&judge.name);
-        }
-        summary
-    }
-
-    fn report(self, report: &mut Report) {
-        let findings = report.findings().iter();
-        let known: HashSet<(Code, String)> =
-            findings.map(|f| (f.code(), f.file().to_owned())).collect();
-        for ((shown, _), Rejection { cause, by }) in self.0 {
-            let is_known: bool = known.contains(&(cause.code(), cause.file().to_owned()));
-            if is_known && !MUTUAL.contains(&cause.code()) {
-                continue;
-            }
-            let pairs: Vec<String> = by
-                .iter()
-                .map(|by| format!("{by} rejects {shown}"))
-                .collect();
-            let message: String = format!("{}: {}", list(&pairs), cause.message());
-            report.push(Finding::error(
-                Code::PeerRejected,
-                cause.file(),
-                message,
-                cause.fix(),
-            ));
-        }
-    }
-}
-
-/// The member whose peer certificate `member` has a copy of, if that cannot serve them both.
-fn copied_from<'a>(member: &Member, members: &'a [Member]) -> Option<&'a Member> {
-    let leaf: &Certificate = member.leaf()?;
-    let sharers: Vec<&Member> = members.iter().filter(|m| m.leaf() == Some(leaf)).collect();
-    let owns = |member: &Member| -> bool {
-        let is_called = |name: &str| name.split('.').next() == member.name.rsplit('/').next();
-        match member.hosts.is_empty() {
-            true => leaf.subject().common_name().is_some_and(is_called),
-            false => member.hosts.iter().all(|host| leaf.covers(host)),
-        }
-    };
-    let owner: Option<&Member> = sharers.iter().copied().find(|member| owns(member));
-    if !member.hosts.is_empty() {
-        return owner.filter(|_| !owns(member));
-    }
-
-    // With no manifest, the sign is a certificate with fewer addresses than it has holders.
-    let hosts: Vec<Host> = leaf.hosts();
-    let remote = || hosts.iter().filter(|host| !host.is_loopback());
-    let addresses: usize = remote().filter_map(Host::ip).count();
-    let names: usize = remote()
-        .filter_map(Host::dns)
-        .filter(|name| name.contains('.'))
-        .count();
-    let is_short: bool = (1..sharers.len()).contains(&addresses.max(names));
-    let owner: &Member = owner.or(sharers.first().copied())?;
-    let is_copy: bool =
-        is_short && !hosts.iter().any(Host::is_wildcard) && owner.name != member.name;
-    is_copy.then_some(owner)
-}
-
-fn check_copies(members: &[Member], report: &mut Report) {
-    for (index, member) in members.iter().enumerate() {
-        let (name, file): (&str, &str) = (&member.name, &member.serving.name);
-        let fix = "give each member a certificate and a key of its own";
-        let mut earlier = members.iter().take(index);
-        if let Some(owner) = copied_from(member, members) {
-            let message: String = format!(
-                "{name} has a copy of {}'s certificate, which does not name them both, so the \
-                 others reject {name}",
-                owner.name
-            );
-            report.push(Finding::error(Code::PeerRejected, file, message, fix));
-        } else if let Some(twin) = earlier.find(|other| other.leaf() == member.leaf())
-            && member.leaf().is_some()
-            && member.hosts.is_empty()
-            && copied_from(twin, members).is_none()
-        {
-            let message: String = format!(
-                "{name} has the same certificate as {}, which works only if it names them both",
-                twin.name
-            );
-            report.push(Finding::warning(
-                Code::SharedCertificate,
-                file,
-                message,
-                fix,
-            ));
-        }
-    }
 }

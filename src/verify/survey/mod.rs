@@ -5,10 +5,13 @@
 
 mod authority;
 mod catalog;
+mod clusters;
 mod deployment;
 mod loose;
 mod members;
 mod naming;
+mod rejections;
+mod remainder;
 mod verdicts;
 
 use std::path::PathBuf;
@@ -87,7 +90,7 @@ impl Survey {
         let mut clusters = deployment::check(&catalog, &mut verdicts);
         clusters.extend(loose::check_leaves(&catalog, &mut verdicts));
         verdicts.fold(&catalog);
-        loose::check_the_rest(&catalog, &mut verdicts);
+        remainder::check(&catalog, &mut verdicts);
 
         let mut report: Report = verdicts.report;
         for cluster in &clusters {

@@ -35,21 +35,66 @@ pub(super) fn has_word(name: &str, wanted: &[&str]) -> bool {
 /// Whether a file is meant as a list of trusted CAs, and not as a leaf's chain.
 pub(super) fn is_authority(entry: &Entry) -> bool {
     let stem: String = stem(&entry.file_name);
-    let last: &str = words(&stem).next_back().unwrap_or_default();
-    let certificates: &[Certificate] = &entry.content.certificates;
-    let signs = |each: &Certificate| each.is_ca() || (each.is_self_issued() && each.may_sign());
+    let last: &str = stem.rsplit('-').next().unwrap_or_default();
     if ["ca", "cacert", "cacerts", "rootca"].contains(&last) {
         return true;
     }
 
-    // `openssl req -x509` marks a self-signed leaf as a CA.
-    let is_leaf: bool = role_word(last).is_some() && !has_word(&stem, &["ca", "root"]);
+    // `openssl req -x509` and cert-manager's `isCA` mark a leaf as a CA. Its names give it away.
+    let certificates: &[Certificate] = &entry.content.certificates;
+    let is_for_hosts = |first: &Certificate| {
+        let own_name: Option<&str> = first.subject().common_name();
+        first
+            .hosts()
+            .iter()
+            .any(|host| host.dns().is_none() || host.dns() != own_name)
+    };
+    let is_leaf: bool = (role_word(last).is_some()
+        || certificates.first().is_some_and(is_for_hosts))
+        && !has_word(&stem, &["ca", "root"]);
+    let signs = |each: &Certificate| each.is_ca() || (each.is_self_issued() && each.may_sign());
     !certificates.is_empty() && certificates.iter().all(signs) && !is_leaf
 }
 
-/// Whether the leaf is a member's own, or a Secret's, so that the CA file beside it is its trust.
-pub(super) fn is_bound_to_folder(stem: &str) -> bool {
-    ["tls", "me", "server", "peer"].contains(&stem) || is_node_pair(stem)
+/// Whether its name says that it has been replaced, as `ca-old.crt` does.
+pub(super) fn is_retired(entry: &Entry) -> bool {
+    has_word(
+        &entry.file_name,
+        &["old", "bak", "orig", "prev", "previous"],
+    )
+}
+
+/// Whether the stem is one that deployments give to a member's or a Secret's own pair.
+pub(super) fn is_standard(stem: &str) -> bool {
+    let last: &str = stem.rsplit('-').next().unwrap_or_default();
+    ["tls", "me", "server", "peer"].contains(&last) || is_node_pair(stem)
+}
+
+/// A name without the numbers and single letters that tell one member from the next.
+pub(super) fn pattern(name: &str) -> String {
+    let kept: Vec<&str> = words(name).filter(|word| word.len() > 1).collect();
+    kept.join("-")
+}
+
+/// Whether a leaf is one for the peer port, or one half of such a pair.
+pub(super) fn is_for_peers(stem: &str) -> bool {
+    has_word(stem, &["peer", "member"])
+}
+
+/// Whether nothing in the name of a leaf's Secret, its file or its subject ties it to etcd.
+pub(super) fn is_foreign(entry: &Entry) -> bool {
+    let Group::Secret { name, .. } = &*entry.group else {
+        return false;
+    };
+    let subjects = entry
+        .content
+        .certificates
+        .iter()
+        .flat_map(|each| [each.subject(), each.issuer()]);
+    let mut names = subjects
+        .filter_map(|name| name.common_name())
+        .chain([&**name, &entry.file_name]);
+    !names.any(|name| name.to_ascii_lowercase().contains("etcd") || has_word(name, &["peer"]))
 }
 
 /// `etcd1`, the one pair that serves a node in every role.
@@ -69,7 +114,9 @@ pub(super) fn role(entry: &Entry, stem: &str) -> Role {
         Some(Role::ProxyClient)
     } else if is_node_pair(stem) {
         can_serve.then_some(Role::Peer)
-    } else if can_serve && has_word(stem, &["peer"]) {
+    } else if stem.ends_with("peer-server") || stem.ends_with("peer-client") {
+        words(stem).next_back().and_then(role_word)
+    } else if can_serve && is_for_peers(stem) {
         Some(Role::Peer)
     } else if can_serve && stem.ends_with("server-client") {
         // k3s names a leaf after its usages.
@@ -115,7 +162,7 @@ pub(super) fn has_gateway(entry: &Entry) -> bool {
     let leaf: Option<&Certificate> = entry.content.certificates.first();
     let common_name: Option<&str> = leaf.and_then(|leaf| leaf.subject().common_name());
     let mut names = common_name.into_iter().chain([&*entry.file_name]);
-    !names.any(|name| has_word(name, &NEIGHBOURS))
+    !names.any(|name| has_word(name, &NEIGHBOURS)) && !has_word(&entry.file_name, &["peer"])
 }
 
 /// Which of a kOps node's etcd clusters a peer leaf belongs to. The main one has no name.

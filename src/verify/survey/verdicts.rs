@@ -7,6 +7,7 @@ use super::authority::{Authority, Case};
 use super::catalog::Catalog;
 use super::{File, list};
 use crate::input::Entry;
+use crate::value::Host;
 use crate::verify::{Code, Finding, Report, Severity};
 use crate::x509::{Certificate, Role};
 
@@ -33,6 +34,12 @@ pub(super) struct Verdicts {
     orphans: Vec<Orphan>,
     /// Keys that a manifest's programs open, which may not be among the inputs.
     pub(super) keys: Vec<File>,
+    /// Whether a trust file that a manifest names could not be opened.
+    pub(super) lacks_trust: bool,
+    /// Whether a manifest has given a leaf the role of peer.
+    pub(super) has_judged_peer: bool,
+    /// For each leaf that lacks a host: the first finding, and all such hosts, its own first.
+    uncovered: BTreeMap<String, (Finding, Vec<Host>)>,
 }
 
 /// A leaf whose CA was not where it should be.
@@ -57,6 +64,7 @@ impl Verdicts {
             .flatten()
             .for_each(|file| self.claim(file));
 
+        self.has_judged_peer |= user.is_some() && case.role == Role::Peer;
         let findings: Vec<Finding> = answer.findings().to_vec();
         answer.retain(|_| false);
         if self.listed.insert((case.leaf.name.clone(), case.role)) {
@@ -76,14 +84,28 @@ impl Verdicts {
         for finding in findings {
             match user.filter(|_| BY_USE.contains(&finding.code())) {
                 _ if is_orphan(&finding) => self.add_orphan(case, finding),
-                Some(user) => self.report.push(Finding::new(
-                    finding.severity(),
-                    finding.code(),
-                    finding.file(),
-                    format!("{user}: {}", finding.message()),
-                    finding.fix(),
-                )),
+                Some(user) => {
+                    let finding: Finding =
+                        reworded(&finding, format!("{user}: {}", finding.message()));
+                    match finding.code() {
+                        Code::HostNotCovered => self.add_uncovered(case, finding),
+                        _ => self.report.push(finding),
+                    }
+                }
                 None => self.report.push(finding),
+            }
+        }
+    }
+
+    /// Replicas and probes each miss a host in one certificate, which one reissue mends.
+    fn add_uncovered(&mut self, case: &Case, finding: Finding) {
+        let is_missing = |host: &&Host| case.chain().first().is_some_and(|leaf| !leaf.covers(host));
+        let hosts = case.hosts.iter().filter(is_missing).cloned();
+        let entry = self.uncovered.entry(finding.file().to_owned());
+        let (_, missing) = entry.or_insert((finding, Vec::new()));
+        for host in hosts {
+            if !missing.contains(&host) {
+                missing.push(host);
             }
         }
     }
@@ -111,6 +133,17 @@ impl Verdicts {
     /// Reports the leaves without a CA: each by itself, or the one CA file that fails them all.
     pub(super) fn fold(&mut self, catalog: &Catalog<'_>) {
         type Cause<'a> = (String, &'a str, Option<&'a str>);
+        for (finding, missing) in std::mem::take(&mut self.uncovered).into_values() {
+            let further: Vec<String> = missing.iter().skip(1).map(Host::to_string).collect();
+            self.report.push(match further.is_empty() {
+                true => finding,
+                false => reworded(
+                    &finding,
+                    format!("{}; it also lacks {}", finding.message(), list(&further)),
+                ),
+            });
+        }
+
         let orphans: Vec<Orphan> = std::mem::take(&mut self.orphans);
         let mut causes: BTreeMap<Cause<'_>, Vec<&Orphan>> = BTreeMap::new();
         for orphan in &orphans {
@@ -127,7 +160,26 @@ impl Verdicts {
             };
             causes.entry(cause).or_default().push(orphan);
         }
+        // A CA file that a manifest names and that is missing explains the leaves with no CA.
+        let mut codes = self
+            .report
+            .findings()
+            .iter()
+            .map(|f| (f.severity(), f.code()));
+        let is_explained: bool =
+            codes.any(|found| found == (Severity::Error, Code::FileMissing)) && self.lacks_trust;
+        causes.retain(|_, orphans| {
+            !is_explained || orphans.iter().any(|orphan| orphan.trust.is_some())
+        });
+        let serving: HashSet<&str> = self.vouched.iter().map(|(trust, _)| &**trust).collect();
         for ((issuer, _, holder), orphans) in causes {
+            // One stranger among leaves that their CA file vouches for is itself at fault.
+            if let [orphan] = &*orphans
+                && serving.contains(orphan.trust_name())
+            {
+                self.report.push(orphan.finding.clone());
+                continue;
+            }
             if let Some(finding) = common_cause(&issuer, holder, &orphans) {
                 self.report.push(finding);
             }
@@ -148,6 +200,16 @@ impl Orphan {
     fn trust_name(&self) -> &str {
         self.trust.as_ref().map_or("", |trust| &trust.name)
     }
+}
+
+fn reworded(finding: &Finding, message: String) -> Finding {
+    Finding::new(
+        finding.severity(),
+        finding.code(),
+        finding.file(),
+        message,
+        finding.fix(),
+    )
 }
 
 /// The issuer that a chain ends in.
@@ -171,11 +233,27 @@ fn common_cause(issuer: &str, holder: Option<&str>, orphans: &[&Orphan]) -> Opti
         (is_remade, orphan.trust.is_some(), *count)
     };
     let (_, main): (usize, &Orphan) = blamed.values().rev().copied().max_by_key(rank)?;
-    if leaves.len() == 1 && holder.is_none() {
+    let ends_in_root: bool = main
+        .leaf
+        .content
+        .certificates
+        .last()
+        .is_some_and(Certificate::is_self_issued);
+    if leaves.len() == 1 && holder.is_none() && !ends_in_root {
         return Some(main.finding.clone());
     }
 
     let (code, signed): (Code, String) = (main.finding.code(), list(&leaves));
+    if let (None, Some(holder)) = (&main.trust, holder) {
+        let message: String =
+            format!("there is no CA file beside {signed}, as another member has in {holder}");
+        return Some(Finding::error(
+            Code::FileMissing,
+            &main.leaf.name,
+            message,
+            "copy that file there",
+        ));
+    }
     let Some(trust) = &main.trust else {
         let message: String = format!("no CA among the inputs is {issuer}, which signed {signed}");
         return Some(Finding::error(

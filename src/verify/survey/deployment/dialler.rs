@@ -116,8 +116,24 @@ pub(super) fn check(client: &Process<'_>, listeners: &[Listener<'_>], verdicts: 
     }
 
     if let Some(mut case) = identity.filter(|_| !is_identity_judged) {
-        // With the server's own settings unknown, one CA is taken to serve both ways.
+        // With the server's own settings unknown, one CA is taken to serve both ways if it can.
         case.trust = server_trust(client, &case, trust.as_ref(), verdicts);
+        if trust.is_some()
+            && case
+                .trust
+                .take_if(|ca| !ca.is_named_by(&case.leaf.content.certificates))
+                .is_some()
+        {
+            verdicts.report.push(Finding::warning(
+                Code::CannotJudge,
+                &case.leaf.name,
+                format!(
+                    "its CA is not in --{}, and whether etcd trusts it is not known here",
+                    flags.trust
+                ),
+                "give etcd's manifest and files as well",
+            ));
+        }
         client.judge(&case, &as_caller, verdicts);
     } else if let Some(trust) = trust.filter(|_| !has_identity) {
         verdicts
@@ -168,7 +184,7 @@ fn targets<'l, 'a>(
     if !url.host().is_loopback() {
         return listeners
             .iter()
-            .filter(|each| each.is_named_by(url))
+            .filter(|each| each.is_named_by(url, caller))
             .collect();
     }
 
@@ -224,7 +240,7 @@ pub(super) fn check_proxy_port<'a>(proxy: &Process<'a>, verdicts: &mut Verdicts)
         certificate: server.map(|case| case.leaf),
         demands_certificate: tls && run.get("trusted-ca-file").is_some(),
         trust,
-        crl: proxy.open("client-crl-file", verdicts),
+        crl: proxy.crl("client-crl-file", verdicts),
         allowed: Allowed::default(),
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::listener::{Listener, Socket};
 use super::process::Process;
+use super::settings::{allowed, check_ciphers, check_has_certificate, check_schemes};
 use crate::kube::read::{Invocation, Kind, Workload};
 use crate::value::{Host, Url};
+use crate::verify::survey::File;
 use crate::verify::survey::authority::{Authority, Case};
 use crate::verify::survey::members::{Allowed, Cluster, Member};
 use crate::verify::survey::verdicts::Verdicts;
-use crate::verify::survey::{File, list};
 use crate::verify::{Code, Finding};
 use crate::x509::Role;
 
@@ -31,6 +32,9 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
         sockets.extend(Socket::parse("http://localhost:2379", false));
     }
     check_has_certificate(etcd, "", &sockets, verdicts);
+    if run.get("listen-client-urls").is_some() {
+        check_schemes(etcd, &advertised, &sockets, verdicts);
+    }
     if sockets
         .iter()
         .any(|socket| !socket.tls && !socket.is_loopback())
@@ -44,7 +48,7 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
     }
 
     let trust: Option<Arc<Authority>> = etcd.trust("trusted-ca-file", verdicts);
-    let crl: Option<File> = etcd.open("client-crl-file", verdicts);
+    let crl: Option<File> = etcd.crl("client-crl-file", verdicts);
     let allowed: Allowed = allowed(etcd, "client", verdicts);
     let server: Option<Case> = etcd.identity(["cert-file", "key-file"], Role::Server, verdicts);
     let caller = etcd.identity(
@@ -55,7 +59,17 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
     let demands_certificate: bool =
         run.get("trusted-ca-file").is_some() || run.switch("client-cert-auth") == Some(true);
 
+    if demands_certificate && run.get("trusted-ca-file").is_none() {
+        verdicts.report.push(Finding::warning(
+            Code::CannotJudge,
+            etcd.manifest(),
+            "with --client-cert-auth and no --trusted-ca-file, etcd trusts the system's CAs for clients",
+            "give the clients' CA with --trusted-ca-file",
+        ));
+    }
+
     if let Some(mut case) = server.clone() {
+        check_ciphers(etcd, &case, verdicts);
         let has_gateway: bool =
             demands_certificate && run.switch("enable-grpc-gateway") != Some(false);
         case.gateway = has_gateway && caller.is_none();
@@ -147,12 +161,13 @@ pub(super) fn check_peer_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts) -
 
     let sockets: Vec<Socket> = sockets(run, "listen-peer-urls");
     check_has_certificate(etcd, "peer-", &sockets, verdicts);
+    check_schemes(etcd, &own, &sockets, verdicts);
     if sockets.iter().any(|socket| !socket.tls) || own.iter().any(|url| !url.is_tls()) {
         verdicts.report.push(plaintext_peers(etcd));
     }
 
     let trust: Option<Arc<Authority>> = etcd.trust("peer-trusted-ca-file", verdicts);
-    let crl: Option<File> = etcd.open("peer-crl-file", verdicts);
+    let crl: Option<File> = etcd.crl("peer-crl-file", verdicts);
     let allowed: Allowed = allowed(etcd, "peer", verdicts);
     let caller = etcd.identity(
         ["peer-client-cert-file", "peer-client-key-file"],
@@ -166,6 +181,7 @@ pub(super) fn check_peer_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts) -
     };
     let mut serving: Case = etcd.identity(["peer-cert-file", "peer-key-file"], role, verdicts)?;
     serving.hosts = tls_hosts(&own);
+    check_ciphers(etcd, &serving, verdicts);
     if run.get("peer-trusted-ca-file").is_none() {
         verdicts.report.push(Finding::warning(
             Code::CannotJudge,
@@ -195,6 +211,8 @@ pub(super) fn check_peer_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts) -
     let skips = ["", "experimental-"]
         .map(|prefix| run.switch(&format!("{prefix}peer-skip-client-san-verification")));
     let member = Member {
+        lacks_file: serving.key.is_none()
+            || (trust.is_none() && run.get("peer-trusted-ca-file").is_some()),
         name: etcd.place.member.to_owned(),
         serving: serving.leaf,
         dialling: caller.map(|case| case.leaf),
@@ -246,72 +264,43 @@ fn tls_hosts(urls: &[Url]) -> Vec<Host> {
         .collect()
 }
 
-/// `prefix` is that of the port's flags.
-fn check_has_certificate(
-    etcd: &Process<'_>,
-    prefix: &str,
-    sockets: &[Socket],
-    verdicts: &mut Verdicts,
-) {
-    let has = |flag: &str| etcd.run.get(&format!("{prefix}{flag}")).is_some();
-    let is_automatic: bool = etcd.run.switch(&format!("{prefix}auto-tls")) == Some(true);
-    if sockets.iter().any(|socket| socket.tls)
-        && !has("cert-file")
-        && !has("key-file")
-        && !is_automatic
-    {
-        let message: String =
-            format!("etcd exits, since it listens on https with no --{prefix}cert-file");
-        etcd.refuse(
-            message,
-            &format!("give --{prefix}cert-file and --{prefix}key-file"),
-            verdicts,
-        );
-    }
-}
-
-/// `port` is `client` or `peer`.
-fn allowed(etcd: &Process<'_>, port: &str, verdicts: &mut Verdicts) -> Allowed {
-    let flags: [String; 2] = ["cn", "hostname"].map(|kind| format!("{port}-cert-allowed-{kind}"));
-    let [common_names, hosts]: [Vec<String>; 2] = flags
-        .each_ref()
-        .map(|flag| etcd.run.list(flag).map(str::to_owned).collect());
-    if !common_names.is_empty() && !hosts.is_empty() {
-        let message: String = format!(
-            "etcd exits, since it has both {}",
-            list(&flags.map(|f| format!("--{f}")))
-        );
-        etcd.refuse(message, "keep one of them", verdicts);
-        return Allowed::default();
-    }
-    let [by_common_name, by_host] = flags;
-    Allowed {
-        flag: if hosts.is_empty() {
-            by_common_name
-        } else {
-            by_host
-        },
-        common_names,
-        hosts,
-    }
-}
-
 impl Peer<'_> {
     fn is_with(&self, other: &Self) -> bool {
-        let lists = |a: &Self, b: &Self| a.listed.iter().any(|url| b.own.contains(url));
+        let lists = |a: &Self, b: &Self| {
+            a.listed
+                .iter()
+                .any(|url| b.own.iter().any(|own| is_same_port(own, url)))
+        };
         // The first member of a cluster lists only itself, and so may one that joins by a script.
         let is_silent =
             |peer: &Self| peer.workload.kind != Kind::StatefulSet && peer.listed.len() < 2;
         let port = |peer: &Self| peer.own.first().map(Url::port);
-        std::ptr::eq(self.workload, other.workload)
+        let (ours, theirs): (&Workload, &Workload) = (self.workload, other.workload);
+        // Short names mean other pods in another namespace.
+        let is_short = |url: &Url| {
+            url.host()
+                .dns()
+                .is_some_and(|name| name.split('.').count() < 3)
+        };
+        if ours.kind == Kind::StatefulSet
+            && ours.namespace != theirs.namespace
+            && self.own.iter().any(is_short)
+        {
+            return false;
+        }
+        std::ptr::eq(ours, theirs)
             || lists(self, other)
             || lists(other, self)
             || (is_silent(self) && is_silent(other) && port(self) == port(other))
     }
 }
 
+fn is_same_port(a: &Url, b: &Url) -> bool {
+    a.host() == b.host() && a.port() == b.port()
+}
+
 /// Sorts the members into the clusters that their settings tie them into.
-pub(super) fn clusters(peers: Vec<Peer<'_>>) -> Vec<Cluster> {
+pub(super) fn clusters(peers: Vec<Peer<'_>>, verdicts: &mut Verdicts) -> Vec<Cluster> {
     let mut clusters: Vec<Vec<Peer<'_>>> = Vec::new();
     for peer in peers {
         let tied = clusters.extract_if(.., |cluster| {
@@ -326,6 +315,27 @@ pub(super) fn clusters(peers: Vec<Peer<'_>>) -> Vec<Cluster> {
             cluster.push(peer);
         }
         clusters.push(cluster);
+    }
+    for cluster in &clusters {
+        let advertised = || cluster.iter().flat_map(|peer| &peer.own);
+        for (peer, url) in cluster
+            .iter()
+            .flat_map(|peer| peer.listed.iter().map(move |url| (peer, url)))
+        {
+            if let Some(own) = advertised()
+                .find(|own| is_same_port(own, url))
+                .filter(|_| !advertised().any(|own| own == url))
+            {
+                let message: String =
+                    format!("--initial-cluster has {url}, and that member advertises {own}");
+                verdicts.report.push(Finding::error(
+                    Code::BadSetting,
+                    &peer.workload.file,
+                    message,
+                    "use the same scheme in both",
+                ));
+            }
+        }
     }
     let members = |cluster: Vec<Peer<'_>>| cluster.into_iter().map(|peer| peer.member).collect();
     clusters.into_iter().map(members).collect()

@@ -1,12 +1,13 @@
 //! From a path in a container to the bytes behind it.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::process::Place;
 use crate::input::{Entry, Group, InputError};
-use crate::kube::read::{Container, DataObject, Location};
+use crate::kube::read::{Container, DataObject, Invocation, Location};
 use crate::text::nearest;
 use crate::verify::survey::{File, closeness};
 use crate::verify::{Code, Finding};
@@ -67,7 +68,7 @@ impl Missing {
             }
             Self::OnNode { path, has_root } => missing(
                 &path.display().to_string(),
-                format!("{user} in {manifest} names it, and there is no such file"),
+                format!("{manifest} names it, and there is no such file"),
                 match has_root {
                     true => "put the file there, or correct the path or --root",
                     false => {
@@ -148,10 +149,13 @@ fn on_node(place: &Place<'_>, path: &Path) -> Result<File, Missing> {
         None => {
             // A copy of a node's files has its static pods' manifests in it.
             let copies = manifest.ancestors().skip(1).map(|root| under(root, path));
-            let own_copy: Option<PathBuf> = copies.into_iter().find(|path| path.is_file());
+            let own_copy: Option<PathBuf> = copies
+                .into_iter()
+                .find(|path| path.parent().is_some_and(Path::is_dir));
             match (own_copy, among_inputs(place, path)) {
                 (Some(copy), _) if copy != path => copy,
-                (_, Some(file)) => return Ok(file),
+                (_, Some(Ok(file))) => return Ok(file),
+                (_, Some(Err(path))) => path,
                 _ => path.to_owned(),
             }
         }
@@ -183,13 +187,24 @@ fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(inner)
 }
 
-/// The one input that is most like `path`: by the end of its own path, then by being in the
-/// member's folder, then by being near the manifest.
-fn among_inputs(place: &Place<'_>, path: &Path) -> Option<File> {
+/// The file of that name in the folder that stands for `path`'s, or where it should have been.
+///
+/// Of the folders with any of the pod's files, that is the one whose own path ends most like it,
+/// then the member's, then the one nearest the manifest. Another node's file never stands in.
+fn among_inputs(place: &Place<'_>, path: &Path) -> Option<Result<File, PathBuf>> {
     let wanted: Vec<&str> = path.iter().rev().filter_map(|part| part.to_str()).collect();
     let (file_name, folders) = wanted.split_first()?;
     let manifest: Vec<&str> = place.workload.file.split('/').collect();
-    let rank = |file: &File| -> (usize, bool, usize) {
+    let runs = place
+        .pod
+        .containers
+        .iter()
+        .flat_map(|each| &each.invocations);
+    let names = runs
+        .flat_map(Invocation::values)
+        .filter_map(|value| value.rsplit('/').next());
+    let names: HashSet<&str> = names.chain([*file_name]).collect();
+    let rank = |file: &File| -> (usize, bool, usize, bool) {
         let mut own: Vec<&str> = file.group.path();
         own.reverse();
         let shown: Vec<&str> = file.name.split('/').collect();
@@ -197,20 +212,22 @@ fn among_inputs(place: &Place<'_>, path: &Path) -> Option<File> {
             closeness(&own, folders),
             own.contains(&place.member),
             closeness(&shown, &manifest),
+            file.file_name == *file_name,
         )
     };
 
     let files = place.catalog.inputs.entries().iter();
-    let files = files
-        .filter(|file| file.file_name == *file_name && matches!(*file.group, Group::Folder(_)));
-    let mut ranked: Vec<((usize, bool, usize), &File)> =
-        files.map(|file| (rank(file), file)).collect();
-    ranked.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
-    let (best, file) = ranked.first()?;
-    let mut equals = ranked.iter().take_while(|(rank, _)| rank == best);
+    let files: Vec<&File> = files
+        .filter(|file| names.contains(&*file.file_name) && matches!(*file.group, Group::Folder(_)))
+        .collect();
+    let best: &File = files.iter().copied().rev().max_by_key(|file| rank(file))?;
+    if best.file_name != *file_name {
+        return Some(Err(Path::new(&best.name).with_file_name(file_name)));
+    }
+    let mut equals = files.iter().filter(|file| rank(file) == rank(best));
     equals
-        .all(|(_, other)| other.bytes == file.bytes)
-        .then(|| File::clone(file))
+        .all(|other| other.bytes == best.bytes)
+        .then(|| Ok(best.clone()))
 }
 
 /// The folder that stands for `/` on the node of `member`, whose manifest is `manifest`.

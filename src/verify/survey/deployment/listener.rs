@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::process::Place;
+use crate::kube::read::Kind;
 use crate::value::{Host, Url};
 use crate::verify::survey::File;
 use crate::verify::survey::authority::Authority;
@@ -46,6 +47,13 @@ impl Socket {
         })
     }
 
+    /// Whether a call to `url` may arrive here, if it arrives at this pod.
+    pub(super) fn is_reached_by(&self, url: &Url) -> bool {
+        let is_on_address: bool =
+            self.host.is_none() || self.is_loopback() == url.host().is_loopback();
+        self.port == Some(url.port()) && is_on_address
+    }
+
     pub(super) fn is_loopback(&self) -> bool {
         self.host.as_ref().is_some_and(Host::is_loopback)
     }
@@ -54,15 +62,28 @@ impl Socket {
 impl Listener<'_> {
     /// The sockets that a call to `url` may arrive at, if it arrives at this listener's pod.
     pub(super) fn sockets_for(&self, url: &Url) -> impl Iterator<Item = &Socket> {
-        self.sockets.iter().filter(move |socket| {
-            let is_reached: bool =
-                socket.host.is_none() || socket.is_loopback() == url.host().is_loopback();
-            socket.port == Some(url.port()) && is_reached
-        })
+        self.sockets
+            .iter()
+            .filter(|socket| socket.is_reached_by(url))
     }
 
     /// Whether `url` is one of its own addresses, or the name of its pod or of one of its Services.
-    pub(super) fn is_named_by(&self, url: &Url) -> bool {
+    pub(super) fn is_named_by(&self, url: &Url, caller: &Place<'_>) -> bool {
+        // A short name stays within the caller's namespace.
+        let namespaces = caller
+            .workload
+            .namespace
+            .as_deref()
+            .zip(self.place.workload.namespace.as_deref());
+        if let (Some((theirs, own)), Some(name)) = (namespaces, url.host().dns())
+            && theirs != own
+            && self.place.workload.kind == Kind::StatefulSet
+            && name.split('.').count() < 3
+            && !name.ends_with(&format!(".{own}"))
+        {
+            return false;
+        }
+
         let is_same = |other: &Url| other.host() == url.host() && other.port() == url.port();
         let is_bound = |socket: &Socket| socket.host.as_ref() == Some(url.host());
         if self.advertised.iter().any(is_same) || self.sockets_for(url).any(is_bound) {
@@ -78,7 +99,10 @@ impl Listener<'_> {
             {
                 rest
             }
-            [service, rest @ ..] if workload.services.iter().any(|each| each.name == *service) => {
+            [service, rest @ ..]
+                if workload.service_name.as_deref() == Some(service)
+                    || workload.services.iter().any(|each| each.name == *service) =>
+            {
                 rest
             }
             _ => return false,

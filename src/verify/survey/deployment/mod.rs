@@ -6,6 +6,7 @@ mod files;
 mod listener;
 mod manager;
 mod process;
+mod settings;
 
 use super::catalog::Catalog;
 use super::members::Cluster;
@@ -52,5 +53,5 @@ pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Vec<Clust
     for process in &diallers {
         dialler::check(process, &listeners, verdicts);
     }
-    etcd::clusters(peers)
+    etcd::clusters(peers, verdicts)
 }

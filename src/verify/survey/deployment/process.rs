@@ -10,7 +10,7 @@ use crate::verify::survey::File;
 use crate::verify::survey::authority::{Authority, Case, exposed};
 use crate::verify::survey::catalog::{Catalog, fits};
 use crate::verify::survey::verdicts::Verdicts;
-use crate::verify::{Code, Finding};
+use crate::verify::{Code, Finding, Report, Severity};
 use crate::x509::Role;
 
 /// Where a pod runs.
@@ -85,7 +85,10 @@ impl<'a> Process<'a> {
             }
         }
         this.check_faults(verdicts);
-        Some(this)
+        // Defaults in place of settings that were not read would give findings that are untrue.
+        let is_unread: bool =
+            this.run.faults.contains(&SettingFault::Opaque) && !this.run.has_tls_setting();
+        (!is_unread).then_some(this)
     }
 
     /// Such as `the livenessProbe's etcdctl`.
@@ -136,9 +139,29 @@ impl<'a> Process<'a> {
     }
 
     pub(super) fn trust(&self, flag: &str, verdicts: &mut Verdicts) -> Option<Arc<Authority>> {
+        let path: &str = self.run.get(flag)?;
+        let file: Option<File> = self.open(flag, verdicts);
+        verdicts.lacks_trust |= file.is_none();
+        let file: File = file?;
+        self.check_mounted_key(path, &file, verdicts);
+
+        // The program loads it whether or not a leaf here is judged against it.
+        let authority: Arc<Authority> = Authority::of_file(&file);
+        let answer: Report = authority.check_alone(self.place.catalog.survey, false);
+        let faults = answer
+            .findings()
+            .iter()
+            .filter(|f| f.severity() == Severity::Error);
+        verdicts.report.push_all(faults.cloned());
+        Some(authority)
+    }
+
+    pub(super) fn crl(&self, flag: &str, verdicts: &mut Verdicts) -> Option<File> {
         let file: File = self.open(flag, verdicts)?;
-        self.check_mounted_key(self.run.get(flag)?, &file, verdicts);
-        Some(Authority::of_file(&file))
+        verdicts
+            .report
+            .merge(self.place.catalog.survey.check_crl(&file));
+        Some(file)
     }
 
     /// A case for the certificate and key that two flags name.
@@ -229,6 +252,27 @@ impl<'a> Process<'a> {
                     "write each flag and its value as one argument, --flag=value",
                     verdicts,
                 ),
+                SettingFault::Unknown(flag) => self.refuse(
+                    format!("{title} exits, since it has no flag `--{flag}`"),
+                    "correct its name, and write it as --flag=value",
+                    verdicts,
+                ),
+                SettingFault::NotBoolean(flag) => self.refuse(
+                    format!("{title} exits, since the value of --{flag} is not a boolean"),
+                    "write true or false",
+                    verdicts,
+                ),
+                SettingFault::Padded(flag) => self.refuse(
+                    format!("{title} exits, since the path in --{flag} has a space around it"),
+                    "remove the space",
+                    verdicts,
+                ),
+                SettingFault::Opaque => verdicts.report.push(Finding::warning(
+                    Code::CannotJudge,
+                    self.manifest(),
+                    format!("{title} in {} gets settings from a script or a variable that cannot be read here", self.place.workload.name),
+                    "verify its files with --role and --host, or `probe` the running member",
+                )),
                 SettingFault::Shadowed(variable) => self.refuse(
                     format!("{title} exits, since {variable} is set as well as its flag"),
                     "keep either the variable or the flag",

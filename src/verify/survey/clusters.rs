@@ -1,0 +1,168 @@
+//! Which folders and Secrets are members, and of which cluster, where no manifest tells.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::authority::Case;
+use super::members::{Cluster, Member};
+use super::{closeness, list, naming};
+use crate::input::Group;
+use crate::verify::{Code, Finding, Report};
+use crate::x509::{Certificate, Fingerprint, Role, Usage};
+
+/// What a member shows when it is dialled, and when it dials if that is another leaf.
+type Side<'a> = (&'a Case, Option<&'a Case>);
+
+/// Whether a leaf could be what a member uses on the peer port.
+pub(super) fn is_candidate(case: &Case) -> bool {
+    let stem: String = naming::stem(&case.leaf.file_name);
+    // One pair under a name such as `etcd.crt` serves its node in every role.
+    let serves_all = |leaf: &Certificate| {
+        case.role == Role::Server
+            && leaf.allows(Usage::ClientAuth)
+            && !naming::is_standard(&stem)
+            && case.gateway
+    };
+    let is_half: bool = naming::has_word(&stem, &["peer"]);
+    case.chain()
+        .first()
+        .is_some_and(|leaf| case.role == Role::Peer || is_half || serves_all(leaf))
+}
+
+/// Sorts the holders of `candidates` into clusters.
+pub(super) fn sort(candidates: &[Case], report: &mut Report) -> Vec<Cluster> {
+    let mut holders: Vec<Vec<&Case>> = Vec::new();
+    let mut index: HashMap<&Group, usize> = HashMap::new();
+    for case in candidates {
+        let at: usize = *index.entry(&case.leaf.group).or_insert(holders.len());
+        match holders.get_mut(at) {
+            Some(cases) => cases.push(case),
+            None => holders.push(vec![case]),
+        }
+    }
+
+    let (mut folders, mut secrets): (Vec<Side<'_>>, Vec<Side<'_>>) = (Vec::new(), Vec::new());
+    let mut unclear: Vec<&str> = Vec::new();
+    for cases in &holders {
+        match side(cases) {
+            Some(side) if matches!(*side.0.leaf.group, Group::Folder(_)) => folders.push(side),
+            Some(side) => secrets.push(side),
+            None => unclear.extend(cases.first().map(|case| &*case.leaf.name)),
+        }
+    }
+    if let Some(first) = unclear.first().filter(|_| holders.len() > 1) {
+        report.push(Finding::warning(
+            Code::CannotJudge,
+            *first,
+            format!("several leaves could be the peer leaf beside {}, so they were not compared as members", list(&unclear)),
+            "name each member's peer leaf, key and CA file alone, or give its manifest",
+        ));
+    }
+
+    let fingerprint = |(case, _): &Side<'_>| case.chain().first().map(Certificate::fingerprint);
+    let known: HashSet<Option<Fingerprint>> = folders.iter().map(fingerprint).collect();
+    secrets.retain(|side| side.0.role == Role::Peer && !known.contains(&fingerprint(side)));
+    let mut clusters: Vec<Cluster> = of_folders(&folders);
+    clusters.extend(of_secrets(&secrets));
+    clusters
+}
+
+/// The member's own among the candidates of one folder or Secret.
+fn side<'a>(cases: &[&'a Case]) -> Option<Side<'a>> {
+    let having = |role: Role| -> Vec<&'a Case> {
+        cases
+            .iter()
+            .copied()
+            .filter(|case| case.role == role)
+            .collect()
+    };
+    // Where every node has every pair, `node2` uses `etcd2.pem`.
+    let digits = |name: &str| -> String { name.chars().filter(char::is_ascii_digit).collect() };
+    let is_own = |case: &&Case| {
+        let number: String = digits(&case.leaf.file_name);
+        let mut numbers = case.leaf.group.path().into_iter().rev().map(digits);
+        !number.is_empty() && numbers.find(|digits| !digits.is_empty()) == Some(number)
+    };
+    match (
+        &*having(Role::Peer),
+        &*having(Role::Server),
+        &*having(Role::Client),
+    ) {
+        ([peer], ..) => Some((peer, None)),
+        ([], [serving], dialling) => Some((serving, dialling.first().copied())),
+        (peers, ..) => Some((peers.iter().copied().find(is_own)?, None)),
+    }
+}
+
+fn of_folders(sides: &[Side<'_>]) -> Vec<Cluster> {
+    let paths: Vec<Vec<&str>> = sides
+        .iter()
+        .map(|(case, _)| case.leaf.group.path())
+        .collect();
+    let places: Vec<(String, String)> = places(&paths);
+    let names: HashSet<&String> = places.iter().map(|(_, name)| name).collect();
+    // The same name twice means that the outputs of several specs lie side by side.
+    let has_twins: bool = names.len() < places.len();
+
+    let mut clusters: BTreeMap<(&str, String), Cluster> = BTreeMap::new();
+    for ((case, dialling), (scope, name)) in sides.iter().zip(&places) {
+        let kind: String = match case.role {
+            Role::Peer => case
+                .chain()
+                .first()
+                .and_then(naming::kops_cluster)
+                .unwrap_or_default()
+                .to_owned(),
+            // A leaf that is not called a peer's is compared only with its namesakes.
+            _ => naming::pattern(&case.leaf.file_name),
+        };
+        let scope: &str = if has_twins { scope } else { "" };
+        clusters
+            .entry((scope, kind))
+            .or_default()
+            .push(Member::of_files(name, case, *dialling));
+    }
+    clusters.into_values().collect()
+}
+
+/// Secrets of one namespace whose names differ only by a number or a letter are one cluster's.
+fn of_secrets(sides: &[Side<'_>]) -> Vec<Cluster> {
+    let mut clusters: BTreeMap<(&Option<String>, String), Cluster> = BTreeMap::new();
+    let mut seen: HashSet<(&Option<String>, &String)> = HashSet::new();
+    for (case, dialling) in sides {
+        if let Group::Secret {
+            namespace, name, ..
+        } = &*case.leaf.group
+        {
+            let cluster: &mut Cluster = clusters
+                .entry((namespace, naming::pattern(name)))
+                .or_default();
+            if seen.insert((namespace, name)) {
+                cluster.push(Member::of_files(name, case, *dialling));
+            }
+        }
+    }
+    clusters.into_values().collect()
+}
+
+/// For each member's folder, the output folder that it is in, if any, and the member's name.
+fn places(paths: &[Vec<&str>]) -> Vec<(String, String)> {
+    let first: &[&str] = paths.first().map_or(&[], Vec::as_slice);
+    let shared_end = |path: &Vec<&str>| -> usize {
+        let pairs = path.iter().rev().zip(first.iter().rev());
+        pairs.take_while(|(a, b)| a == b).count()
+    };
+    let start: usize = paths.iter().map(|p| closeness(p, first)).min().unwrap_or(0);
+    let end: usize = paths.iter().map(shared_end).min().unwrap_or(0);
+    let place = |path: &Vec<&str>| -> (String, String) {
+        let own: &[&str] = path.get(start..path.len() - end).unwrap_or_default();
+        let parent = own
+            .iter()
+            .rposition(|part| ["members", "nodes"].contains(part));
+        match parent.and_then(|parent| own.split_at_checked(parent + 1)) {
+            Some((scope, name)) if !name.is_empty() => (scope.join("/"), name.join("/")),
+            _ if own.is_empty() => (String::new(), ".".to_owned()),
+            _ => (String::new(), own.join("/")),
+        }
+    };
+    paths.iter().map(place).collect()
+}

@@ -1,0 +1,167 @@
+//! What is left when every leaf has been judged.
+
+use std::collections::HashSet;
+
+use super::File;
+use super::authority::Authority;
+use super::catalog::{Catalog, fits, is_crl};
+use super::verdicts::Verdicts;
+use crate::input::{Group, KeysetFile};
+use crate::verify::{Code, Finding, Report};
+use crate::x509::{Certificate, KeyError};
+
+/// The permission that lets every user read a file.
+const OTHERS_READ: u32 = 0o004;
+
+/// Checks CAs and CRLs that no leaf used, CA keys, keysets, and who can read keys.
+pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
+    let now = catalog.survey.now;
+    let is_valid = |ca: &Certificate| ca.not_after() >= now;
+    let valid = catalog
+        .authorities
+        .iter()
+        .flat_map(|a| &a.certificates)
+        .filter(|ca| is_valid(ca));
+    let valid_names: HashSet<&str> = valid.filter_map(|ca| ca.subject().common_name()).collect();
+    let valid_files = catalog
+        .authorities
+        .iter()
+        .filter(|a| a.certificates.iter().any(is_valid));
+    let valid_places: HashSet<&Group> = valid_files
+        .filter_map(|a| Some(&*a.file.as_ref()?.group))
+        .collect();
+    for authority in &catalog.authorities {
+        let Some(file) = &authority.file else {
+            continue;
+        };
+        if let Some(key) = catalog.key_for(file).filter(|key| !verdicts.is_used(key)) {
+            check_ca_key(authority, file, key, verdicts);
+        }
+        if !verdicts.is_used(file) {
+            // A CA that no leaf relies on has been superseded if a valid one lies beside it or has
+            // its name, or if it is kept without its key among leaves that do not need it.
+            let mut names = authority
+                .certificates
+                .iter()
+                .filter_map(|ca| ca.subject().common_name());
+            let has_successor: bool = valid_places.contains(&*file.group)
+                || names.any(|name| valid_names.contains(name))
+                || (!catalog.leaves.is_empty() && catalog.key_for(file).is_none());
+            let answer: Report = authority.check_alone(catalog.survey, !has_successor);
+            verdicts.report.merge(answer);
+        }
+    }
+
+    for crl in catalog.inputs.entries().iter().filter(|file| is_crl(file)) {
+        if !verdicts.is_used(crl) {
+            verdicts.report.merge(catalog.survey.check_crl(crl));
+        }
+    }
+
+    let report: &mut Report = &mut verdicts.report;
+    for secret in catalog
+        .inputs
+        .resources()
+        .secrets
+        .iter()
+        .filter(|secret| secret.is_tls)
+    {
+        for key in ["tls.crt", "tls.key"]
+            .into_iter()
+            .filter(|key| secret.get(key).is_none())
+        {
+            let file: String = Group::of_object(secret).name_of(key);
+            let is_told =
+                |finding: &Finding| finding.code() == Code::FileMissing && finding.file() == file;
+            if !report.findings().iter().any(is_told) {
+                let message = "the API server refuses a kubernetes.io/tls Secret without this key";
+                report.push(Finding::error(Code::FileMissing, &file, message, "add it"));
+            }
+        }
+    }
+    for keyset in catalog.inputs.keysets() {
+        check_keyset(catalog, keyset, report);
+    }
+    let files = catalog.inputs.entries().iter().chain(&verdicts.keys);
+
+    for file in files.filter(|file| file.content.has_key()) {
+        check_mode(&file.name, file.mode, report);
+    }
+}
+
+fn check_ca_key(authority: &Authority, file: &File, key: &File, verdicts: &mut Verdicts) {
+    let name: &str = &key.name;
+    let fix = "restore the CA's own key; nothing can be renewed without it";
+    let finding: Finding = match (&*key.content.keys, &key.content.key_fault) {
+        ([], Some(KeyError::Encrypted)) => {
+            let note: String = format!("{name} is encrypted, so it was not compared with its CA");
+            return verdicts.report.note(note);
+        }
+        // Tools blank a CA key out of a Secret to keep it off the cluster.
+        ([], None) if key.bytes.is_empty() => return,
+        ([], fault) => {
+            let fault: &KeyError = fault.as_ref().unwrap_or(&KeyError::NotFound);
+            Finding::error(Code::KeyUnusable, name, fault.to_string(), fix)
+        }
+        // If its leaves do not know this CA either, the certificate is the stranger.
+        _ if fits(key, file)
+            || authority.certificates.is_empty()
+            || verdicts.is_doubted(authority) =>
+        {
+            return;
+        }
+        _ => {
+            let message: String = format!("it is not the key of any CA in {}", file.name);
+            Finding::error(Code::KeyMismatch, name, message, fix)
+        }
+    };
+    verdicts.report.push(finding);
+}
+
+fn check_keyset(catalog: &Catalog<'_>, file: &KeysetFile, report: &mut Report) {
+    let name: &str = &file.name;
+    let keyset = match &file.keyset {
+        Ok(keyset) => keyset,
+        Err(error) => {
+            let message: String = format!("could not be read as a kOps keyset: {error}");
+            let fix = "restore it from the state store";
+            return report.push(Finding::error(Code::Unreadable, name, message, fix));
+        }
+    };
+
+    // Older generations matter only to the leaves that they signed.
+    let primary: Vec<Certificate> = keyset
+        .primary()
+        .certificate()
+        .into_iter()
+        .cloned()
+        .collect();
+    let signer = Authority::of_certificates(name, primary);
+    report.merge(signer.check_alone(catalog.survey, true));
+    if let (Ok(ca), Ok(key)) = (keyset.ca(), keyset.ca_key())
+        && ca.public_key() != key.public_key()
+    {
+        let id: &str = keyset.primary().id();
+        let message: String = format!("the key of its primary, {id}, does not fit its certificate");
+        let fix = "restore the keyset from the state store, or promote another generation";
+        report.push(Finding::error(Code::KeyMismatch, name, message, fix));
+    }
+    if keyset
+        .generations()
+        .iter()
+        .any(|each| each.has_private_key())
+    {
+        check_mode(name, file.mode, report);
+    }
+}
+
+fn check_mode(name: &str, mode: Option<u32>, report: &mut Report) {
+    if let Some(mode) = mode.filter(|mode| mode & OTHERS_READ != 0) {
+        report.push(Finding::warning(
+            Code::KeyReadable,
+            name,
+            format!("it holds a private key that every user can read (mode {mode:04o})"),
+            "chmod 600 it, or for a mounted Secret set the volume's defaultMode to 0400",
+        ));
+    }
+}
