@@ -166,7 +166,7 @@ fn create_folder<'a>(folder: &'a Path, changed: &mut BTreeSet<&'a Path>) -> io::
 /// A fixed name, so that the next run reuses whatever a killed one left behind.
 pub(super) fn draft_of(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    let digest = Fingerprint::of(name).to_string().replace(':', "");
+    let digest = Fingerprint::of(name);
     path.with_file_name(format!(".{digest:.16}.tmp"))
 }
 

@@ -57,7 +57,7 @@ impl Project {
             .as_deref()
             .map(|name| self.find_keyset(name))
             .transpose()?;
-        let serial: Option<Serial> = target.trim_start_matches("0x").parse().ok();
+        let serial: Option<Serial> = target.parse().ok();
         let stranger = serial
             .as_ref()
             .filter(|_| target.len() >= 8 || target.starts_with("0x"));

@@ -123,7 +123,7 @@ impl Store {
 
     /// Keeps a file that `--overwrite` is about to replace.
     pub(super) fn save(&self, output: &str, bytes: &[u8]) -> Result<(), ProjectError> {
-        let digest = Fingerprint::of(bytes).to_string().replace(':', "");
+        let digest = Fingerprint::of(bytes);
         let path = self.saved().join(format!("{digest:.16}")).join(output);
         disk::replace(&path, bytes, true)
     }

@@ -65,7 +65,7 @@ impl PrivateKey {
 
     fn new(material: Material) -> Result<Self, KeyError> {
         Ok(Self {
-            public: PublicKey::from_der(&material.spki()).map_err(|_| KeyError::Malformed)?,
+            public: PublicKey::derived(&material.spki()).ok_or(KeyError::Malformed)?,
             material,
             signer: OnceLock::new(),
         })

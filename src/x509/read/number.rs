@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use num_bigint::{BigInt, Sign};
 
 use crate::value::{ValueError, serde_as_text};
@@ -149,10 +150,7 @@ impl FromStr for Fingerprint {
 serde_as_text!(Fingerprint);
 
 pub(super) fn to_hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
-    digits
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    HEXLOWER.encode(bytes)
 }
 
 fn from_hex(text: &str) -> Option<Vec<u8>> {
@@ -161,8 +159,10 @@ fn from_hex(text: &str) -> Option<Vec<u8>> {
         .strip_prefix("0x")
         .or(text.strip_prefix("0X"))
         .unwrap_or(text);
-    let digits = text.chars().filter(|c| *c != ':').map(|c| c.to_digit(16));
-    let digits: Vec<u32> = digits.collect::<Option<_>>()?;
-    let byte = |pair: &[u32]| pair.iter().fold(0, |byte, digit| byte << 4 | *digit as u8);
-    (!digits.is_empty()).then(|| digits.rchunks(2).rev().map(byte).collect())
+    let mut digits = text.replace(':', "");
+    if digits.len() % 2 == 1 {
+        digits.insert(0, '0');
+    }
+    let bytes = HEXLOWER_PERMISSIVE.decode(digits.as_bytes()).ok();
+    bytes.filter(|bytes| !bytes.is_empty())
 }

@@ -65,6 +65,11 @@ impl PublicKey {
         }
     }
 
+    /// Reads the half of a private key. Its point is on its curve, which saves checking that.
+    pub(in crate::x509) fn derived(der: &[u8]) -> Option<Self> {
+        Self::read(&mut Der(der)).filter(|key| !matches!(key.0.key, Key::Malformed { .. }))
+    }
+
     pub(super) fn read(input: &mut Der<'_>) -> Option<Self> {
         let info = input.element(SEQUENCE)?;
         let mut fields = Der(info.content);
