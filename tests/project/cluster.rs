@@ -36,19 +36,26 @@ impl Cluster {
         cluster
     }
 
-    pub(crate) fn deploy(&mut self, member: usize) {
-        let read = |file: &str| {
-            Certificate::parse_all(&self.site.bytes(format!(
-                "out/members/{}/{file}.crt",
-                ["a", "b", "c"][member]
-            )))
-            .unwrap()
+    /// A member that has just started on its current outputs.
+    fn outputs(&self, member: usize) -> [Port; 2] {
+        let folder = format!("out/members/{}", ["a", "b", "c"][member]);
+        let read = |file| {
+            Certificate::parse_all(&self.site.bytes(format!("{folder}/{file}.crt"))).unwrap()
         };
-        for (port, (leaf, trust)) in self.members[member]
-            .iter_mut()
-            .zip([("server", "clients-ca"), ("peer", "peers-ca")])
+        [("server", "clients-ca"), ("peer", "peers-ca")].map(|(leaf, trust)| Port {
+            leaf: read(leaf),
+            on_disk: read(trust),
+            loaded: read(trust),
+        })
+    }
+
+    pub(crate) fn deploy(&mut self, member: usize) {
+        for (new, port) in self
+            .outputs(member)
+            .into_iter()
+            .zip(&mut self.members[member])
         {
-            (port.leaf, port.on_disk) = (read(leaf), read(trust));
+            (port.leaf, port.on_disk) = (new.leaf, new.on_disk);
         }
     }
 
@@ -77,6 +84,29 @@ impl Cluster {
                         .is_ok()
                 })
             })
+        })
+    }
+
+    /// Whether it is whole, and stays so in whatever order members get the outputs and restart.
+    pub(crate) fn is_safe(&self) -> bool {
+        let waiting = [0, 1, 2].map(|member| self.outputs(member));
+        (0..2).all(|port| {
+            let ports = || {
+                self.members
+                    .iter()
+                    .chain(&waiting)
+                    .map(|member| &member[port])
+            };
+            ports()
+                .flat_map(|port| [&port.loaded, &port.on_disk])
+                .all(|trust| {
+                    let verifier = Verifier::new(trust.iter().cloned().collect(), self.now);
+                    ports().all(|other| {
+                        verifier
+                            .check_chain("leaf", &other.leaf, Role::Peer)
+                            .is_ok()
+                    })
+                })
         })
     }
 

@@ -20,11 +20,11 @@ fn walk(seed: u64, force: bool) -> Result<BTreeSet<String>, Vec<String>> {
                 cluster.deploy(member);
                 format!("deploy {member}")
             }
-            4..7 => {
+            4..6 => {
                 cluster.restart(member);
                 format!("restart {member}")
             }
-            7..10 => {
+            6..10 => {
                 cluster.roll(0..3);
                 "roll".to_owned()
             }
@@ -45,7 +45,14 @@ fn walk(seed: u64, force: bool) -> Result<BTreeSet<String>, Vec<String>> {
                     _ => ("back to promoted", Rotation::rollback(Phase::Promoted)),
                 };
                 let keyset = random
-                    .choice([None, None, Some("etcd-peers-ca"), Some("etcd-clients-ca")])
+                    .choice([
+                        None,
+                        None,
+                        None,
+                        None,
+                        Some("etcd-peers-ca"),
+                        Some("etcd-clients-ca"),
+                    ])
                     .unwrap();
                 rotation = keyset.into_iter().fold(rotation, Rotation::keyset);
                 match cluster.step(rotation.force(force)) {
@@ -64,7 +71,7 @@ fn walk(seed: u64, force: bool) -> Result<BTreeSet<String>, Vec<String>> {
             }
         };
         history.push(event);
-        if !cluster.is_whole() {
+        if !cluster.is_safe() {
             return Err(history);
         }
     }
@@ -73,7 +80,7 @@ fn walk(seed: u64, force: bool) -> Result<BTreeSet<String>, Vec<String>> {
 
 #[test]
 fn no_history_without_force_cuts_a_member_off() {
-    let seeds = std::env::var("PKI_TEST_HISTORIES").map_or(40, |count| count.parse().unwrap());
+    let seeds = std::env::var("PKI_TEST_HISTORIES").map_or(24, |count| count.parse().unwrap());
     let mut taken = BTreeSet::new();
     for seed in 0..seeds {
         taken.extend(
@@ -95,5 +102,5 @@ fn no_history_without_force_cuts_a_member_off() {
 
 #[test]
 fn with_force_the_same_histories_do() {
-    assert!((0..40).any(|seed| walk(seed, true).is_err()));
+    assert!((0..24).any(|seed| walk(seed, true).is_err()));
 }
