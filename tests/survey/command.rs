@@ -132,3 +132,17 @@ CN=etcd-ca  ca.crt
     folder.write("empty/notes.txt", "");
     folder.pki("inspect empty").exits(1).says("no certificate");
 }
+
+#[test]
+fn inspect_pairs_a_key_within_its_folder_and_names_what_it_passes_over() {
+    let folder = server();
+    for name in ["server.crt", "server.key"] {
+        folder.write(format!("z/{name}"), folder.read(name));
+    }
+    folder.write("notes.txt", "renew");
+    folder
+        .pki("inspect .")
+        .ok()
+        .says("fits z/server.crt")
+        .says("passed over: notes.txt");
+}

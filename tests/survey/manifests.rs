@@ -344,3 +344,64 @@ fn a_probe_may_use_the_flags_of_the_old_api() {
         &[PLAINTEXT],
     );
 }
+
+#[test]
+fn short_names_stay_within_their_namespace() {
+    let peer_flags = "https://0.0.0.0:2380
+        - --initial-cluster=store-0=https://store-0.store:2380,store-1=https://store-1.store:2380
+        - --peer-cert-file=/pki/server.crt
+        - --peer-key-file=/pki/server.key
+        - --peer-trusted-ca-file=/pki/ca.crt";
+    let manifest = STATEFUL_SET
+        .replace("http://0.0.0.0:2380", peer_flags)
+        .replace("replicas: 3", "replicas: 2");
+    let [one, two] = ["one", "two"].map(|namespace| {
+        let secret = server_secret(
+            &LaxCa::new("ca", 500),
+            &[NAMES[0], NAMES[1], "*.store"],
+            &BOTH,
+        );
+        let secret = secret.replace("metadata:\n", "metadata:\n  namespace: data\n");
+        format!("{manifest}---\n{secret}")
+            .replace("namespace: data", &format!("namespace: {namespace}"))
+    });
+    let report = survey_bytes(&[("one.yaml", &one), ("two.yaml", &two)]);
+    assert!(report.is_ok(), "{report}");
+    assert_eq!(json(&report)["matrices"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_client_of_another_ca_cannot_be_judged_without_its_etcd() {
+    let pod = "kind: Pod\nspec:
+      containers:
+      - command: [etcdctl, '--endpoints=https://store.data.svc:2379', --cacert=/e/ca.crt,
+          --cert=/e/tls.crt, --key=/e/tls.key, get, a]
+        volumeMounts: [{name: e, mountPath: /e}]
+      volumes: [{name: e, secret: {secretName: client}}]";
+    let (servers, clients) = (LaxCa::new("servers", 500), LaxCa::new("clients", 500));
+    let (certificate, key) = clients.sign("a", &[], &[ClientAuth]);
+    let client = secret(
+        "client",
+        &[
+            ("ca.crt", &servers.pem),
+            ("tls.crt", &certificate),
+            ("tls.key", &key),
+        ],
+    );
+    let mut files = vec![("pod.yaml", pod), ("client.yaml", &client)];
+    assert_findings(
+        &survey_bytes(&files),
+        &[(Warning, Code::CannotJudge, "tls.crt")],
+    );
+
+    // The StatefulSet's `serviceName` alone ties the two.
+    let server = server_secret(&servers, &[NAMES[0], NAMES[1], "store.data.svc"], &BOTH);
+    files.extend([("etcd.yaml", STATEFUL_SET), ("server.yaml", &server)]);
+    assert_findings(
+        &survey_bytes(&files),
+        &[
+            PLAINTEXT,
+            (Error, Code::UnknownIssuer, "client.yaml#tls.crt"),
+        ],
+    );
+}
