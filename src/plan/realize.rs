@@ -10,10 +10,10 @@ use super::{Decisions, Leaf, Material, PkiError, State, StoredCrl};
 use crate::keyset::{Keyset, KeysetError};
 use crate::spec::wanted::{KeysetRef, Wanted};
 use crate::value::Name;
-use crate::x509::{Fingerprint, Identity, write};
+use crate::x509::{Fingerprint, Identity, PrivateKey, write};
 
 impl State {
-    /// `progress` hears how many of how many certificates are made. After an error the state is
+    /// `progress` hears how many of how many keys and certificates are made. After an error the state is
     /// half changed, and good only for dropping.
     pub(crate) fn realize(
         &mut self,
@@ -22,11 +22,21 @@ impl State {
         now: OffsetDateTime,
         progress: &(dyn Fn(usize, usize) + Sync),
     ) -> Result<(), PkiError> {
-        let total = decisions.new_cas.len() + decisions.issues.len();
+        let fresh = decisions
+            .issues
+            .iter()
+            .filter(|issue| issue.key.is_none())
+            .count();
+        let total = decisions.new_cas.len() + fresh + decisions.issues.len();
         let done = AtomicUsize::new(0);
         let tick = || progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
 
-        self.create_cas(wanted, &decisions.new_cas, now, &tick)?;
+        // A leaf's key does not wait for its CA, which would leave all cores but one idle.
+        let (created, keys) = rayon::join(
+            || self.create_cas(wanted, &decisions.new_cas, now, &tick),
+            || new_keys(wanted, &decisions.issues, &tick),
+        );
+        created?;
         for id in &decisions.removals {
             self.leaves.remove(id);
         }
@@ -40,7 +50,7 @@ impl State {
                 stored.inherited = inherited;
             }
         }
-        self.issue(wanted, decisions.issues, now, &tick)?;
+        self.issue(wanted, decisions.issues, keys?, now, &tick)?;
         for keyset in decisions.crls {
             let name = &wanted[keyset].name;
             self.sign_crl(name, now)
@@ -86,6 +96,7 @@ impl State {
         &mut self,
         wanted: &Wanted,
         issues: Vec<Issue>,
+        keys: Vec<Option<PrivateKey>>,
         now: OffsetDateTime,
         tick: &(dyn Fn() + Sync),
     ) -> Result<(), PkiError> {
@@ -93,15 +104,15 @@ impl State {
             return Ok(());
         }
 
-        let old = issues
-            .into_iter()
-            .map(|issue| (self.leaves.remove(&wanted[issue.leaf].id), issue));
-        let old: Vec<(Option<Leaf>, Issue)> = old.collect();
-        // One RSA key can take ten times as long as the next, so none waits behind another.
-        let made = old.into_par_iter().with_max_len(1).map(|(old, issue)| {
+        let work = issues.into_iter().zip(keys).map(|(issue, new)| {
+            let old = self.leaves.remove(&wanted[issue.leaf].id);
+            (issue, new.or_else(|| old?.material.into_key()))
+        });
+        let work: Vec<(Issue, Option<PrivateKey>)> = work.collect();
+        let made = work.into_par_iter().map(|(issue, key)| {
             let id = &wanted[issue.leaf].id;
             let keyset = &wanted[wanted[issue.leaf].keyset].name;
-            let made = self.material(keyset, &issue, old, now);
+            let made = self.material(keyset, &issue, key, now);
             let (signer, material) = made.map_err(|cause| PkiError::issuing(keyset, id, cause))?;
             tick();
             let leaf = Leaf {
@@ -126,19 +137,18 @@ impl State {
         &self,
         keyset: &Name,
         issue: &Issue,
-        old: Option<Leaf>,
+        key: Option<PrivateKey>,
         now: OffsetDateTime,
     ) -> Result<(Fingerprint, Material), KeysetError> {
         let keyset = self.keysets.get(keyset).ok_or(KeysetError::NoPrimary)?;
-        let material = match &issue.key {
-            None => Material::Held(keyset.issue(&issue.request, now)?),
-            Some(key) => {
-                let chain = keyset.sign(&issue.request, key, now)?;
-                match old.and_then(|old| old.material.into_key()) {
-                    Some(key) => Material::Held(Identity::new(chain, key)?),
-                    None => Material::Requested(chain),
-                }
-            }
+        let public = issue
+            .key
+            .as_ref()
+            .or(key.as_ref().map(PrivateKey::public_key));
+        let chain = keyset.sign(&issue.request, public.ok_or(KeysetError::NoKey)?, now)?;
+        let material = match key {
+            Some(key) => Material::Held(Identity::new(chain, key)?),
+            None => Material::Requested(chain),
         };
         Ok((keyset.ca()?.fingerprint(), material))
     }
@@ -162,4 +172,22 @@ impl State {
         });
         Ok(())
     }
+}
+
+/// A key for each issue that has none.
+fn new_keys(
+    wanted: &Wanted,
+    issues: &[Issue],
+    tick: &(dyn Fn() + Sync),
+) -> Result<Vec<Option<PrivateKey>>, PkiError> {
+    // One RSA key can take ten times as long as the next, so none waits behind another.
+    let keys = issues.par_iter().with_max_len(1).map(|issue| {
+        let generate = || {
+            PrivateKey::generate(issue.request.algorithm.unwrap_or_default()).inspect(|_| tick())
+        };
+        let leaf = &wanted[issue.leaf];
+        let key = issue.key.is_none().then(generate).transpose();
+        key.map_err(|cause| PkiError::issuing(&wanted[leaf.keyset].name, &leaf.id, cause.into()))
+    });
+    keys.collect()
 }
