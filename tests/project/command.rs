@@ -158,3 +158,31 @@ fn a_closed_pipe_changes_no_exit_code() {
     }
     folder.pki("completions zsh").ok().says("#compdef etcd-pki");
 }
+
+#[test]
+fn one_identity_is_warned_of_a_key_that_everyone_can_read() {
+    let folder = Folder::with_spec(SPEC);
+    folder.pki("apply").ok();
+    let verify = "verify --strict --role client --ca out/clients/app/ca.crt --cert out/clients/app/tls.crt --key out/clients/app/tls.key";
+    folder.pki(verify).ok();
+    folder.run("chmod", "644 out/clients/app/tls.key").ok();
+    folder
+        .pki(verify)
+        .exits(1)
+        .says("every user can read (mode 0644)");
+}
+
+#[test]
+fn the_matrix_says_why() {
+    let (folder, other) = (Folder::with_spec(SPEC), Folder::with_spec(SPEC));
+    folder.pki("apply").ok();
+    other.pki("apply").ok();
+    folder.write(
+        "out/members/c/peers-ca.crt",
+        other.bytes("out/members/c/peers-ca.crt"),
+    );
+    folder
+        .pki("verify out/members")
+        .exits(1)
+        .says("\nwhy: c rejects a");
+}

@@ -18,6 +18,7 @@ const FILE_BYTES: u64 = 64 << 20;
 pub(crate) struct Named {
     pub(crate) name: String,
     pub(crate) bytes: Zeroizing<Vec<u8>>,
+    mode: Option<u32>,
 }
 
 impl Named {
@@ -33,7 +34,11 @@ impl Named {
             ),
         };
         match result {
-            Ok(length) if length as u64 <= FILE_BYTES => Ok(Self { name, bytes }),
+            Ok(length) if length as u64 <= FILE_BYTES => Ok(Self {
+                name,
+                bytes,
+                mode: mode(path),
+            }),
             Ok(_) => Err(format!(
                 "{path:?} is larger than the limit of {} MiB",
                 FILE_BYTES >> 20
@@ -43,8 +48,22 @@ impl Named {
     }
 
     pub(crate) fn raw(&self) -> RawFile<'_> {
-        RawFile::new(&self.name, &self.bytes)
+        self.mode
+            .into_iter()
+            .fold(RawFile::new(&self.name, &self.bytes), RawFile::with_mode)
     }
+}
+
+/// The permission bits of a regular file.
+#[cfg(unix)]
+fn mode(path: &Path) -> Option<u32> {
+    let metadata = path.metadata().ok().filter(|metadata| metadata.is_file());
+    metadata.as_ref().map(std::os::unix::fs::MetadataExt::mode)
+}
+
+#[cfg(not(unix))]
+fn mode(_: &Path) -> Option<u32> {
+    None
 }
 
 /// Gathers files and folders, and standard input for `-`.
@@ -64,7 +83,7 @@ pub(crate) fn parse<T, E: Display>(
     path: &Path,
     parse: impl FnOnce(&[u8]) -> Result<T, E>,
 ) -> Result<T, Box<dyn Error>> {
-    let Named { name, bytes } = Named::read(path)?;
+    let Named { name, bytes, .. } = Named::read(path)?;
     parse(&bytes).map_err(|error| format!("{}: {error}", name.escape_debug()).into())
 }
 

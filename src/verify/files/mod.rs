@@ -20,6 +20,7 @@ pub struct RawFile<'a> {
     name: &'a str,
     bytes: &'a [u8],
     parsed: &'a [Certificate],
+    mode: Option<u32>,
 }
 
 impl<'a> RawFile<'a> {
@@ -29,6 +30,16 @@ impl<'a> RawFile<'a> {
             name,
             bytes,
             parsed: &[],
+            mode: None,
+        }
+    }
+
+    /// Gives its Unix permission bits, so that a key which everyone can read gets a warning.
+    #[must_use]
+    pub fn with_mode(self, mode: u32) -> Self {
+        Self {
+            mode: Some(mode),
+            ..self
         }
     }
 
@@ -54,6 +65,17 @@ impl fmt::Debug for RawFile<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "RawFile({:?}, {} bytes)", self.name, self.bytes.len())
     }
+}
+
+/// The warning for a file with a private key, if every user can read it.
+pub(crate) fn readable_key(file: &str, mode: Option<u32>) -> Option<Finding> {
+    let mode = mode.filter(|mode| mode & 0o004 != 0)? & 0o777;
+    Some(Finding::warning(
+        Code::KeyReadable,
+        file,
+        format!("it holds a private key that every user can read (mode {mode:04o})"),
+        "chmod 600 it, or for a mounted Secret set the volume's defaultMode to 0400",
+    ))
 }
 
 /// The error for a certificate that Go does not parse. `which` says which one of the file.

@@ -65,6 +65,8 @@ impl Presented {
         let half = key_shape
             .as_ref()
             .and_then(|shape| key::read(shape, &mut key_findings));
+        let holder = key.filter(|_| half.is_some());
+        key_findings.extend(holder.and_then(|file| super::readable_key(file.name, file.mode)));
         let key = half.zip(key_shape.map(|shape| shape.file.name));
         let presented = Self::assemble(&shape, key, report);
 

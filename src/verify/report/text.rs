@@ -1,7 +1,7 @@
 //! A report for people: what was checked, then what is wrong, then the sum.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Display, Formatter};
 
 use super::{Checked, Link, Matrix, Report};
@@ -106,7 +106,18 @@ impl Text<'_> {
             );
         }
         writeln!(f, "{}", self.paint(BOLD, &printable(&matrix.title)))?;
-        self.table(f, &rows)
+        self.table(f, &rows)?;
+
+        // Both directions between two members often fail for one reason.
+        let mut seen: HashSet<&str> = HashSet::new();
+        let reasons = matrix
+            .cells
+            .iter()
+            .filter_map(|cell| cell.reason.as_deref());
+        for reason in reasons.filter(|reason| seen.insert(reason)) {
+            writeln!(f, "why: {}", printable(reason))?;
+        }
+        if seen.is_empty() { Ok(()) } else { writeln!(f) }
     }
 
     fn table(&self, f: &mut Formatter<'_>, rows: &[impl AsRef<[String]>]) -> fmt::Result {

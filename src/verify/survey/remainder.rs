@@ -7,11 +7,9 @@ use super::authority::Authority;
 use super::catalog::{Catalog, fits, is_crl};
 use super::verdicts::Verdicts;
 use crate::input::{Group, KeysetFile};
+use crate::verify::files::readable_key;
 use crate::verify::{Code, Finding, Report};
 use crate::x509::{Certificate, KeyError};
-
-/// The permission that lets every user read a file.
-const OTHERS_READ: u32 = 0o004;
 
 /// Checks CAs and CRLs that no leaf used, CA keys, keysets, and who can read keys.
 pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
@@ -85,7 +83,7 @@ pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
     let files = catalog.inputs.entries().iter().chain(&verdicts.keys);
 
     for file in files.filter(|file| file.content.has_key()) {
-        check_mode(&file.name, file.mode, report);
+        report.push_all(readable_key(&file.name, file.mode));
     }
 }
 
@@ -151,17 +149,6 @@ fn check_keyset(catalog: &Catalog<'_>, file: &KeysetFile, report: &mut Report) {
         .iter()
         .any(|each| each.has_private_key())
     {
-        check_mode(name, file.mode, report);
-    }
-}
-
-fn check_mode(name: &str, mode: Option<u32>, report: &mut Report) {
-    if let Some(mode) = mode.filter(|mode| mode & OTHERS_READ != 0) {
-        report.push(Finding::warning(
-            Code::KeyReadable,
-            name,
-            format!("it holds a private key that every user can read (mode {mode:04o})"),
-            "chmod 600 it, or for a mounted Secret set the volume's defaultMode to 0400",
-        ));
+        report.push_all(readable_key(name, file.mode));
     }
 }
