@@ -85,8 +85,9 @@ impl Context {
         &self,
         job: impl FnOnce(&Project) -> Result<T, ProjectError>,
     ) -> Result<T, ProjectError> {
-        let meter = Meter::new();
-        job(&Project::open(&self.spec)?.on_progress(move |progress| meter.observe(progress)))
+        Meter::run(|meter| {
+            job(&Project::open(&self.spec)?.on_progress(move |progress| meter.observe(progress)))
+        })
     }
 
     /// Reports an error, for programs too if they asked for JSON, and picks the exit code.

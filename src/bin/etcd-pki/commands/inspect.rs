@@ -4,6 +4,7 @@ use etcd_pki::Inspection;
 
 use crate::context::{Answer, At, Context, Outcome};
 use crate::files;
+use crate::progress::Meter;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -16,7 +17,9 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let inspection = Inspection::new(&files::inputs(&self.paths)?, self.at.time());
+        let inspection = Meter::run(|_| {
+            files::inputs(&self.paths).map(|inputs| Inspection::new(&inputs, self.at.time()))
+        })?;
         context.show(&inspection)?;
         Ok(Answer::from(!inspection.is_empty()))
     }

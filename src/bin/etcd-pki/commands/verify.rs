@@ -5,6 +5,7 @@ use etcd_pki::{Host, Lifetime, Report, Role, Survey, Verifier};
 
 use crate::context::{Answer, At, Context, Format, Outcome};
 use crate::files::{self, Named};
+use crate::progress::Meter;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -66,7 +67,7 @@ impl Args {
             }
             let survey = Survey::new(now).expiry_window(window);
             let survey: Survey = self.root.iter().fold(survey, Survey::root);
-            survey.check(&files::inputs(&self.paths)?)
+            Meter::run(|_| files::inputs(&self.paths).map(|inputs| survey.check(&inputs)))?
         };
 
         let report: Report = if self.strict { report.strict() } else { report };
