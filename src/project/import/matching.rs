@@ -3,12 +3,15 @@
 //! The names inside a certificate say whose it is, and the name of its file says what it is for.
 //! A certificate may serve one member in several roles, but its key never goes to two members.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+
+use rayon::prelude::*;
 
 use super::finds::{Find, Finds, stem};
 use crate::input::Entry;
 use crate::spec::wanted::{Content, LeafRef, Shape, Wanted, WantedLeaf};
-use crate::x509::Fingerprint;
+use crate::x509::{Fingerprint, Role};
 
 /// How well a certificate fits a leaf. Earlier fields weigh more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,36 +39,35 @@ pub(super) struct Match<'a> {
 }
 
 pub(super) fn assign<'a>(wanted: &Wanted, finds: &'a Finds<'a>) -> Vec<Match<'a>> {
-    let mut matcher = Matcher {
-        file_names: file_names(wanted),
-        homes: HashMap::new(),
-    };
+    let leaves = finds.all().iter().filter(|find| !find.is_ca());
+    let places = leaves.flat_map(|find| {
+        find.entries
+            .iter()
+            .map(move |entry| Place::new(find, entry))
+    });
+    let places: Vec<Place<'a>> = places.collect();
+    let file_names = file_names(wanted);
+    // Where each owner's first certificate was found.
+    let mut homes: HashMap<&str, &[&str]> = HashMap::new();
     let mut owners: HashMap<Fingerprint, &str> = HashMap::new();
     let mut assigned: BTreeMap<LeafRef, Match<'a>> = BTreeMap::new();
     // A member's client certificates name no member, so they go by where its others were found.
     for dialled in [true, false] {
-        let mut fits: Vec<(Fit, LeafRef, &Find<'_>, &Entry)> = Vec::new();
-        for leaf in wanted
+        let leaves = wanted
             .leaf_refs()
-            .filter(|&leaf| wanted[leaf].request.role.rules().is_dialled() == dialled)
-        {
-            for find in finds.all().iter().filter(|find| !find.is_ca()) {
-                let places = find.entries.iter().filter_map(|entry| {
-                    Some((matcher.fit(leaf, &wanted[leaf], find, entry)?, *entry))
-                });
-                fits.extend(
-                    places
-                        .max_by_key(|(fit, _)| *fit)
-                        .map(|(fit, entry)| (fit, leaf, find, entry)),
-                );
-            }
-        }
-        fits.sort_by_key(|(fit, _, find, _)| {
-            std::cmp::Reverse((*fit, find.certificate.not_after()))
+            .filter(|&leaf| wanted[leaf].request.role.rules().is_dialled() == dialled);
+        let leaves: Vec<LeafRef> = leaves.collect();
+        let fits = leaves.par_iter().flat_map_iter(|&leaf| {
+            let seeker = Seeker::new(&wanted[leaf], file_names.get(&leaf), &homes);
+            places
+                .iter()
+                .filter_map(move |place| Some((seeker.fit(place)?, leaf, place)))
         });
+        let mut fits: Vec<(Fit, LeafRef, &Place<'_>)> = fits.collect();
+        fits.sort_by_key(|(fit, _, place)| Reverse((*fit, place.find.certificate.not_after())));
 
-        for (fit, leaf, find, entry) in fits {
-            let owner = owner(&wanted[leaf]);
+        for (fit, leaf, place) in fits {
+            let (owner, find) = (owner(&wanted[leaf]), place.find);
             // Whoever a certificate fits best owns it, even if they have a better one.
             let is_borrowed = *owners
                 .entry(find.certificate.fingerprint())
@@ -92,97 +94,126 @@ pub(super) fn assign<'a>(wanted: &Wanted, finds: &'a Finds<'a>) -> Vec<Match<'a>
                 );
             }
             if is_open && !is_borrowed {
-                matcher
-                    .homes
-                    .entry(owner)
-                    .or_insert_with(|| entry.group.path());
+                homes.entry(owner).or_insert(&place.path);
             }
         }
     }
     assigned.into_values().collect()
 }
 
-struct Matcher<'a> {
-    file_names: HashMap<LeafRef, Vec<&'a str>>,
-    /// Where each owner's first certificate was found.
-    homes: HashMap<&'a str, Vec<&'a str>>,
+/// One place where a certificate was found. Every leaf is tried on every place, so what a name
+/// says is worked out once.
+struct Place<'a> {
+    find: &'a Find<'a>,
+    file_name: &'a str,
+    common_name: Option<&'a str>,
+    path: Vec<&'a str>,
+    /// The name that tells what it is, in lower case and between dashes.
+    label: String,
 }
 
-impl Matcher<'_> {
-    fn fit(
-        &self,
-        leaf: LeafRef,
-        wanted: &WantedLeaf,
-        find: &Find<'_>,
-        entry: &Entry,
-    ) -> Option<Fit> {
-        let (request, certificate) = (&wanted.request, find.certificate);
-        let rules = request.role.rules();
-        if !rules
-            .required
-            .iter()
-            .all(|usage| certificate.allows(*usage))
-        {
-            return None;
-        }
-
+impl<'a> Place<'a> {
+    fn new(find: &'a Find<'a>, entry: &'a Entry) -> Self {
         let path = entry.group.path();
         // `tls.crt` and etcd-manager's `me.crt` leave it to their Secret or folder to say what they are.
         let label = match stem(entry) {
             "tls" | "me" | "cert" => path.last().copied().unwrap_or_default(),
             stem => stem,
         };
-        let label = label.to_ascii_lowercase();
-        let says = |word: &str| {
-            label
-                .split(['-', '_', '.'])
-                .any(|part| part.trim_end_matches('s') == word)
+        Self {
+            find,
+            file_name: &entry.file_name,
+            common_name: find.certificate.subject().common_name(),
+            label: between_dashes(label),
+            path,
+        }
+    }
+
+    fn says(&self, word: &str) -> bool {
+        let mut parts = self.label.split(['-', '_', '.']);
+        parts.any(|part| part.trim_end_matches('s') == word)
+    }
+}
+
+/// A leaf of the spec, looking for its certificate.
+struct Seeker<'a> {
+    wanted: &'a WantedLeaf,
+    owner: &'a str,
+    owner_in_label: String,
+    file_names: &'a [&'a str],
+    home: Option<&'a [&'a str]>,
+}
+
+impl<'a> Seeker<'a> {
+    fn new(
+        wanted: &'a WantedLeaf,
+        file_names: Option<&'a Vec<&'a str>>,
+        homes: &HashMap<&str, &'a [&'a str]>,
+    ) -> Self {
+        let owner = owner(wanted);
+        Self {
+            wanted,
+            owner,
+            owner_in_label: between_dashes(owner),
+            file_names: file_names.map_or(&[], Vec::as_slice),
+            home: homes.get(owner).copied(),
+        }
+    }
+
+    fn fit(&self, place: &Place<'_>) -> Option<Fit> {
+        let (request, certificate) = (&self.wanted.request, place.find.certificate);
+        let (rules, (group, purpose)) = (request.role.rules(), self.wanted.id.parts());
+        let file_name = self.file_names.contains(&place.file_name);
+        let common_name = place.common_name == request.subject.common_name.as_deref();
+        let owner_in_path =
+            place.path.contains(&self.owner) || place.label.contains(&self.owner_in_label);
+        let hosts = request
+            .hosts
+            .iter()
+            .filter(|host| !host.is_loopback() && certificate.covers(host))
+            .count();
+        let is_meant = match rules.is_dialled() {
+            true => common_name || owner_in_path || hosts > 0,
+            false if group == self.owner => {
+                (file_name || common_name) && (self.home.is_some() || owner_in_path)
+            }
+            false => file_name || common_name || owner_in_path,
         };
-        let (owner, purpose) = (owner(wanted), wanted.id.parts().1);
-        let file_name = self
-            .file_names
-            .get(&leaf)
-            .is_some_and(|names| names.contains(&&*entry.file_name));
-        let own_word = match request.role {
-            crate::x509::Role::Peer => "peer",
-            _ if rules.is_dialled() => "server",
-            _ => "client",
-        };
-        let says_other = !says(own_word) && ["peer", "server", "client"].into_iter().any(says);
-        let is_side_job = ["proxy", "manager"]
-            .into_iter()
-            .any(|job| purpose.starts_with(job) != says(job) && (says(job) || job == "proxy"));
-        if !file_name && (says_other || is_side_job || (find.is_kubernetes() && !says("etcd"))) {
+        if !is_meant
+            || !rules
+                .required
+                .iter()
+                .all(|usage| certificate.allows(*usage))
+        {
             return None;
         }
 
-        let home = self.homes.get(owner);
-        let fit = Fit {
+        let own_word = match request.role {
+            Role::Peer => "peer",
+            Role::Server => "server",
+            Role::Client | Role::ProxyClient => "client",
+        };
+        let says = |word: &str| place.says(word);
+        let says_other = !says(own_word) && ["peer", "server", "client"].into_iter().any(says);
+        // The proxy and etcd-manager sit beside a member, and have its names.
+        let is_other_job = group == self.owner
+            && (purpose.starts_with("proxy") != says("proxy")
+                || (says("manager") && !purpose.starts_with("manager")));
+        let is_not_etcds = place.find.is_kubernetes() && !says("etcd");
+        let shared = self.home.unwrap_or_default().iter().zip(&place.path);
+        (file_name || !(says_other || is_other_job || is_not_etcds)).then(|| Fit {
             file_name,
-            common_name: certificate.subject().common_name()
-                == request.subject.common_name.as_deref(),
-            owner_in_path: path.contains(&owner)
-                || format!("-{label}-").contains(&format!("-{}-", owner.to_ascii_lowercase())),
-            hosts: request
-                .hosts
-                .iter()
-                .filter(|host| !host.is_loopback() && certificate.covers(host))
-                .count(),
-            nearness: home.map_or(0, |home| {
-                home.iter().zip(&path).take_while(|(a, b)| a == b).count()
-            }),
+            common_name,
+            owner_in_path,
+            hosts,
+            nearness: shared.take_while(|(a, b)| a == b).count(),
             purpose: says(own_word),
-        };
-        let is_members = wanted.id.parts().0 == owner;
-        let is_meant = match rules.is_dialled() {
-            true => fit.common_name || fit.owner_in_path || fit.hosts > 0,
-            false if is_members => {
-                (fit.file_name || fit.common_name) && (home.is_some() || fit.owner_in_path)
-            }
-            false => fit.file_name || fit.common_name || fit.owner_in_path,
-        };
-        is_meant.then_some(fit)
+        })
     }
+}
+
+fn between_dashes(name: &str) -> String {
+    format!("-{}-", name.to_ascii_lowercase())
 }
 
 /// The member, or for a leaf that belongs to none, its own name.
