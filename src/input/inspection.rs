@@ -23,6 +23,7 @@ const INDENTS: usize = 16;
 ///
 /// It judges nothing, and of a private key it gives only the algorithm and the public fingerprint.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Inspection {
     version: u8,
     certificates: Vec<CertificateRow>,
@@ -34,11 +35,13 @@ pub struct Inspection {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct CertificateRow {
     file: String,
     subject: String,
     issuer: String,
     serial: Serial,
+    #[serde(rename = "sha256")]
     fingerprint: Fingerprint,
     /// The fingerprint of the certificate among the inputs that signed it.
     signed_by: Option<Fingerprint>,
@@ -46,11 +49,12 @@ struct CertificateRow {
     usages: Vec<String>,
     hosts: Vec<String>,
     key: String,
+    #[serde(rename = "keySha256")]
     key_fingerprint: Fingerprint,
     not_before: String,
     not_after: String,
     /// A generation's part in its keyset.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "state", skip_serializing_if = "Option::is_none")]
     standing: Option<&'static str>,
     #[serde(skip)]
     expiry: String,
@@ -59,10 +63,12 @@ struct CertificateRow {
 }
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct KeyRow {
     file: String,
     /// `None` if it is encrypted.
     key: Option<String>,
+    #[serde(rename = "keySha256")]
     key_fingerprint: Option<Fingerprint>,
     /// A file with a certificate for it.
     fits: Option<String>,

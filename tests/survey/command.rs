@@ -121,12 +121,12 @@ CN=etcd-ca  ca.crt
         .never_says(key.lines().nth(1).unwrap())
         .json();
     assert_eq!(
-        json["certificates"][1]["signed_by"],
-        json["certificates"][0]["fingerprint"]
+        json["certificates"][1]["signedBy"],
+        json["certificates"][0]["sha256"]
     );
     assert_eq!(
-        json["keys"][0]["key_fingerprint"],
-        json["certificates"][1]["key_fingerprint"]
+        json["keys"][0]["keySha256"],
+        json["certificates"][1]["keySha256"]
     );
 
     folder.write("empty/notes.txt", "");
