@@ -23,10 +23,8 @@ pub(super) struct Find<'a> {
 }
 
 impl Find<'_> {
-    /// A version 1 root cannot say that it is a CA.
     pub(super) fn is_ca(&self) -> bool {
-        self.certificate.is_ca()
-            || (self.certificate.is_self_issued() && self.certificate.may_sign())
+        self.certificate.is_meant_as_ca()
     }
 
     /// The certificate and whatever its file sends along with it.

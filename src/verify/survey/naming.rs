@@ -52,8 +52,7 @@ pub(super) fn is_authority(entry: &Entry) -> bool {
     let is_leaf: bool = (role_word(last).is_some()
         || certificates.first().is_some_and(is_for_hosts))
         && !has_word(&stem, &["ca", "root"]);
-    let signs = |each: &Certificate| each.is_ca() || (each.is_self_issued() && each.may_sign());
-    !certificates.is_empty() && certificates.iter().all(signs) && !is_leaf
+    !certificates.is_empty() && certificates.iter().all(Certificate::is_meant_as_ca) && !is_leaf
 }
 
 /// Whether its name says that it has been replaced, as `ca-old.crt` does.

@@ -293,6 +293,11 @@ impl Certificate {
         is_ca.unwrap_or(self.version() < 3) && (key_usage == 0 || key_usage & CERT_SIGN != 0)
     }
 
+    /// Whether it was made to be a CA: it says so, or is a version 1 root, which cannot.
+    pub(crate) fn is_meant_as_ca(&self) -> bool {
+        self.is_ca() || (self.is_self_issued() && self.may_sign())
+    }
+
     /// Whether it is a CA for certificates and CRLs and nothing else, as kOps makes them.
     pub(crate) fn has_kops_ca_usages(&self) -> bool {
         self.is_ca() && self.0.extensions.key_usage == CERT_SIGN | CRL_SIGN && !self.limits_usage()
