@@ -248,30 +248,25 @@ impl<'a> Session<'a> {
     fn target(&self, shape: &Shape, pending: &Decisions) -> Result<Target, PkiError> {
         let (state, wanted) = (self.state(), &self.project.wanted);
         let contents = shape.contents();
-        let is_removed = |content: &Content| matches!(*content, Content::Chain(leaf) if pending.removes(&wanted[leaf].id));
+        let changes = contents.iter().any(|content| pending.changes(*content));
+        let loses_leaf = contents.iter().any(|content| match *content {
+            Content::Chain(leaf) => pending.removes(&wanted[leaf].id),
+            _ => false,
+        });
+        if !changes && !loses_leaf {
+            let rendered = state.render(wanted, shape)?;
+            return Ok(rendered.map_or(Target::Nothing, Target::Bytes));
+        }
+
         let will_exist = |content: &Content| {
             pending.changes(*content) || state.content(wanted, *content).is_some()
         };
+        // A patch is written with whichever of its entries exist.
         let is_patch = matches!(shape, Shape::Patch { .. });
-        Ok(
-            if is_patch
-                && contents
-                    .iter()
-                    .any(|content| is_removed(content) || pending.changes(*content))
-            {
-                Target::Unknown
-            } else if contents.iter().any(is_removed) {
-                Target::Nothing
-            } else if !contents.iter().any(|content| pending.changes(*content)) {
-                state
-                    .render(wanted, shape)?
-                    .map_or(Target::Nothing, Target::Bytes)
-            } else if contents.iter().all(will_exist) {
-                Target::Unknown
-            } else {
-                Target::Nothing
-            },
-        )
+        match is_patch || (!loses_leaf && contents.iter().all(will_exist)) {
+            true => Ok(Target::Unknown),
+            false => Ok(Target::Nothing),
+        }
     }
 
     /// How each keyset differs from what its outputs were last made from.
