@@ -1,9 +1,10 @@
 //! Asks a member who else is in its cluster, and whether it is healthy.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 
 use rustls::Stream;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::connection::{Connection, Deadline};
 use super::handshake::Recorder;
@@ -77,11 +78,9 @@ impl Probe {
     /// The membership, if the member at `url` will tell it to this probe's identity.
     pub(crate) fn membership(&self, url: &Url, port: Role) -> Option<Membership> {
         let (own_id, members) = if port == Role::Peer {
-            let body = self.ask(url, "GET /members", "")?;
-            (None, serde_json::from_slice::<Vec<Member>>(&body).ok()?)
+            (None, self.ask(url, "GET /members", "")?)
         } else {
-            let body = self.ask(url, "POST /v3/cluster/member/list", "{}")?;
-            let list: MemberList = serde_json::from_slice(&body).ok()?;
+            let list: MemberList = self.ask(url, "POST /v3/cluster/member/list", "{}")?;
             (Some(list.header.member_id.to_hex()), list.members)
         };
         Some(Membership {
@@ -92,14 +91,12 @@ impl Probe {
 
     /// Whether the member at this client URL has a leader, and can serve a read that the cluster agrees on.
     pub(crate) fn is_healthy(&self, url: &Url) -> bool {
-        let answer = self
-            .ask(url, "GET /health", "")
-            .and_then(|body| serde_json::from_slice(&body).ok());
+        let answer = self.ask(url, "GET /health", "");
         answer.is_some_and(|answer: serde_json::Value| answer["health"] == "true")
     }
 
-    /// The body of a successful answer. HTTP/1.0 keeps the server from sending it in chunks.
-    fn ask(&self, url: &Url, request: &str, body: &str) -> Option<Vec<u8>> {
+    /// The JSON of a successful answer. HTTP/1.0 keeps the server from sending it in chunks.
+    fn ask<T: DeserializeOwned>(&self, url: &Url, request: &str, body: &str) -> Option<T> {
         let (host, length) = (url.authority(), body.len());
         let request =
             format!("{request} HTTP/1.0\r\nHost: {host}\r\nContent-Length: {length}\r\n\r\n{body}");
@@ -114,11 +111,14 @@ impl Probe {
     }
 }
 
-fn exchange(mut stream: impl Read + Write, request: &str) -> Option<Vec<u8>> {
+/// Stops reading at the end of the JSON, since a peer port may keep the connection open for seconds.
+fn exchange<T: DeserializeOwned>(mut stream: impl Read + Write, request: &str) -> Option<T> {
     stream.write_all(request.as_bytes()).ok()?;
-    let mut answer = Vec::new();
-    // A server may hang up without closing TLS. An answer that is cut short will not parse.
-    let _ = stream.take(ANSWER_BYTES).read_to_end(&mut answer);
-    let body = answer.windows(4).position(|bytes| bytes == b"\r\n\r\n")? + 4;
-    (answer.get(8..12)? == b" 200").then(|| answer.split_off(body))
+    let mut answer = BufReader::new(stream.take(ANSWER_BYTES));
+    let mut head = answer.by_ref().lines().map_while(Result::ok);
+    if head.next()?.split(' ').nth(1) != Some("200") {
+        return None;
+    }
+    head.find(String::is_empty)?;
+    T::deserialize(&mut serde_json::Deserializer::from_reader(answer)).ok()
 }
