@@ -131,7 +131,7 @@ impl<'a> Files<'a> {
         let mut names = if folder.has_root() {
             machine.list(folder)
         } else {
-            machine.site.storage.list(&machine.beside(folder))
+            machine.storage.list(&machine.beside(folder))
         };
         names.retain(|name| is_yaml(name));
         names
@@ -205,7 +205,6 @@ impl<'a> Files<'a> {
         })?;
         let known = self
             .machine
-            .site
             .storage
             .index
             .find(&group, key)

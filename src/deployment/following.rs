@@ -37,6 +37,7 @@ impl Inputs {
         let mut paths = BTreeSet::new();
         for file in uses
             .iter()
+            .filter(|each| site.storage_for(&each.manifest).is_local)
             .flat_map(TlsUse::files)
             .filter_map(|used| used.file.as_ref())
         {
@@ -46,7 +47,9 @@ impl Inputs {
                 continue;
             }
             let path = Path::new(&file.name);
-            let mut names = site.storage.list(path.parent().unwrap_or(path));
+            let mut names = site
+                .storage_for(&file.name)
+                .list(path.parent().unwrap_or(path));
             names.retain(|name| stem(name) == stem(&file.file_name));
             paths.extend(names.iter().map(|name| path.with_file_name(name)));
         }

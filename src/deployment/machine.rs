@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::fault::Missing;
 use super::site::Site;
-use crate::input::{File, Group, InputError, closeness};
+use crate::input::{File, Group, InputError, Storage, closeness};
 
 /// How many links one path may lead through, as in Linux.
 const LINKS: usize = 40;
@@ -16,6 +16,7 @@ const LINKS: usize = 40;
 #[derive(Clone)]
 pub(crate) struct Machine<'a> {
     pub(crate) site: &'a Site<'a>,
+    pub(crate) storage: &'a Storage<'a>,
     pub(crate) manifest: &'a str,
     /// The folder that stands for its `/`, if that is known.
     pub(crate) root: Option<PathBuf>,
@@ -37,12 +38,13 @@ pub(super) struct NodeFile {
 impl<'a> Machine<'a> {
     /// `member` is the name of the etcd member that runs on it, or empty if that is not known.
     pub(crate) fn new(site: &'a Site<'a>, manifest: &'a str, member: &'a str) -> Self {
+        let storage = site.storage_for(manifest);
         let given = choose_root(site, manifest, member);
         let is_root_given = given.is_some();
         let root = match (given, site.copy_around(manifest)) {
             // The root that was given holds a copy of each node.
             (Some(given), Some(copy))
-                if copy.parent() == Some(&given) && !is_node(site, &given) =>
+                if copy.parent() == Some(&given) && !is_node(storage, &given) =>
             {
                 Some(copy)
             }
@@ -50,6 +52,7 @@ impl<'a> Machine<'a> {
         };
         Self {
             site,
+            storage,
             manifest,
             root,
             is_root_given,
@@ -83,7 +86,7 @@ impl<'a> Machine<'a> {
     pub(super) fn open(&self, path: &Path) -> Result<NodeFile, Missing> {
         let has_folder = |root: &Path| {
             let folder = path.parent().and_then(|folder| self.resolve(root, folder));
-            folder.is_some_and(|folder| self.site.storage.is_folder(&folder))
+            folder.is_some_and(|folder| self.storage.is_folder(&folder))
         };
         if let Some(root) = &self.root
             && (self.is_root_given || has_folder(root) || self.site.copies.len() > 1)
@@ -132,7 +135,7 @@ impl<'a> Machine<'a> {
         let beside = self.beside(path);
         let has_folder = beside
             .parent()
-            .is_some_and(|each| self.site.storage.is_folder(each));
+            .is_some_and(|each| self.storage.is_folder(each));
         // A script may be run from another folder than its own.
         let elsewhere = if has_folder {
             None
@@ -157,14 +160,14 @@ impl<'a> Machine<'a> {
             .root
             .as_ref()
             .and_then(|root| self.resolve(root, folder));
-        folder.map_or_else(Vec::new, |folder| self.site.storage.list(&folder))
+        folder.map_or_else(Vec::new, |folder| self.storage.list(&folder))
     }
 
     /// Whether a path of the node is a large file and no script.
     pub(super) fn is_binary(&self, path: &Path) -> bool {
         let root = self.root.as_deref().unwrap_or(Path::new("/"));
         let here = self.resolve(root, path);
-        here.is_some_and(|here| self.site.storage.is_binary(&here))
+        here.is_some_and(|here| self.storage.is_binary(&here))
     }
 
     pub(super) fn read(&self, root: Option<&Path>, path: &Path) -> Result<NodeFile, Missing> {
@@ -180,9 +183,9 @@ impl<'a> Machine<'a> {
         // A link that works here too goes by its own name, as it does among the inputs.
         let written = root.map(|root| under(root, path));
         let is_same =
-            |written: &PathBuf| *written != here && self.site.storage.is_same_file(written, &here);
+            |written: &PathBuf| *written != here && self.storage.is_same_file(written, &here);
         let shown = written.filter(is_same).unwrap_or_else(|| here.clone());
-        match self.site.storage.read(&shown) {
+        match self.storage.read(&shown) {
             Ok(file) => Ok(NodeFile {
                 file,
                 path: here,
@@ -217,7 +220,7 @@ impl<'a> Machine<'a> {
             }
             let here = root.join(&inner);
             if inner.file_name().is_some()
-                && let Some(target) = self.site.storage.link(&here)
+                && let Some(target) = self.storage.link(&here)
             {
                 self.site.note_link(&here);
                 links += 1;
@@ -291,11 +294,12 @@ fn choose_root(site: &Site<'_>, manifest: &str, member: &str) -> Option<PathBuf>
 
     // A member may be called `etc` or `var`, but a node's own folders do not hold `etc` again.
     let own = under(root, Path::new(member));
-    let is_member_folder = is_node(site, &own) && !is_node(site, root);
+    let storage = site.storage_for(manifest);
+    let is_member_folder = is_node(storage, &own) && !is_node(storage, root);
     Some(if is_member_folder { own } else { root.clone() })
 }
 
-fn is_node(site: &Site<'_>, folder: &Path) -> bool {
+fn is_node(storage: &Storage<'_>, folder: &Path) -> bool {
     let mut tops = ["etc", "var", "srv", "opt"].into_iter();
-    tops.any(|top| site.storage.is_folder(&folder.join(top)))
+    tops.any(|top| storage.is_folder(&folder.join(top)))
 }

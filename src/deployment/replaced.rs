@@ -97,7 +97,7 @@ fn alias_target(site: &Site<'_>, Document { file, body, .. }: &Document) -> Opti
     if !matches!(body, Body::Unit) || file.is_named {
         return None;
     }
-    let target = site.storage.link(Path::new(&file.name))?;
+    let target = site.storage_for(&file.name).link(Path::new(&file.name))?;
     let is_alias = !target.ends_with(&file.file_name) && target.extension()? == "service";
     is_alias.then(|| target.display().to_string())
 }

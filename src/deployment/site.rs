@@ -25,8 +25,8 @@ const STANDARD_PLACES: [&str; 9] = [
 pub(crate) struct Lookup {
     /// The folders that stand for nodes' `/`.
     pub(crate) roots: Vec<PathBuf>,
-    /// Whether files that are not among the inputs may be opened.
-    pub(crate) uses_local_files: bool,
+    /// Whether nothing but the inputs may be opened, even under a root.
+    pub(crate) is_without_local_files: bool,
     /// The release of etcd, whatever the images' tags say.
     pub(crate) version: Option<EtcdVersion>,
 }
@@ -34,22 +34,21 @@ pub(crate) struct Lookup {
 impl Lookup {
     /// With the roots under which the inputs' settings were followed.
     pub(crate) fn of(inputs: &Inputs) -> Self {
-        Self::under(inputs.roots(), inputs)
+        Self::under(inputs.roots())
     }
 
-    /// With these roots. This machine's files are opened only if a root or an input is on it.
-    pub(crate) fn under(roots: &[PathBuf], inputs: &Inputs) -> Self {
+    pub(crate) fn under(roots: &[PathBuf]) -> Self {
         Self {
             roots: roots.to_vec(),
-            uses_local_files: inputs.has_local_files() || !roots.is_empty(),
-            version: None,
+            ..Self::default()
         }
     }
 }
 
 /// All that a deployment's files can refer to.
 pub(crate) struct Site<'a> {
-    pub(crate) storage: Storage<'a>,
+    inputs_alone: Storage<'a>,
+    with_local_files: Storage<'a>,
     pub(super) lookup: &'a Lookup,
     /// The files that start programs, in the order given.
     pub(super) manifests: Vec<String>,
@@ -81,7 +80,8 @@ impl<'a> Site<'a> {
             .map(|each| &each.file.name);
         let copies: HashSet<_> = names.filter_map(|name| copy_holding(name)).collect();
         Self {
-            storage: Storage::new(index, lookup.uses_local_files),
+            inputs_alone: Storage::new(index, false),
+            with_local_files: Storage::new(index, !lookup.is_without_local_files),
             lookup,
             manifests: Vec::new(),
             copies,
@@ -95,7 +95,17 @@ impl<'a> Site<'a> {
     }
 
     pub(super) fn inputs(&self) -> &'a Inputs {
-        self.storage.index.inputs()
+        self.inputs_alone.index.inputs()
+    }
+
+    /// What the paths in a file may lead to. Whoever sent it must not learn what this machine
+    /// holds, unless the caller has given a root.
+    pub(super) fn storage_for(&self, file: &str) -> &Storage<'a> {
+        if self.lookup.roots.is_empty() && self.inputs().was_sent(file) {
+            &self.inputs_alone
+        } else {
+            &self.with_local_files
+        }
     }
 
     /// The copy of a node that a file lies in. Since every file is under `/`, the answer is `/`

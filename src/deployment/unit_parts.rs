@@ -53,7 +53,7 @@ pub(super) fn find(machine: &Machine<'_>, file: &File, name: &str) -> Vec<File> 
         .nth(1 + usize::from(is_drop_in(file)))
         .unwrap_or(Path::new(""));
     for folder in folders.iter().map(|folder| beside.join(folder)) {
-        add(None, &folder, machine.site.storage.list(&folder));
+        add(None, &folder, machine.storage.list(&folder));
     }
 
     let mut own = Some(file.clone());

@@ -261,9 +261,7 @@ impl Reader<'_> {
         let setting = setting?;
         let opened = self.files.open(setting.text()).ok();
         let permissions = match opened.as_ref().map(|opened| &opened.provenance) {
-            Some(Provenance::Disk { path, .. }) => {
-                self.files.machine.site.storage.permissions(path)
-            }
+            Some(Provenance::Disk { path, .. }) => self.files.machine.storage.permissions(path),
             _ => None,
         };
         Some(UsedFile {

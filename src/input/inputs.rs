@@ -52,6 +52,8 @@ pub struct Inputs {
     unreadable: Vec<InputError>,
     /// The names given, as opposed to those found.
     origins: Vec<String>,
+    /// The names of what came as bytes or from a stream.
+    sent: HashSet<String>,
     /// The files read so far, under their folders' real paths.
     seen: HashSet<PathBuf>,
     /// The folders that stand for nodes' `/`, once settings have been followed.
@@ -85,6 +87,10 @@ impl Inputs {
         let metadata = path.metadata().map_err(InputError::io(path))?;
         if !metadata.is_dir() {
             let source = Source::named(path)?;
+            if !metadata.is_file() || path.starts_with("/dev/stdin") || path.starts_with("/dev/fd")
+            {
+                self.sent.insert(source.name());
+            }
             if self.seen.insert(source.identity()) {
                 self.absorb(source.load(&self.pool)?);
             }
@@ -110,12 +116,16 @@ impl Inputs {
     }
 
     /// Adds the content of a file. `name` is read as its path, which may tell its role and its folder.
+    ///
+    /// A path in it leads only to other inputs, and to no other file of this machine, unless a
+    /// [root](crate::Survey::root) is given.
     pub fn add_bytes(
         &mut self,
         name: &str,
         bytes: impl Into<Vec<u8>>,
     ) -> Result<&mut Self, InputError> {
         self.origins.push(name.to_owned());
+        self.sent.insert(name.to_owned());
         let (path, bytes) = (Path::new(name), Arc::new(Wiped::new(bytes.into())));
         let small = (bytes.len() as u64 <= SMALL_BYTES).then(|| bytes.clone());
         self.absorb(Source::in_memory(path).classify(bytes, None, &self.pool)?);
@@ -185,9 +195,9 @@ impl Inputs {
         &self.unreadable
     }
 
-    /// Whether any input was read from this machine's disk.
-    pub(crate) fn has_local_files(&self) -> bool {
-        !self.seen.is_empty()
+    /// Whether a file came as bytes or from a stream, and so may be from another machine.
+    pub(crate) fn was_sent(&self, file: &str) -> bool {
+        self.sent.contains(file)
     }
 
     pub(crate) fn roots(&self) -> &[PathBuf] {

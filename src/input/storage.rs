@@ -18,7 +18,7 @@ pub(crate) struct Storage<'a> {
     pub(crate) index: &'a Index<'a>,
     documents: HashMap<(&'a Group, &'a str), &'a File>,
     /// Whether this machine's files may be opened.
-    is_local: bool,
+    pub(crate) is_local: bool,
 }
 
 /// Who may open a file or search a folder.
@@ -48,7 +48,7 @@ impl<'a> Storage<'a> {
         let source = match in_memory {
             Some(_) => Source::in_memory(path),
             None if self.is_local => Source::named(path)?,
-            None => return Err(InputError::io(path)(ErrorKind::NotFound.into())),
+            None => return self.among_inputs(path),
         };
         let name = source.file_name();
         let document = || self.documents.get(&(&*source.folder, &*name)).copied();
@@ -65,6 +65,14 @@ impl<'a> Storage<'a> {
         };
         let entry = Entry::of_file(&source, bytes, mode, &Pool::default());
         Ok(Arc::new(entry))
+    }
+
+    fn among_inputs(&self, path: &Path) -> Result<File, InputError> {
+        let entries = self.index.inputs().entries().iter();
+        let mut files = entries.chain(self.documents.values().copied());
+        let file = files.find(|file| relative(Path::new(&file.name)) == relative(path));
+        file.map(|file| file.packed())
+            .ok_or_else(|| InputError::io(path)(ErrorKind::NotFound.into()))
     }
 
     /// Whether a file is large and no script, which is told without reading all of it.

@@ -52,7 +52,7 @@ impl Derivation {
 
     /// The spec, and what to know before using it, such as that an installer reissues the leaves.
     pub fn spec_for(&self, inputs: &Inputs) -> Result<(Spec, Vec<Notice>), SpecError> {
-        let lookup = Lookup::under(&self.roots, inputs);
+        let lookup = Lookup::under(&self.roots);
         let (spec, notices) = derive(inputs, &lookup, &self.members)?;
         let notices = notices.into_iter().map(|notice| Note::from(notice).into());
         Ok((spec, notices.collect()))

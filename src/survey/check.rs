@@ -44,10 +44,7 @@ impl Survey {
             options: Options {
                 now,
                 window: None,
-                lookup: Lookup {
-                    uses_local_files: true,
-                    ..Lookup::default()
-                },
+                lookup: Lookup::default(),
             },
         }
     }
@@ -57,7 +54,7 @@ impl Survey {
     /// It may also hold such a folder for each member, under the member's name. Of several roots,
     /// a manifest gets the one that it lies in or that bears its member's name, or else they go
     /// with the manifests in order. With no root, a host path is looked for among the inputs, and
-    /// then on this machine.
+    /// then on this machine, unless the manifest was given as bytes.
     pub fn root(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.lookup.roots.push(folder.into());
         self
@@ -77,12 +74,13 @@ impl Survey {
         self
     }
 
-    /// Keeps the survey from opening any file or folder of this machine.
+    /// Keeps the survey from opening any file or folder of this machine, even under a root or for
+    /// a manifest that was given by its path.
     ///
-    /// A path in a manifest or a unit can then lead only to what was given with
-    /// [`Inputs::add_bytes`], and a [root](Self::root) is the start of those names.
+    /// A path in a manifest or a unit can then lead only to the inputs, and a [root](Self::root)
+    /// is the start of their names.
     pub fn without_local_files(mut self) -> Self {
-        self.options.lookup.uses_local_files = false;
+        self.options.lookup.is_without_local_files = true;
         self
     }
 

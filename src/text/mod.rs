@@ -1,5 +1,6 @@
 //! Bytes into text, YAML in and out, and text laid out for a terminal.
 
+mod environment;
 mod error;
 mod group;
 pub(crate) mod limits;
@@ -12,6 +13,7 @@ mod terminal;
 mod wiped;
 pub(crate) mod yaml;
 
+pub(crate) use environment::variable;
 pub use error::TextError;
 pub(crate) use group::{alike, group_by};
 pub(crate) use list::{counted, list_first, list_some};

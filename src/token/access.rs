@@ -1,12 +1,13 @@
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{env, fmt};
 
 use zeroize::Zeroizing;
 
 #[cfg(feature = "pkcs11")]
 use super::session::Module;
 use super::settings::{MODULE_VARIABLE, PIN_VARIABLE, Settings};
+use crate::text::variable;
 use crate::value::TokenUri;
 use crate::x509::KeyProvider;
 
@@ -42,8 +43,8 @@ impl Pkcs11 {
 
     /// Takes them from `PKI_PKCS11_MODULE` and `PKI_PKCS11_PIN`. An empty variable counts as unset.
     pub fn from_env() -> Self {
-        let module = env::var_os(MODULE_VARIABLE).filter(|path| !path.is_empty());
-        let pin = env::var(PIN_VARIABLE).ok().filter(|pin| !pin.is_empty());
+        let module = variable(MODULE_VARIABLE);
+        let pin = variable(PIN_VARIABLE).and_then(|pin| pin.into_string().ok());
         Self::with(Settings {
             module: module.map(PathBuf::from),
             pin: pin.map(Zeroizing::new),

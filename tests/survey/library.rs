@@ -10,17 +10,23 @@ use crate::fixture::*;
 use crate::node::*;
 
 #[test]
-fn a_survey_of_bytes_can_be_kept_from_local_files() {
+fn bytes_open_local_files_only_under_a_root() {
     let node = Node::new();
     let local = node.folder.path("pki/ca.crt");
     let mut inputs = Inputs::new();
     let config = format!("ETCDCTL_CACERT={}", local.display());
     inputs.add_bytes("client.env", config).unwrap();
-    assert_findings(&Survey::new(NOW).check(&inputs), &[]);
+    let rooted = Survey::new(NOW).root("/");
+    assert_findings(&rooted.check(&inputs), &[]);
+    let report = rooted.without_local_files().check(&inputs);
+    assert_findings(&report, &[(Error, Code::FileMissing, "pki/ca.crt")]);
 
-    let report = Survey::new(NOW).without_local_files().check(&inputs);
+    let report = Survey::new(NOW).check(&inputs);
     assert_findings(&report, &[(Error, Code::FileMissing, "pki/ca.crt")]);
     assert_eq!(report.findings()[0].remedy(), Some(&Remedy::NameRoot));
+
+    inputs.add_path(&local).unwrap();
+    assert_findings(&Survey::new(NOW).check(&inputs), &[]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What every command shares: the global flags, the clock, printing and exit codes.
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ use serde::Serialize;
 use serde_json::json;
 use time::OffsetDateTime;
 
+use crate::environment::variable;
 use crate::files::{self, PASSPHRASE_VARIABLE};
 use crate::progress::Meter;
 use crate::remedy;
@@ -133,7 +135,7 @@ impl Context {
         if let Some(timeout) = self.lock_timeout {
             project = project.lock_timeout(timeout.duration().unsigned_abs());
         }
-        if let Ok(passphrase) = std::env::var(PASSPHRASE_VARIABLE) {
+        if let Some(Ok(passphrase)) = variable(PASSPHRASE_VARIABLE).map(OsString::into_string) {
             project = project.output_passphrase(&passphrase);
         }
         if let Some(identity) = identity {
@@ -143,8 +145,8 @@ impl Context {
     }
 
     fn age_identity(&self) -> Result<Option<&AgeIdentity>, Box<dyn Error>> {
-        let variable = std::env::var_os("PKI_IDENTITY").filter(|value| !value.is_empty());
-        let Some(path) = self.identity_file.clone().or(variable.map(PathBuf::from)) else {
+        let from_variable = variable("PKI_IDENTITY").map(PathBuf::from);
+        let Some(path) = self.identity_file.clone().or(from_variable) else {
             return Ok(None);
         };
         // The error for a missing file would print the key.

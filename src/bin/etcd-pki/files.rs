@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use etcd_pki::{Certificate, InputError, Inputs, PrivateKey, RawFile};
 use zeroize::Zeroizing;
 
+use crate::environment::variable;
+
 type Secret = Zeroizing<Vec<u8>>;
 
 pub(crate) const PASSPHRASE_VARIABLE: &str = "PKI_PASSPHRASE";
@@ -123,7 +125,7 @@ pub(crate) struct Passphrase {
 impl Passphrase {
     pub(crate) fn read(&self) -> Result<Option<Secret>, Box<dyn Error>> {
         let Some(path) = &self.passphrase_file else {
-            let value = std::env::var_os(PASSPHRASE_VARIABLE);
+            let value = variable(PASSPHRASE_VARIABLE);
             return Ok(value.map(|value| Zeroizing::new(value.into_encoded_bytes())));
         };
         let mut bytes = Named::read(path)?.bytes;

@@ -2,6 +2,8 @@
 
 mod commands;
 mod context;
+#[path = "../../text/environment.rs"]
+mod environment;
 mod files;
 mod progress;
 mod remedy;

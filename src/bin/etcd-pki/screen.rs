@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use terminal_size::{Width, terminal_size_of};
 
+use crate::environment::variable;
 use crate::terminal::{self, MIN_WIDTH};
 
 #[derive(Clone, Copy, Debug)]
@@ -16,8 +17,7 @@ pub(crate) enum Stream {
 impl Stream {
     /// `COLUMNS` if that is a number, or else the terminal's width. A pipe has none.
     pub(crate) fn width(self) -> Option<usize> {
-        let variable = std::env::var("COLUMNS").ok();
-        let stated = variable.and_then(|text| text.trim().parse::<u16>().ok());
+        let stated = variable("COLUMNS").and_then(|text| text.to_str()?.trim().parse::<u16>().ok());
         let columns = stated.filter(|columns| *columns > 0).or_else(|| {
             let size = match self {
                 Self::Output => terminal_size_of(io::stdout()),

@@ -119,10 +119,7 @@ impl Inspection {
     /// Describes `inputs`, with the time that is left as of `now`.
     pub fn new(inputs: &Inputs, now: OffsetDateTime) -> Self {
         let index = Index::new(inputs);
-        let lookup = Lookup {
-            uses_local_files: inputs.has_local_files(),
-            ..Lookup::default()
-        };
+        let lookup = Lookup::default();
         let deployment = Deployment::read(&index, &lookup);
         let passed_over = inputs.passed_over().iter().chain(&deployment.passed_over);
         let mut this = Self {

@@ -114,7 +114,7 @@ impl<'a> Process<'a> {
         if let Some(user) = &self.container.user
             && self.run.trigger != Trigger::ByHand
         {
-            let storage = &self.place.machine.site.storage;
+            let storage = self.place.machine.storage;
             let is_in_container = !self.container.image.is_empty();
             let program = if self.run.trigger == Trigger::Start {
                 self.title()
