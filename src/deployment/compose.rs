@@ -326,7 +326,9 @@ impl Project<'_> {
             let value = value.filter(|value| !(value.text.is_empty() && operator.starts_with(':')));
             let default = operator.trim_start_matches(':').strip_prefix('-');
             match (value, default) {
-                (Some(value), _) if self.budget.spend(value) => result += &value.text,
+                (Some(value), _) if self.budget.spend(value) => {
+                    result += &value.substituted(name).text
+                }
                 (None, Some(default)) if depth < COMPOSE_DEPTH => {
                     result += &self.interpolate(default, origin, local, depth + 1)
                 }

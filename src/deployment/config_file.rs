@@ -216,17 +216,18 @@ impl Reader<'_> {
         };
 
         let origin = self.file.at(entry.line);
+        let setting = Setting::new(&name, &origin.word(value));
+        let value = setting.exact();
         let is_padded = flag.ends_with("-file") && value != value.trim();
         if is_padded {
             self.run.add_fault(FaultKind::Padded(name.clone()), &origin);
         } else if !value.is_empty()
-            && let Some(value) = values::check(flag, &value, self.run.release())
+            && let Some(value) = values::check(flag, value, self.run.release())
         {
             let setting = name.clone();
             self.run
                 .add_fault(FaultKind::BadValue { setting, value }, &origin);
         }
-        let setting = Setting::new(name, &origin.word(value));
         self.run.settings.insert(flag.to_owned(), setting);
     }
 

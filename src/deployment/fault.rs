@@ -108,6 +108,8 @@ pub(crate) enum Missing {
     },
     /// The volume of that name is filled at run time.
     Volume(String),
+    /// It is no path, but a private key.
+    KeyAsPath,
     /// No volume provides it.
     Unmounted,
     /// The path has a variable that is known only at run time.

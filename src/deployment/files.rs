@@ -10,7 +10,7 @@ use super::machine::{Machine, NodeFile};
 use super::mounts::{Location, Mounts, ObjectKind, Source};
 use crate::input::{Entry, File, Group, extension};
 use crate::kube::DataObject;
-use crate::text::nearest;
+use crate::text::{HIDDEN_KEY, hide_secrets, nearest};
 
 /// The files that one process can see.
 #[derive(Clone, Copy)]
@@ -142,7 +142,10 @@ impl<'a> Files<'a> {
         path: &str,
         on_node: fn(&Machine<'a>, &Path) -> Result<NodeFile, Missing>,
     ) -> Result<Opened, Missing> {
-        if path.contains('$') {
+        let path = &*hide_secrets(path);
+        if path.contains(HIDDEN_KEY) {
+            return Err(Missing::KeyAsPath);
+        } else if path.contains('$') {
             return Err(Missing::Unknown);
         }
         let on_host = |path: &str| match Path::new(path) {

@@ -6,7 +6,7 @@ use super::invocation::{Invocation, Style, is_about_tls, variable_of};
 use super::setting::{Environment, Origin, Setting, Word};
 use super::values;
 use super::version::EtcdVersion;
-use crate::text::nearest;
+use crate::text::{HIDDEN_KEY, hide_secrets, nearest};
 
 /// Flags that take no value after a space, with or without `experimental-` before them.
 const SWITCHES: [&str; 24] = [
@@ -189,7 +189,7 @@ impl Recognised {
             run: &mut run,
             has_config_file,
         };
-        reader.read_flags(arguments);
+        reader.read_flags(&without_secrets(arguments));
         match self.program {
             Program::Etcd => {
                 reader.read_variables("ETCD_", environment);
@@ -214,6 +214,26 @@ pub(super) fn configure_server(environment: &Environment) -> bool {
         "config-file",
     ]);
     flags.any(|flag| environment.contains_key(&variable_of("ETCD_", flag)))
+}
+
+/// Hides the secrets in arguments. Without quotes, the lines of a key have become many of them.
+fn without_secrets(mut arguments: &[Word]) -> Vec<Word> {
+    let mut words = Vec::new();
+    while let Some(first) = arguments.first() {
+        let is_flag = |word: &Word| word.text.starts_with('-') && !word.text.starts_with("---");
+        let mut length = 1;
+        if first.text.ends_with("-----BEGIN") || hide_secrets(&first.text).ends_with(HIDDEN_KEY) {
+            length += arguments[1..]
+                .iter()
+                .take_while(|word| !is_flag(word))
+                .count();
+        }
+        let (parts, rest) = arguments.split_at(length);
+        let text = Vec::from_iter(parts.iter().map(|word| &*word.text)).join(" ");
+        words.push(first.origin.word(hide_secrets(&text)));
+        arguments = rest;
+    }
+    words
 }
 
 fn flag_name(word: &Word) -> Option<&str> {

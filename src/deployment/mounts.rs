@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::text::hide_secrets;
+
 /// Where a file that a process opens comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Location {
@@ -162,7 +164,7 @@ impl Source {
         };
         Some(match self {
             Self::Host(folder) => Location::Host {
-                path: join(folder),
+                path: join(&hide_secrets(folder)),
                 mounted: folder.clone(),
             },
             Self::Credential(file) => Location::Credential(join(file)),

@@ -1,12 +1,15 @@
 //! A container's variables, and `$(NAME)`, as the kubelet works them out.
 
+use std::net::IpAddr;
+
 use super::limits::ExpansionBudget;
 use super::setting::{Environment, Origin, Word, unknown};
 use super::site::Site;
-use crate::input::Group;
+use crate::input::{Group, extension};
 use crate::kube::DataObject;
 use crate::kube::fields::{field, items, word};
 use crate::text::yaml::Node;
+use crate::text::{HIDDEN, HIDDEN_KEY, ends_in, hide_secrets};
 
 pub(super) struct PodVariables<'a> {
     site: &'a Site<'a>,
@@ -48,7 +51,9 @@ impl<'a> PodVariables<'a> {
             self.has_unknown_source |= object.is_none();
             let Some((object, _)) = object else { continue };
             for (key, bytes) in &object.values {
-                environment.insert(format!("{prefix}{key}"), value_of(object, key, bytes));
+                let name = format!("{prefix}{key}");
+                let value = value_of(&name, object, key, bytes);
+                environment.insert(name, value);
             }
         }
 
@@ -58,7 +63,7 @@ impl<'a> PodVariables<'a> {
             };
             let origin = self.file.at(variable.line);
             let value = match field(variable, &["valueFrom"]) {
-                Some(source) => self.value_from(source, &origin),
+                Some(source) => self.value_from(name, source, &origin),
                 None => {
                     let text = word(variable, &["value"]).unwrap_or_default();
                     Some(origin.word(self.expand(text, &environment)))
@@ -135,16 +140,16 @@ impl<'a> PodVariables<'a> {
         let is_upper_case = !name.contains(|c: char| c.is_lowercase() || c == ' ');
         let may_be_set = is_upper_case && (self.has_unknown_source || name.contains("_SERVICE_"));
         match environment.get(name) {
-            Some(value) if self.budget.spend(value) => Some(value.text.clone()),
+            Some(value) if self.budget.spend(value) => Some(value.substituted(name).text),
             None if !may_be_set => None,
             _ => Some(unknown(name)),
         }
     }
 
-    fn value_from(&self, source: &Node, origin: &Origin) -> Option<Word> {
+    fn value_from(&self, name: &str, source: &Node, origin: &Origin) -> Option<Word> {
         if let Some((object, reference)) = self.object(source, "secretKeyRef", "configMapKeyRef") {
             let key = word(reference, &["key"])?;
-            return Some(value_of(object, key, object.get(key)?));
+            return Some(value_of(name, object, key, object.get(key)?));
         }
         let text = match word(source, &["fieldRef", "fieldPath"])? {
             "metadata.name" => self.name,
@@ -176,7 +181,57 @@ impl<'a> PodVariables<'a> {
     }
 }
 
-fn value_of(object: &DataObject, key: &str, bytes: &[u8]) -> Word {
+/// The variable `name`, from one key of a Secret or a ConfigMap.
+///
+/// A Secret may hold ordinary settings, which must be judged. Any other value of one is left out.
+fn value_of(name: &str, object: &DataObject, key: &str, bytes: &[u8]) -> Word {
     let origin = Origin::start_of(&Group::of_object(object).name_of(key));
-    origin.word(String::from_utf8_lossy(bytes))
+    let text = String::from_utf8_lossy(bytes);
+    if hide_secrets(&text).contains(HIDDEN_KEY) {
+        origin.word(HIDDEN_KEY)
+    } else if !object.is_secret || is_ordinary(name, text.trim()) {
+        origin.word(text)
+    } else if ends_in(
+        name,
+        &["cacert", "cert", "file", "key", "endpoints", "urls"],
+    ) {
+        // It is no path and no URL, so the program will fail on it.
+        origin.word(HIDDEN)
+    } else {
+        origin.word(unknown(name))
+    }
+}
+
+/// Whether a variable holds a name, a switch, flags, a path or addresses.
+fn is_ordinary(name: &str, value: &str) -> bool {
+    let names = [
+        "cn",
+        "dir",
+        "domain",
+        "host",
+        "hostname",
+        "hosts",
+        "name",
+        "namespace",
+        "protocol",
+        "proxy",
+        "scheme",
+        "srv",
+        "state",
+        "suites",
+        "version",
+    ];
+    let switches = ["", "t", "f", "true", "false", "yes", "no", "on", "off"];
+    let extensions = ["conf", "crl", "crt", "key", "pem", "yaml", "yml"];
+    let is_path = extensions.contains(&&*extension(value))
+        || (value.starts_with(['/', '.'])
+            && value[1..].contains('/')
+            && !value.contains(['+', '=']));
+    let port = value.rsplit(':').next().unwrap_or(value);
+    let is_address =
+        value.contains("://") || port.parse::<u16>().is_ok() || value.parse::<IpAddr>().is_ok();
+    let is_one_line = !value.contains(['\n', char::REPLACEMENT_CHARACTER]);
+    value.starts_with("--")
+        || switches.contains(&&*value.to_ascii_lowercase())
+        || (is_one_line && (is_path || is_address || ends_in(name, &names)))
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::text::yaml::Node;
+use crate::text::{HIDDEN, HIDDEN_KEY, hide_secrets, names_secret};
 
 /// A place in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,9 +46,20 @@ pub(super) struct Word {
     pub(super) origin: Origin,
 }
 
+impl Word {
+    /// What takes the place of a reference to the variable `name`, which has this value. Secrets
+    /// are hidden here, since nothing marks one once it is split into words or is part of a path.
+    pub(super) fn substituted(&self, name: &str) -> Self {
+        if names_secret(name) && !self.text.is_empty() && !self.text.contains("${") {
+            return self.origin.word(HIDDEN);
+        }
+        self.origin.word(hide_secrets(&self.text))
+    }
+}
+
 pub(super) type Environment = BTreeMap<String, Word>;
 
-/// One flag, variable or key, with its value.
+/// One flag, variable or key, with its value. No verdict rests on a secret, so it holds none.
 #[derive(Clone)]
 pub(crate) struct Setting {
     /// As it was written: `--cert-file`, `ETCD_CERT_FILE` or `client-transport-security.cert-file`.
@@ -58,10 +70,12 @@ pub(crate) struct Setting {
 
 impl Setting {
     pub(super) fn new(name: impl Into<String>, value: &Word) -> Self {
+        let text = hide_secrets(&value.text);
+        let is_key = text.contains(HIDDEN_KEY);
         Self {
             name: name.into(),
             origin: value.origin.clone(),
-            value: value.text.clone(),
+            value: if is_key { HIDDEN_KEY } else { &text }.to_owned(),
         }
     }
 

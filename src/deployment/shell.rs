@@ -276,16 +276,20 @@ impl<'a> Shell<'a> {
     /// The value of `NAME`, `NAME:-default` or `NAME##*-`, the ordinal of a pod's name.
     fn parameter(&self, inner: &str) -> Option<Word> {
         let (name, operator) = split_name(inner);
-        let value = self.variables.values.get(name);
+        let value = self
+            .variables
+            .values
+            .get(name)
+            .map(|value| value.substituted(name));
         if name == "PWD" {
             Some(self.origin.word("."))
         } else if operator.is_empty() || operator.starts_with(":?") {
-            value.cloned()
+            value
         } else if let Some(separator) = operator.strip_prefix("##*").filter(|s| !s.is_empty()) {
             Some(self.origin.word(value?.text.rsplit(separator).next()?))
         } else {
             let default = operator.trim_start_matches(':').strip_prefix(['-', '='])?;
-            let value = value.filter(|value| !value.text.is_empty()).cloned();
+            let value = value.filter(|value| !value.text.is_empty());
             value.or_else(|| Some(self.origin.word(default)))
         }
     }

@@ -16,6 +16,7 @@ use super::unit_file::{self, ServiceSection};
 use super::workload::{Container, User, Workload};
 use super::{client_settings, env_file, host, unit_parts};
 use crate::input::File;
+use crate::text::hide_secrets;
 
 /// The specifiers that stand for a folder, with their values for a system unit.
 const FOLDER_SPECIFIERS: [(char, &str); 7] = [
@@ -144,7 +145,7 @@ impl<'a> Unit<'a> {
 
         let mut is_complete = true;
         for setting in self.service.all("EnvironmentFile") {
-            let pattern = self.expand_specifiers(setting.text.trim());
+            let pattern = self.value_of(setting);
             let is_optional = pattern.starts_with('-');
             for path in self.matching(pattern.trim_start_matches('-')) {
                 let opened = if path.contains('$') {
@@ -245,7 +246,11 @@ impl<'a> Unit<'a> {
     }
 
     fn text(&self, key: &str) -> Option<String> {
-        Some(self.expand_specifiers(self.service.last(key)?.text.trim()))
+        Some(self.value_of(self.service.last(key)?))
+    }
+
+    fn value_of(&self, setting: &Word) -> String {
+        self.expand_specifiers(&hide_secrets(setting.text.trim()))
     }
 
     /// The words in all values of a key that may be given several times.

@@ -110,7 +110,7 @@ pub(super) fn expand(
 ) -> Vec<Word> {
     let budget = ExpansionBudget::new(overruns);
     let value = |name: &str, origin: &Origin| match environment.get(name) {
-        Some(value) if budget.spend(value) => value.clone(),
+        Some(value) if budget.spend(value) => value.substituted(name),
         None if is_complete => origin.word(""),
         _ => origin.word(unknown(name)),
     };

@@ -13,6 +13,7 @@ use super::side::Side;
 use super::site::Site;
 use super::workload::Workload;
 use crate::input::{File, Permissions};
+use crate::text::{HIDDEN, HIDDEN_KEY};
 use crate::value::Url;
 use crate::x509::Certificate;
 
@@ -275,9 +276,10 @@ impl Reader<'_> {
     /// Of the Secrets in a projected volume, the one that has the key is meant, or else the first.
     fn home(&self, path: &str) -> Option<Home> {
         let (site, namespace) = (self.files.machine.site, self.files.namespace);
+        let is_secret = |path: &str| path.contains(HIDDEN) || path.contains(HIDDEN_KEY);
         let home = |location| match location {
             Location::Host { path, .. } | Location::Credential(path) => {
-                let is_known = !path.contains('$') && !path.starts_with('~');
+                let is_known = !path.contains('$') && !path.starts_with('~') && !is_secret(&path);
                 is_known.then(|| (false, Home::on_node(&path)))
             }
             Location::Object {
@@ -285,7 +287,7 @@ impl Reader<'_> {
                 name,
                 key,
                 ..
-            } if !key.contains('$') => {
+            } if !key.contains('$') && !is_secret(&key) => {
                 let secret = site.secret(namespace, &name);
                 let lacks_key = secret.is_none_or(|secret| secret.get(&key).is_none());
                 let namespace = namespace.or(secret.and_then(|it| it.namespace.as_deref()));

@@ -2,7 +2,7 @@ use std::io;
 use std::path::Path;
 
 use crate::kube::ManifestError;
-use crate::text::printable;
+use crate::text::{HIDDEN_KEY, hide_secrets, printable};
 
 /// The files and folders under one folder. The outputs of 10,000 leaves are a tenth of this.
 pub(super) const FILES: usize = 500_000;
@@ -44,9 +44,12 @@ pub enum InputError {
 
 impl InputError {
     pub(super) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        |cause| Self::Io {
-            file: path.display().to_string(),
-            cause,
+        |mut cause| {
+            let file = hide_secrets(&path.to_string_lossy()).into_owned();
+            if file.contains(HIDDEN_KEY) {
+                cause = io::Error::new(cause.kind(), "give the path of a file, not the key itself");
+            }
+            Self::Io { file, cause }
         }
     }
 

@@ -101,7 +101,7 @@ impl Source {
             mentions_etcd(&text) || mentions_etcd(&self.file_name()) || self.is_drop_in_for_etcd();
         if let Some(body) = Body::of_text(&self.file_name(), &text)
             && (is_about_etcd || text.contains("kube-apiserver") && matches!(body, Body::Unit))
-            && !text.contains("-----BEGIN ")
+            && !has_pem_of_its_own(&text)
         {
             if !matches!(body, Body::Script) {
                 template::refuse_in_text(&text)?;
@@ -323,4 +323,10 @@ fn into_text(mut bytes: Bytes) -> Result<String, TextError> {
 /// Whether a document that cannot be parsed might have held something to check.
 fn may_matter(text: &str) -> bool {
     mentions_etcd(text) || text.contains("Secret") || text.contains("Keyset")
+}
+
+/// Whether its first PEM block starts a line, as opposed to being the value of a setting.
+fn has_pem_of_its_own(text: &str) -> bool {
+    let before = text.split_once("-----BEGIN ").map(|(before, _)| before);
+    before.is_some_and(|before| before.trim_end_matches([' ', '\t']).ends_with(['\n', '\r']))
 }

@@ -34,13 +34,17 @@ pub(crate) struct DataObject {
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
     pub(crate) values: Vec<(String, Bytes)>,
+    pub(crate) is_secret: bool,
     pub(crate) secret_type: String,
     pub(crate) is_from_cert_manager: bool,
 }
 
 impl DataObject {
     pub(crate) fn secret(file: &str, node: &Node) -> Result<Self, ManifestError> {
-        Ok(Self::new(file, node, secret_values(node)?))
+        Ok(Self {
+            is_secret: true,
+            ..Self::new(file, node, secret_values(node)?)
+        })
     }
 
     pub(crate) fn config_map(file: &str, node: &Node) -> Self {
@@ -60,6 +64,7 @@ impl DataObject {
             name: name.to_owned(),
             namespace: word(node, &["metadata", "namespace"]).map(str::to_owned),
             values: values.into_iter().map(share).collect(),
+            is_secret: false,
             secret_type: word(node, &["type"]).unwrap_or("Opaque").to_owned(),
             is_from_cert_manager: field(node, &["metadata", "annotations", CERT_MANAGER]).is_some(),
         }

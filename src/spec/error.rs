@@ -77,9 +77,10 @@ impl From<Fault> for SpecError {
 
 impl fmt::Display for SpecError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fault = self.fault.to_string();
         match (self.line, &*self.fault) {
-            (None, fault) | (_, fault @ Fault::Text(_)) => fault.fmt(f),
-            (Some(line), fault) => write!(f, "line {line}: {fault}"),
+            (None, _) | (_, Fault::Text(_)) => f.write_str(&printable(&fault)),
+            (Some(line), _) => write!(f, "line {line}: {}", printable(&fault)),
         }
     }
 }

@@ -21,5 +21,5 @@ pub(crate) use nearest::{is_near, nearest};
 pub(crate) use page::{Page, Style};
 pub(crate) use read::{decode, read_all, read_file};
 pub(crate) use table::Table;
-pub(crate) use terminal::printable;
+pub(crate) use terminal::{HIDDEN, HIDDEN_KEY, ends_in, hide_secrets, names_secret, printable};
 pub(crate) use wiped::Wiped;

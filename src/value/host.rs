@@ -3,6 +3,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 use super::word::{ValueError, serde_as_text};
+use crate::text::hide_secrets;
 
 /// An IP address or a DNS name, as a certificate lists it or a client dials it.
 ///
@@ -120,6 +121,8 @@ fn dns_fault(name: &str) -> Option<&'static str> {
         "a DNS name has only letters, digits, `-`, `_` and dots"
     } else if labels().any(|label| label.is_empty() || label.starts_with('-')) {
         "a part between dots is empty or starts with `-`"
+    } else if hide_secrets(name) != name {
+        "it is a private key"
     } else if name.len() > 253 {
         "a DNS name has at most 253 characters"
     } else {

@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::word::{ValueError, serde_as_text};
+use crate::text::hide_secrets;
 
 /// The name of a cluster, keyset, member or client.
 ///
@@ -32,6 +33,8 @@ impl FromStr for Name {
             "names become paths and Secret names, so use only letters, digits, `-`, `_` and `.`"
         } else if !text.starts_with(is_outer) || !text.ends_with(is_outer) {
             "it must start and end with a letter or digit"
+        } else if hide_secrets(text) != text {
+            "it is a private key"
         } else if text.len() > 253 {
             "it has more than 253 characters"
         } else {

@@ -1,6 +1,6 @@
 //! Reading a value from one word, and saying why a word will not do.
 
-use crate::text::printable;
+use crate::text::{hide_secrets, printable};
 
 /// A word is not a valid host, name, URL, lifetime, time or choice.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,7 +15,7 @@ impl ValueError {
     pub(crate) fn new(kind: &'static str, text: &str, reason: impl Into<String>) -> Self {
         Self {
             kind,
-            text: text.chars().take(80).collect(),
+            text: hide_secrets(text).chars().take(80).collect(),
             reason: reason.into(),
         }
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::code::Code;
 use crate::deployment::EtcdVersion;
-use crate::text::printable;
+use crate::text::{hide_secrets, printable};
 use crate::value::Remedy;
 
 /// One thing that etcd will refuse, or that will hurt later: where, why, and what to do.
@@ -57,7 +57,7 @@ impl Finding {
         Self {
             severity,
             code,
-            file: file.as_ref().to_owned(),
+            file: hide_secrets(file.as_ref()).into_owned(),
             message: printable(message.as_ref()).into_owned(),
             fix: printable(fix.as_ref()).into_owned(),
             remedy: None,
@@ -142,7 +142,7 @@ impl Finding {
         self.code
     }
 
-    /// The file, Secret entry or URL at fault, exactly as it was named.
+    /// The file, Secret entry or URL at fault, exactly as it was named but for any secret in it.
     pub fn file(&self) -> &str {
         &self.file
     }

@@ -18,6 +18,7 @@ mod folders;
 mod hostile;
 mod installations;
 mod issued;
+mod leaks;
 mod library;
 mod limits;
 mod manifests;

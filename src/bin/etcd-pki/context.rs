@@ -21,6 +21,7 @@ use crate::files::{self, PASSPHRASE_VARIABLE};
 use crate::progress::Meter;
 use crate::remedy;
 use crate::screen::Stream;
+use crate::terminal::{HIDDEN_KEY, hide_secrets};
 
 /// A command's answer, or why it could not do its job (exit 2).
 pub(crate) type Outcome = Result<Answer, Box<dyn Error>>;
@@ -115,7 +116,7 @@ impl Context {
 
     /// The command to paste for a remedy.
     pub(crate) fn command(&self, remedy: &Remedy) -> String {
-        remedy::command(remedy, &self.spec)
+        hide_secrets(&remedy::command(remedy, &self.spec)).into_owned()
     }
 
     /// Opens the spec and does one job with it, under a progress bar that is gone afterwards.
@@ -149,8 +150,7 @@ impl Context {
         let Some(path) = self.identity_file.clone().or(from_variable) else {
             return Ok(None);
         };
-        // The error for a missing file would print the key.
-        if path.to_string_lossy().contains("AGE-SECRET-KEY-") {
+        if hide_secrets(&path.to_string_lossy()).contains(HIDDEN_KEY) {
             return Err(
                 "--identity and PKI_IDENTITY take the path of a file, not the key itself".into(),
             );
@@ -187,7 +187,7 @@ impl Context {
         if self.format == Format::Json {
             let mut details = json!({
                 "code": refusal.map_or("failed", Refusal::code),
-                "message": error.to_string(),
+                "message": hide_secrets(&error.to_string()),
                 "next": remedies.iter().map(|each| self.command(each)).collect::<Vec<_>>(),
             });
             if let Some(Refusal::Guards { objections }) = refusal {

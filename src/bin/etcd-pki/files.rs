@@ -9,6 +9,7 @@ use etcd_pki::{Certificate, InputError, Inputs, PrivateKey, RawFile};
 use zeroize::Zeroizing;
 
 use crate::environment::variable;
+use crate::terminal::{HIDDEN_KEY, hide_secrets};
 
 type Secret = Zeroizing<Vec<u8>>;
 
@@ -44,6 +45,9 @@ impl Named {
             Ok(_) => Err(format!(
                 "{path:?} is larger than the limit of {} MiB",
                 FILE_BYTES >> 20
+            )),
+            Err(_) if hide_secrets(&name).contains(HIDDEN_KEY) => Err(format!(
+                "cannot read {HIDDEN_KEY}: give the path of a file, not the key itself"
             )),
             Err(error) => Err(format!("cannot read {path:?}: {error}")),
         }

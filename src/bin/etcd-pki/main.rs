@@ -11,6 +11,7 @@ mod screen;
 #[path = "../../text/terminal.rs"]
 mod terminal;
 
+use std::borrow::Cow;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -57,7 +58,11 @@ fn show_usage(error: &clap::Error) -> ExitCode {
         (Stream::Output, ExitCode::SUCCESS)
     };
     let (text, width) = (error.render(), stream.width());
-    let (plain, coloured) = (text.to_string(), text.ansi().to_string());
+    let (mut plain, mut coloured) = (text.to_string(), text.ansi().to_string());
+    // A key may span lines, and colour would come between a flag and its value.
+    if let Cow::Owned(hidden) = terminal::hide_secrets(&plain) {
+        (plain, coloured) = (hidden.clone(), hidden);
+    }
     let lines = plain
         .lines()
         .zip(coloured.lines())

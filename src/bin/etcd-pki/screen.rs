@@ -46,6 +46,7 @@ impl Stream {
     /// Writes a message, wrapping each of its lines.
     pub(crate) fn say(self, text: impl Display) -> io::Result<()> {
         let (text, width) = (text.to_string(), self.width());
+        let text = terminal::hide_secrets(&text);
         let lines = text
             .lines()
             .map(|line| terminal::message(line, None, width));

@@ -54,6 +54,15 @@ pub(super) fn finding(cause: &Missing, origin: &Origin, setting: &str, path: &st
             format!("could not be read: {reason}"),
             "mend it, or run as a user who may read it",
         ),
+        Missing::KeyAsPath => Finding::error(
+            Code::BadSetting,
+            manifest,
+            format!(
+                "line {}: {setting} holds a private key, in place of the path of a file",
+                origin.line
+            ),
+            "put the key in a file, and give its path; replace the key if a log has shown it",
+        ),
         Missing::Unmounted => missing(
             manifest,
             format!("{setting} is {path}, which no volume provides"),
