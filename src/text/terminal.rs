@@ -1,9 +1,11 @@
-//! Text that holds no secret, is safe on a terminal and fits its width.
+//! Text that holds no secret, is safe on a terminal and fits its width; and how a variable of the
+//! environment is read.
 //!
-//! The binary compiles this file too, so that its own messages wrap like the library's without
-//! wrapping becoming public API. It must therefore use nothing else of this crate.
+//! The binary compiles this file too, so that it behaves like the library without any of this
+//! becoming public API. It must therefore use nothing else of this crate.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::ops::Range;
 
 use data_encoding::BASE64_NOPAD;
@@ -18,6 +20,11 @@ pub(crate) const HIDDEN: &str = "[hidden]";
 
 /// What stands for a private key.
 pub(crate) const HIDDEN_KEY: &str = "[hidden-key]";
+
+/// A variable's value. An empty one counts as unset, since that is how CI passes a missing secret.
+pub(crate) fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
 
 /// Quotes a user's value or another library's error: [hides](hide_secrets) its secrets, and escapes
 /// whatever would move the cursor, start a line or reorder text on a terminal.

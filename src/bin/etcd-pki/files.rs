@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 use etcd_pki::{Certificate, InputError, Inputs, PrivateKey, RawFile};
 use zeroize::Zeroizing;
 
-use crate::environment::variable;
-use crate::terminal::{HIDDEN_KEY, hide_secrets};
+use crate::terminal::{HIDDEN_KEY, hide_secrets, variable};
 
 type Secret = Zeroizing<Vec<u8>>;
 

@@ -2,8 +2,6 @@
 
 mod commands;
 mod context;
-#[path = "../../text/environment.rs"]
-mod environment;
 mod files;
 mod progress;
 mod remedy;

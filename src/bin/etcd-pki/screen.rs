@@ -5,8 +5,7 @@ use std::io::{self, Write};
 
 use terminal_size::{Width, terminal_size_of};
 
-use crate::environment::variable;
-use crate::terminal::{self, MIN_WIDTH};
+use crate::terminal::{self, MIN_WIDTH, variable};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Stream {
