@@ -115,6 +115,7 @@ mod layout;
 pub use layout::{Layout, Spec};
 
 mod state;
+pub use state::{Commit, Stamp};
 
 mod plan;
 pub use plan::{

@@ -1,7 +1,7 @@
 //! Brings the state into line with the spec.
 
 use super::changed::{Changed, OutputScope};
-use super::context::Context;
+use super::context::{Context, Overrides};
 use super::error::ProjectError;
 use super::reconcile::{Choices, reconcile};
 use super::refusal::Refusal;
@@ -33,9 +33,9 @@ pub struct ApplyOptions {
     new_cas: Vec<String>,
     drop_unlisted: bool,
     overwrite: bool,
-    locked: bool,
+    pub(crate) locked: bool,
     pub(crate) no_outputs: bool,
-    pub(crate) decrypt: bool,
+    pub(crate) overrides: Overrides,
 }
 
 impl ApplyOptions {
@@ -101,7 +101,30 @@ impl ApplyOptions {
     /// Otherwise such a spec is refused, since it may only be out of date.
     #[must_use]
     pub fn decrypt(mut self, yes: bool) -> Self {
-        self.decrypt = yes;
+        self.overrides.decrypt = yes;
+        self
+    }
+
+    /// Encrypts the store to the spec's recipients even though no identity at hand would open it.
+    #[must_use]
+    pub fn hand_over(mut self, yes: bool) -> Self {
+        self.overrides.hand_over = yes;
+        self
+    }
+
+    /// Follows the spec even though it undoes an edit that `pki.lock` has not seen, or has another
+    /// name than the store's.
+    #[must_use]
+    pub fn use_this_spec(mut self, yes: bool) -> Self {
+        self.overrides.this_spec = yes;
+        self
+    }
+
+    /// Goes on with a store whose copy has taken its place, or with a copy whose original has moved
+    /// on. What was done on the other one is lost to this one.
+    #[must_use]
+    pub fn use_this_store(mut self, yes: bool) -> Self {
+        self.overrides.this_store = yes;
         self
     }
 }
@@ -155,10 +178,7 @@ pub(crate) fn apply(
     let scope = OutputScope::All {
         overwrite: options.overwrite,
     };
-    Ok(Changed {
-        leaves_lock: options.locked,
-        ..Changed::new(cx, state, plan, scope, pending)
-    })
+    Ok(Changed::new(cx, state, plan, scope, pending))
 }
 
 /// Refuses keysets that `pki.lock` knows but whose leaves and ledgers are gone.

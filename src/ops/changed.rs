@@ -7,7 +7,7 @@ use super::next_step;
 use super::reconcile::Decisions;
 use crate::layout::Content;
 use crate::plan::Plan;
-use crate::state::{Pins, State, TrustChange};
+use crate::state::{Pins, SeenStore, State, TrustChange};
 
 /// A new state that is yet to be stored, and what follows from it.
 pub(crate) struct Changed {
@@ -15,8 +15,8 @@ pub(crate) struct Changed {
     pub(crate) plan: Plan,
     /// `pki.lock`'s keysets, as they should now be.
     pub(crate) pins: Pins,
-    /// Whether `pki.lock` must be left as it is, even so.
-    pub(crate) leaves_lock: bool,
+    /// What `pki.lock` should say of the store, unless the spec is stale.
+    pub(crate) seen: Option<SeenStore>,
     pub(crate) scope: OutputScope,
     /// What a preview has decided and not made.
     pub(crate) pending: Decisions,
@@ -67,7 +67,7 @@ impl Changed {
             state,
             plan,
             pins,
-            leaves_lock: false,
+            seen: None,
             scope,
             pending,
             trust_changes,

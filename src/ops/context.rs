@@ -10,7 +10,7 @@ use super::refusal::Refusal;
 use crate::keyset::Keyset;
 use crate::layout::{KeysetRef, LeafRef, Spec, Wanted};
 use crate::plan::Progress;
-use crate::state::{Pins, State};
+use crate::state::{Checkout, Pins, State};
 use crate::text::{nearest, printable};
 use crate::value::{LeafId, Name};
 
@@ -19,11 +19,29 @@ pub(crate) struct Context<'a> {
     pub(crate) spec: &'a Spec,
     pub(crate) wanted: &'a Wanted,
     pub(crate) pins: &'a Pins,
+    /// `None` for a program that passes its own spec.
+    pub(crate) checkout: Option<&'a Checkout>,
+    /// Whether `pki.lock` must be left as it is.
+    pub(crate) is_locked: bool,
+    pub(crate) overrides: Overrides,
     pub(crate) now: OffsetDateTime,
     /// Whether to decide only, and make no leaf or CRL.
     pub(crate) is_preview: bool,
     pub(crate) observer: &'a (dyn Fn(Progress) + Sync),
     pub(crate) locations: &'a dyn Locations,
+}
+
+/// What the caller has said is meant, though it looks like a slip.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Overrides {
+    /// To follow a spec that seems stale, or that has another name than the store's.
+    pub(crate) this_spec: bool,
+    /// To use a store that was left behind, or a copy whose original has moved on.
+    pub(crate) this_store: bool,
+    /// To put an encrypted store's keys in the clear.
+    pub(crate) decrypt: bool,
+    /// To encrypt though no identity at hand would open the result.
+    pub(crate) hand_over: bool,
 }
 
 /// Where the store keeps things, for messages.

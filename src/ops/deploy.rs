@@ -1,9 +1,11 @@
 //! What deploying is asked to do, and whether the store is fit for it.
 
+use super::checkout::missed_edits;
 use super::context::Context;
 use super::error::ProjectError;
-use crate::plan::{Note, Plan};
-use crate::state::State;
+use super::refusal::Refusal;
+use crate::plan::{Action, Note, Plan};
+use crate::state::{MissedEdit, State};
 
 /// What [`Project::deploy`](crate::Project::deploy) does beyond writing the Secrets that differ.
 /// The default is nothing.
@@ -12,6 +14,8 @@ pub struct DeployOptions {
     pub(crate) dry_run: bool,
     pub(crate) prune: bool,
     pub(crate) take_over: bool,
+    pub(crate) new_cluster: bool,
+    pub(crate) replace_newer: bool,
 }
 
 impl DeployOptions {
@@ -22,7 +26,7 @@ impl DeployOptions {
         self
     }
 
-    /// Deletes the Secrets that this spec once deployed from these CAs, and no longer has.
+    /// Deletes the Secrets that this store once deployed, and that the spec no longer has.
     #[must_use]
     pub fn prune(mut self, yes: bool) -> Self {
         self.prune = yes;
@@ -33,6 +37,21 @@ impl DeployOptions {
     #[must_use]
     pub fn take_over(mut self, yes: bool) -> Self {
         self.take_over = yes;
+        self
+    }
+
+    /// Deploys to a cluster that is not yet among the store's, and adds it to them.
+    #[must_use]
+    pub fn new_cluster(mut self, yes: bool) -> Self {
+        self.new_cluster = yes;
+        self
+    }
+
+    /// Replaces Secrets that came from a commit which the store lacks, as after restoring a backup.
+    /// What was revoked in between comes back.
+    #[must_use]
+    pub fn replace_newer(mut self, yes: bool) -> Self {
+        self.replace_newer = yes;
         self
     }
 }
@@ -51,4 +70,26 @@ pub(crate) fn begin(cx: &Context<'_>, state: &State) -> Result<Plan, ProjectErro
         plan.note(Note::NotIssued { leaves });
     }
     Ok(plan)
+}
+
+/// Refuses the plan of a stale spec, unless that spec differs only in what the store already holds,
+/// such as a leaf's hosts, and nothing is to be deleted.
+pub(crate) fn check_spec(cx: &Context<'_>, state: &State, plan: &Plan) -> Result<(), Refusal> {
+    let missed = missed_edits(cx, state);
+    let shapes_secrets = |edit: &MissedEdit| {
+        let (MissedEdit::Added(statement) | MissedEdit::Removed(statement)) = edit;
+        let field = statement.split(['[', '.', ' ']).next();
+        !matches!(
+            field,
+            Some("members" | "clients" | "leaves" | "encryption" | "validity" | "key")
+        )
+    };
+    let prunes = plan
+        .steps()
+        .iter()
+        .any(|step| step.action() == Action::Delete);
+    if missed.iter().any(|edit| prunes || shapes_secrets(edit)) {
+        return Err(Refusal::stale_spec(&missed));
+    }
+    Ok(())
 }

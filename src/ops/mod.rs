@@ -5,6 +5,7 @@ mod anchors;
 pub(crate) mod apply;
 mod ca_keys;
 mod changed;
+pub(crate) mod checkout;
 mod context;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod deploy;
@@ -31,7 +32,7 @@ pub(crate) use anchors::{check_anchors, require_anchors};
 pub use apply::ApplyOptions;
 pub(crate) use ca_keys::attach;
 pub(crate) use changed::{Changed, OutputScope};
-pub(crate) use context::{Context, Locations, find_keyset};
+pub(crate) use context::{Context, Locations, Overrides, find_keyset};
 #[cfg(feature = "kubernetes")]
 pub use deploy::DeployOptions;
 pub use derivation::Derivation;

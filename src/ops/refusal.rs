@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use super::objection::Objection;
 use super::pki_error::keyset_remedies;
 use crate::keyset::{KeysetError, Phase};
+use crate::state::MissedEdit;
 use crate::text::{Page, group_by, list_some, printable};
 use crate::value::{LeafId, Name, Remedy};
 use crate::x509::DistinguishedName;
@@ -25,6 +26,107 @@ pub enum Refusal {
         store: PathBuf,
         /// Each keyset at fault, and what it lacks.
         keysets: Vec<(Name, String)>,
+    },
+
+    /// The spec would undo edits that the store has, and that `pki.lock` has not seen.
+    #[error(
+        "the spec is out of date, and following it would undo these edits:{}\n\
+         Bring pki.yaml and pki.lock up to date",
+        list(.edits.iter())
+    )]
+    #[non_exhaustive]
+    StaleSpec {
+        /// Each edit, in words.
+        edits: Vec<String>,
+    },
+
+    /// The store belongs to a spec with another name.
+    #[error(
+        "{} belongs to the spec `{owner}`; give each cluster a store of its own",
+        shown(.store)
+    )]
+    #[non_exhaustive]
+    ForeignSpec {
+        /// The store.
+        store: PathBuf,
+        /// The name of its spec.
+        owner: Name,
+    },
+
+    /// The store was migrated, and its copy is in use.
+    #[error(
+        "{} was copied to {}, which is now in use; make that the `store` in the spec",
+        shown(.store),
+        printable(.copy)
+    )]
+    #[non_exhaustive]
+    Moved {
+        /// The store.
+        store: PathBuf,
+        /// Its copy.
+        copy: String,
+    },
+
+    /// The store is a copy, and the original has changed since it was made.
+    #[error(
+        "{} is a copy of {}, which has changed since; go on with the original, or delete the copy and make it again",
+        shown(.store),
+        printable(.original)
+    )]
+    #[non_exhaustive]
+    CopyBehind {
+        /// The store.
+        store: PathBuf,
+        /// Its original.
+        original: String,
+    },
+
+    /// No identity at hand would open the store once it is encrypted as the spec says.
+    #[error(
+        "no age identity at hand would open {} once it is encrypted to the spec's recipients; check them, and give the identity of one. To change recipients, put the old identity and the new one in one file",
+        shown(.store)
+    )]
+    #[non_exhaustive]
+    LockedOut {
+        /// The store.
+        store: PathBuf,
+    },
+
+    /// The Secrets have been deployed before, and never to this cluster.
+    #[error(
+        "the Secrets of this store belong in {}, and {} is another cluster; check the kubeconfig's context",
+        printable(&list_some(.known)),
+        printable(.server)
+    )]
+    #[non_exhaustive]
+    OtherCluster {
+        /// The API server that was reached.
+        server: String,
+        /// Those that the store has deployed to.
+        known: Vec<String>,
+    },
+
+    /// Secrets in the cluster come from a commit that the store does not have.
+    #[error(
+        "these Secrets hold work that {} lacks, from a later state of it or from a copy, so none was deployed:{}\n\
+         Check `store:` in the spec, or restore the current store",
+        shown(.store),
+        list(.secrets.iter())
+    )]
+    #[non_exhaustive]
+    NewerSecrets {
+        /// The store.
+        store: PathBuf,
+        /// Each Secret as `namespace/name`.
+        secrets: Vec<String>,
+    },
+
+    /// Another rotation run holds the store's lease.
+    #[error("another rotation run is at work on {}; wait until it has ended", shown(.store))]
+    #[non_exhaustive]
+    RunInProgress {
+        /// The store.
+        store: PathBuf,
     },
 
     /// Outputs hold something that this store never wrote.
@@ -194,10 +296,23 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub(crate) fn stale_spec(missed: &[MissedEdit]) -> Self {
+        let edits = missed.iter().map(ToString::to_string).collect();
+        Self::StaleSpec { edits }
+    }
+
     /// A stable word for the kind of refusal, as in the command's JSON.
     pub fn code(&self) -> &'static str {
         match self {
             Self::StoreBehind { .. } => "store-behind",
+            Self::StaleSpec { .. } => "stale-spec",
+            Self::ForeignSpec { .. } => "foreign-spec",
+            Self::Moved { .. } => "store-moved",
+            Self::CopyBehind { .. } => "copy-behind",
+            Self::LockedOut { .. } => "locked-out",
+            Self::OtherCluster { .. } => "other-cluster",
+            Self::NewerSecrets { .. } => "newer-secrets",
+            Self::RunInProgress { .. } => "run-in-progress",
             Self::Edited { .. } => "edited",
             Self::NoCa { .. } => "no-ca",
             Self::Rotation { .. } => "rotation",
@@ -225,7 +340,12 @@ impl Refusal {
             Self::Edited { .. } => vec![Remedy::Overwrite],
             Self::Encrypted { .. } => vec![Remedy::Decrypt],
             Self::NotEncrypted { .. } => vec![Remedy::Apply],
-            Self::StoreExists { .. } => Vec::new(),
+            Self::StaleSpec { .. } | Self::ForeignSpec { .. } => vec![Remedy::UseThisSpec],
+            Self::Moved { .. } | Self::CopyBehind { .. } => vec![Remedy::UseThisStore],
+            Self::LockedOut { .. } => vec![Remedy::AgeIdentity, Remedy::HandOver],
+            Self::OtherCluster { .. } => vec![Remedy::NewCluster],
+            Self::NewerSecrets { .. } => vec![Remedy::ReplaceNewer],
+            Self::StoreExists { .. } | Self::RunInProgress { .. } => Vec::new(),
             Self::Owned { .. } => vec![Remedy::TakeOver],
             Self::NoCa { .. } => vec![Remedy::Import, Remedy::Apply],
             Self::Rotation { keyset, cause } => keyset_remedies(keyset, cause),

@@ -61,6 +61,7 @@ pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectE
 
     Ok(Status {
         version: 1,
+        store: state.stamp(),
         cluster: Some(cx.spec.name.to_string()),
         leaf_advice: leaf_advice(cx, state),
         now: cx.now,

@@ -2,24 +2,29 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use super::ownership::{CAS, Marks, SPEC, is_shared, our_fields};
+use super::ownership::{COMMIT, Marks, SPEC, STORE_ID, is_mark, is_shared, our_fields};
 use super::render::Renderer;
 use crate::kube::Secret;
 use crate::layout::{Content, Shape};
-use crate::ops::{Context, DeployOptions, ProjectError, Refusal};
+use crate::ops::{Context, DeployOptions, ProjectError};
 use crate::plan::{Action, Advice, Note, Plan, Reason, Target};
-use crate::state::State;
+use crate::state::{Lineage, State};
 use crate::store::Interrupted;
-use crate::store::kubernetes::{KubernetesClient, Object, Request};
+use crate::store::kubernetes::{KubernetesClient, Manager, Object, Request};
 use crate::text::list_some;
+use crate::tls::side_by_side;
 
 /// Where `kubectl apply` keeps a copy of the whole Secret, keys included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// No Secret has this resource version. An apply that states it can only create one.
+const MUST_BE_NEW: &str = "1";
 
 /// A namespace and a name.
 type Id = (String, String);
@@ -32,6 +37,12 @@ pub(crate) struct ClusterChanges<'a> {
     /// Ours, and no longer in the spec.
     stale: Vec<(Id, Object)>,
     prunes: bool,
+    /// Whether the cluster has any Secret of this store's.
+    pub(crate) holds_ours: bool,
+    /// Ours, from a commit that the store lacks.
+    pub(crate) newer: Vec<String>,
+    /// Those that other tools own, each with its owner.
+    pub(crate) owned: Vec<(String, String)>,
 }
 
 struct Write {
@@ -41,18 +52,21 @@ struct Write {
     reason: Reason,
     /// Whether a trust bundle that may be loaded is replaced.
     changes_trust: bool,
+    /// Whether it must be deleted first, since its type or its being immutable forbids the change.
+    is_replaced: bool,
 }
 
 impl<'a> ClusterChanges<'a> {
-    /// Changes nothing. If other tools own any of the Secrets, it refuses them all.
+    /// Changes nothing, and sends no key.
     pub(crate) fn find(
         client: &'a KubernetesClient,
         cx: &Context<'_>,
         state: &State,
+        lineage: Lineage,
         options: &DeployOptions,
     ) -> Result<Self, ProjectError> {
         let wanted = cx.wanted;
-        let marks = Marks::new(cx.spec.cluster_name(), wanted, state);
+        let marks = Marks::new(cx.spec.cluster_name(), lineage, state);
         let renderer = Renderer::new(wanted, state);
         let (mut secrets, mut waiting) = (BTreeMap::new(), BTreeSet::new());
         for output in &wanted.outputs {
@@ -75,37 +89,50 @@ impl<'a> ClusterChanges<'a> {
 
         let namespaces = secrets.keys().map(|(namespace, _)| namespace).collect();
         let mut marked = list_marked(client, &marks, namespaces, options.prune)?;
+        let unmarked = Vec::from_iter(secrets.keys().filter(|id| !marked.contains_key(*id)));
+        for found in side_by_side(&unmarked, |id| client.get(&id.0, &id.1).map_err(failed(id))) {
+            marked.extend(found?.map(|live| (id_of(&live), live)));
+        }
+        let holds_ours = marked.values().any(|live| marks.are_on(live));
+        let newer = marked.iter().filter(|(_, live)| marks.is_newer(live));
+        let newer = newer.map(|(id, _)| shown(id)).collect();
+
         let (mut writes, mut owned) = (Vec::new(), Vec::new());
         for (id, (secret, shape)) in secrets {
-            let live = match marked.remove(&id) {
-                Some(live) => Some(live),
-                None => client.get(&id.0, &id.1).map_err(failed(&id))?,
+            let mut write = Write {
+                live: marked.remove(&id),
+                id,
+                secret,
+                reason: Reason::Missing,
+                changes_trust: false,
+                is_replaced: false,
             };
-            let (mut reason, mut changes_trust) = (Reason::Missing, false);
-            if let Some(live) = &live {
-                let fields = differences(&secret, live, &marks);
+            if let Some(live) = &write.live {
+                let mut fields = different_entries(&write.secret, live);
+                write.changes_trust = trust_entries(shape).any(|key| fields.contains(&key));
+                let has_other_type =
+                    live.secret_type != write.secret.secret_type() && !is_shared(live);
+                write.is_replaced = has_other_type || (live.immutable && !fields.is_empty());
+                fields.extend(has_other_type.then_some("type"));
+                fields.extend(different_metadata(&write.secret, live));
+                // The marks of an earlier release are brought up to date, but they are no drift.
+                let lacks_id = live.annotation(STORE_ID).is_none() && !options.dry_run;
+                if !marks.are_on(live)
+                    || marks.is_newer(live)
+                    || lacks_id
+                    || live.label(SPEC) != Some(marks.spec())
+                {
+                    fields.push("owner");
+                }
                 if fields.is_empty() {
                     continue;
                 }
-                owned.extend(
-                    marks
-                        .other_owner(&secret, live)
-                        .map(|owner| (shown(&id), owner)),
-                );
-                changes_trust =
-                    trust_entries(shape).any(|key| fields.iter().any(|each| each == key));
-                reason = Reason::Differs { fields };
+                let owner = marks.other_owner(&write.secret, live);
+                owned.extend(owner.map(|owner| (shown(&write.id), owner)));
+                let fields = fields.into_iter().map(str::to_owned).collect();
+                write.reason = Reason::Differs { fields };
             }
-            writes.push(Write {
-                id,
-                secret,
-                live,
-                reason,
-                changes_trust,
-            });
-        }
-        if !owned.is_empty() && !options.take_over {
-            return Err(Refusal::Owned { secrets: owned }.into());
+            writes.push(write);
         }
 
         marked.retain(|(_, name), live| marks.are_on(live) && !waiting.contains(name));
@@ -115,7 +142,15 @@ impl<'a> ClusterChanges<'a> {
             writes,
             stale: marked.into_iter().collect(),
             prunes: options.prune,
+            holds_ours,
+            newer,
+            owned,
         })
+    }
+
+    /// Has the Secrets stamped with this lineage's last commit.
+    pub(crate) fn stamp_with(&mut self, lineage: &Lineage) {
+        self.marks.lineage = lineage.clone();
     }
 
     pub(crate) fn describe(&self, cx: &Context<'_>, plan: &mut Plan) {
@@ -155,53 +190,82 @@ impl<'a> ClusterChanges<'a> {
             );
             plan.next.push(Advice::new(text, None));
         }
+        let frozen = self.writes.iter().filter(|write| {
+            write.is_replaced && write.live.as_ref().is_some_and(|live| live.immutable)
+        });
+        let frozen: Vec<_> = frozen.map(|write| shown(&write.id)).collect();
+        if !frozen.is_empty() {
+            let text = format!(
+                "a pod never sees an immutable Secret change, so restart what mounts these, one member at a time: {}",
+                list_some(&frozen)
+            );
+            plan.next.push(Advice::new(text, None));
+        }
+    }
+
+    /// Has the server check every change, and make none.
+    pub(crate) fn check(&self) -> Result<(), Interrupted> {
+        self.send(true)
     }
 
     /// Each write holds only if the Secret is still as it was read. Otherwise the race is lost.
     pub(crate) fn make(&self) -> Result<(), Interrupted> {
-        let check = |id, made: io::Result<bool>| match made.map_err(failed(id)) {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Interrupted::LostRace),
-            Err(error) => Err(error.into()),
+        self.send(false)
+    }
+
+    fn send(&self, is_dry_run: bool) -> Result<(), Interrupted> {
+        // After one failure, the requests that have not begun are left out.
+        let has_failed = AtomicBool::new(false);
+        let attempt = |id: &Id, request: &dyn Fn() -> io::Result<bool>| {
+            if has_failed.load(Ordering::Relaxed) {
+                return Ok(());
+            }
+            let sent = match request().map_err(failed(id)) {
+                Ok(true) => return Ok(()),
+                Ok(false) => Err(Interrupted::LostRace),
+                Err(error) => Err(error.into()),
+            };
+            has_failed.store(true, Ordering::Relaxed);
+            sent
         };
-        for write in &self.writes {
-            check(&write.id, self.write(write))?;
-        }
-        for (id, live) in self.stale.iter().filter(|(_, live)| self.is_pruned(live)) {
-            check(id, self.client.delete(live))?;
-        }
-        Ok(())
+        let written = side_by_side(&self.writes, |write| {
+            attempt(&write.id, &|| self.write(write, is_dry_run))
+        });
+        written.into_iter().collect::<Result<(), _>>()?;
+        let pruned = Vec::from_iter(self.stale.iter().filter(|(_, live)| self.is_pruned(live)));
+        let deleted = side_by_side(&pruned, |(id, live)| {
+            attempt(id, &|| self.client.delete(live, is_dry_run))
+        });
+        deleted.into_iter().collect()
     }
 
     fn is_pruned(&self, live: &Object) -> bool {
         self.prunes && !is_shared(live)
     }
 
-    fn write(&self, write: &Write) -> io::Result<bool> {
-        let (client, (namespace, name)) = (self.client, &write.id);
+    /// Returns false if the Secret has changed since it was read.
+    fn write(&self, write: &Write, is_dry_run: bool) -> io::Result<bool> {
+        let (namespace, name) = &write.id;
+        let send = |request: Request| self.client.write(&request.dry_run(is_dry_run));
         let mut manifest = json!(write.secret);
-        manifest["metadata"]["labels"][SPEC] = json!(self.marks.spec);
-        manifest["metadata"]["annotations"][CAS] = json!(self.marks.cas);
-        let apply = |manifest: &Value, force| {
-            Ok(client
-                .write(&Request::apply(namespace, name, manifest, force))?
-                .is_some())
-        };
+        let metadata = &mut manifest["metadata"];
+        metadata["labels"][SPEC] = json!(self.marks.spec());
+        metadata["annotations"][STORE_ID] = json!(self.marks.lineage.id);
+        metadata["annotations"][COMMIT] = json!(self.marks.lineage.commit().to_string());
 
-        let Some(live) = &write.live else {
-            return apply(&manifest, false);
+        let live = match &write.live {
+            Some(live) if write.is_replaced => return self.replace(live, manifest, is_dry_run),
+            Some(live) => live,
+            None => {
+                metadata["resourceVersion"] = json!(MUST_BE_NEW);
+                return Ok(send(Request::apply(namespace, name, &manifest))?.is_some());
+            }
         };
-        if is_shared(live) {
-            manifest["type"] = json!(live.secret_type);
-        } else if live.secret_type != write.secret.secret_type() {
-            // A Secret's type cannot be changed.
-            return Ok(client.delete(live)? && apply(&manifest, false)?);
-        }
         let mut version = live.metadata.resource_version.clone();
         if live.annotation(LAST_APPLIED).is_some() {
             let metadata =
                 json!({ "resourceVersion": version, "annotations": { LAST_APPLIED: null } });
-            match client.write(&Request::merge(
+            match send(Request::merge(
                 namespace,
                 name,
                 &json!({ "metadata": metadata }),
@@ -210,8 +274,50 @@ impl<'a> ClusterChanges<'a> {
                 None => return Ok(false),
             }
         }
-        manifest["metadata"]["resourceVersion"] = json!(version);
-        apply(&manifest, true)
+        metadata["resourceVersion"] = json!(version);
+        // Without this, the apply would bring back a Secret that a later run has pruned.
+        metadata["uid"] = json!(live.metadata.uid);
+        manifest["type"] = json!(live.secret_type);
+        Ok(send(Request::apply(namespace, name, &manifest))?.is_some())
+    }
+
+    /// Deletes the Secret and makes it again, with what others had put on it.
+    fn replace(&self, live: &Object, mut manifest: Value, is_dry_run: bool) -> io::Result<bool> {
+        let (client, (namespace, name)) = (self.client, &id_of(live));
+        if is_shared(live) || !live.metadata.finalizers.is_empty() {
+            return Err(io::Error::other(
+                "it is immutable or has another type, so it must be made anew, and another tool has a part in it or a finalizer on it; delete it yourself, or give ours another name",
+            ));
+        } else if is_dry_run {
+            // The server makes every other check before it finds that the name is taken.
+            client.write(&Request::create(namespace, &manifest).dry_run(true))?;
+            return client.delete(live, true);
+        }
+
+        let theirs = |field: &str, key: &String| {
+            let is_ours = |ours: &Manager| ours.keys_in(&["metadata", field]).any(|own| own == key);
+            !is_mark(key)
+                && key != LAST_APPLIED
+                && manifest["metadata"][field].get(key).is_none()
+                && !our_fields(live).is_some_and(is_ours)
+        };
+        let (labels, annotations) = (&live.metadata.labels, &live.metadata.annotations);
+        let labels = BTreeMap::from_iter(labels.iter().filter(|(key, _)| theirs("labels", key)));
+        let annotations = annotations
+            .iter()
+            .filter(|(key, _)| theirs("annotations", key));
+        let kept = json!({
+            "immutable": live.immutable.then_some(true),
+            "metadata": { "labels": labels, "annotations": BTreeMap::from_iter(annotations) },
+        });
+        manifest["metadata"]["resourceVersion"] = json!(MUST_BE_NEW);
+        Ok(client.delete(live, false)?
+            && client
+                .write(&Request::apply(namespace, name, &manifest))?
+                .is_some()
+            && client
+                .write(&Request::merge(namespace, name, &kept))?
+                .is_some())
     }
 }
 
@@ -241,53 +347,52 @@ fn list_marked(
             });
         marked.extend(listed.map_err(failed(format!("the Secrets of {namespace}")))?);
     }
-    let id = |live: &Object| (live.metadata.namespace.clone(), live.metadata.name.clone());
-    Ok(marked.into_iter().map(|live| (id(&live), live)).collect())
+    Ok(marked
+        .into_iter()
+        .map(|live| (id_of(&live), live))
+        .collect())
 }
 
-/// The entries and other fields that a write would change. What others have added is not ours.
-fn differences(secret: &Secret, live: &Object, marks: &Marks) -> Vec<String> {
-    let ours = |path: &[&str]| {
-        let keys = our_fields(live).map(|manager| Vec::from_iter(manager.keys_in(path)));
-        keys.unwrap_or_default()
-    };
-    let mut fields = Vec::new();
-    for (key, value) in secret.expose_data() {
-        if live.data.get(key) != Some(&Zeroizing::new(BASE64.encode(value))) {
-            fields.push(key);
-        }
-    }
-    fields.extend(
-        ours(&["data"])
-            .into_iter()
-            .filter(|key| secret.expose_entry(key).is_none()),
-    );
+fn id_of(live: &Object) -> Id {
+    (live.metadata.namespace.clone(), live.metadata.name.clone())
+}
 
-    if live.secret_type != secret.secret_type() && !is_shared(live) {
-        fields.push("type");
-    }
-    let (labels, annotations) = (secret.labels(), secret.annotations());
-    if labels
-        .iter()
-        .any(|(key, value)| key != SPEC && live.label(key) != Some(value))
-        || (ours(&["metadata", "labels"]).iter())
-            .any(|key| *key != SPEC && !labels.contains_key(*key))
-    {
-        fields.push("labels");
-    }
-    if annotations
-        .iter()
-        .any(|(key, value)| key != CAS && live.annotation(key) != Some(value))
-        || (ours(&["metadata", "annotations"]).iter())
-            .any(|key| *key != CAS && !annotations.contains_key(*key))
-        || live.annotation(LAST_APPLIED).is_some()
-    {
-        fields.push("annotations");
-    }
-    if !marks.are_on(live) {
-        fields.push("owner");
-    }
-    fields.into_iter().map(str::to_owned).collect()
+/// The keys in the map at `path` that we have set before.
+fn our_keys<'a>(live: &'a Object, path: &[&str]) -> impl Iterator<Item = &'a str> + use<'a> {
+    our_fields(live)
+        .map(|ours| ours.keys_in(path))
+        .into_iter()
+        .flatten()
+}
+
+/// The entries that a write would change. What others have added is not ours.
+fn different_entries<'a>(secret: &'a Secret, live: &'a Object) -> Vec<&'a str> {
+    let changed = secret
+        .expose_data()
+        .filter(|(key, value)| live.data.get(*key) != Some(&Zeroizing::new(BASE64.encode(value))));
+    let dropped = our_keys(live, &["data"]).filter(|key| secret.expose_entry(key).is_none());
+    changed.map(|(key, _)| key).chain(dropped).collect()
+}
+
+/// Which of `labels` and `annotations` a write would change.
+fn different_metadata(secret: &Secret, live: &Object) -> Vec<&'static str> {
+    let differs = |field: &str,
+                   wanted: &BTreeMap<String, String>,
+                   get: for<'o> fn(&'o Object, &str) -> Option<&'o str>| {
+        wanted
+            .iter()
+            .any(|(key, value)| !is_mark(key) && get(live, key) != Some(value))
+            || our_keys(live, &["metadata", field])
+                .any(|key| !is_mark(key) && !wanted.contains_key(key))
+    };
+    let labels = differs("labels", secret.labels(), Object::label);
+    let annotations = differs("annotations", secret.annotations(), Object::annotation)
+        || live.annotation(LAST_APPLIED).is_some();
+    labels
+        .then_some("labels")
+        .into_iter()
+        .chain(annotations.then_some("annotations"))
+        .collect()
 }
 
 fn trust_entries(shape: &Shape) -> impl Iterator<Item = &str> {

@@ -3,64 +3,93 @@
 use std::collections::HashSet;
 
 use crate::kube::{Secret, names};
-use crate::layout::Wanted;
-use crate::state::State;
+use crate::state::{Commit, Lineage, State};
 use crate::store::kubernetes::{Manager, Object, Request};
 use crate::value::Name;
-use crate::x509::{Certificate, Fingerprint};
+use crate::x509::Fingerprint;
 
 /// A label: the spec's name.
 pub(super) const SPEC: &str = "etcd-pki/spec";
 
-/// An annotation: a digest of the public key of each keyset's first CA. A CA never leaves its
-/// keyset, so this tells two stores apart whose specs have one name.
-pub(super) const CAS: &str = "etcd-pki/cas";
+/// Annotations: the store's id, and the commit from which the Secret was last written.
+pub(super) const STORE_ID: &str = "etcd-pki/store-id";
+pub(super) const COMMIT: &str = "etcd-pki/commit";
 
-/// The marks on the Secrets that one spec deploys from one store.
+/// What stood in their place while stores had no id: a digest of each keyset's first CA's key.
+const CAS: &str = "etcd-pki/cas";
+
+/// Whether etcd-pki sets this label or annotation itself.
+pub(super) fn is_mark(key: &str) -> bool {
+    [SPEC, STORE_ID, COMMIT, CAS].contains(&key)
+}
+
+/// The marks on the Secrets that one store deploys.
 pub(super) struct Marks {
-    pub(super) spec: String,
-    pub(super) cas: String,
+    pub(super) lineage: Lineage,
+    /// The label's value for the spec, and then for each name that it has had.
+    names: Vec<String>,
     known_cas: HashSet<String>,
+    /// How many keysets have left the spec, so that their CAs are not known.
+    unread_keysets: usize,
 }
 
 impl Marks {
-    pub(super) fn new(name: &Name, wanted: &Wanted, state: &State) -> Self {
-        let digest = |ca: &Certificate| format!("{:.16}", ca.public_key().fingerprint());
-        let keysets = || {
-            wanted
-                .keysets
-                .iter()
-                .filter_map(|each| state.keyset(&each.name))
-        };
-        let firsts = keysets().filter_map(|keyset| keyset.certificates().next());
-        let spec = match names::check_label(SPEC, name.as_str()) {
+    pub(super) fn new(name: &Name, lineage: Lineage, state: &State) -> Self {
+        let label = |name: &Name| match names::check_label(SPEC, name.as_str()) {
             Ok(()) => name.to_string(),
             Err(_) => format!("{:.32}", Fingerprint::of(name.as_str().as_bytes())),
         };
+        let names = [name, &lineage.name]
+            .into_iter()
+            .chain(&lineage.former_names);
+        let cas = state
+            .keysets()
+            .flat_map(|(_, keyset)| keyset.certificates());
+        let ledgers = state.records().ledgers.keys();
         Self {
-            spec,
-            cas: Vec::from_iter(firsts.map(digest)).join(","),
-            known_cas: keysets()
-                .flat_map(|keyset| keyset.certificates())
-                .map(digest)
-                .collect(),
+            names: names.map(label).collect(),
+            known_cas: HashSet::from_iter(
+                cas.map(|ca| format!("{:.16}", ca.public_key().fingerprint())),
+            ),
+            unread_keysets: ledgers.filter(|name| state.keyset(name).is_none()).count(),
+            lineage,
         }
     }
 
+    pub(super) fn spec(&self) -> &str {
+        &self.names[0]
+    }
+
     pub(super) fn selector(&self) -> String {
-        format!("{SPEC}={}", self.spec)
+        format!("{SPEC} in ({})", self.names.join(","))
     }
 
     /// A copy that another program has made of our Secret has the marks, and is not ours.
     pub(super) fn are_on(&self, live: &Object) -> bool {
-        live.label(SPEC) == Some(&self.spec)
-            && self.knows_cas_of(live)
-            && our_fields(live).is_some()
+        self.is_from_this_store(live) && our_fields(live).is_some()
     }
 
-    fn knows_cas_of(&self, live: &Object) -> bool {
-        let mut cas = live.annotation(CAS).unwrap_or_default().split(',');
-        cas.any(|ca| self.known_cas.contains(ca))
+    /// Whether it is ours, and comes from a commit that this store does not have.
+    pub(super) fn is_newer(&self, live: &Object) -> bool {
+        let commit = live.annotation(COMMIT).and_then(Commit::parse);
+        self.are_on(live) && commit.is_some_and(|commit| !self.lineage.includes(commit))
+    }
+
+    fn is_from_this_store(&self, live: &Object) -> bool {
+        if let Some(id) = live.annotation(STORE_ID) {
+            return id == self.lineage.id;
+        }
+        // Tenants may share a root, so one CA in common is not enough.
+        let cas = Vec::from_iter(live.annotation(CAS).unwrap_or_default().split(','));
+        let unknown = cas
+            .iter()
+            .filter(|ca| !self.known_cas.contains(**ca))
+            .count();
+        unknown < cas.len()
+            && unknown <= self.unread_keysets
+            && live
+                .label(SPEC)
+                .is_none_or(|name| self.names.iter().any(|own| own == name))
     }
 
     /// Who would lose something if `secret` were written over `live`, if anyone would.
@@ -72,10 +101,9 @@ impl Marks {
                 .filter(|each| !is_us(each))
         };
         match live.label(SPEC) {
-            Some(spec) if spec != self.spec => Some(format!("etcd-pki, for the spec `{spec}`")),
-            Some(_) if !self.knows_cas_of(live) => {
-                Some("etcd-pki, from a store with other CAs".to_owned())
-            }
+            Some(spec) if !self.is_from_this_store(live) => Some(format!(
+                "etcd-pki, from another store, for the spec `{spec}`"
+            )),
             // An edit by hand is drift. A tool that has set our entries would set them again.
             Some(_) => {
                 let is_tool = |manager: &Manager| {
@@ -98,7 +126,7 @@ impl Marks {
                 match (writers.next(), our_fields(live)) {
                     (Some(writer), _) => Some(writer.name.clone()),
                     // Someone has only taken our label off.
-                    (None, Some(_)) if self.knows_cas_of(live) => None,
+                    (None, Some(_)) if self.is_from_this_store(live) => None,
                     (None, _) => Some(
                         managers()
                             .next()

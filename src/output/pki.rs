@@ -6,7 +6,7 @@ use crate::kube::Secret;
 use crate::layout::{Shape, Wanted};
 use crate::ops::PkiError;
 use crate::plan::{Action, Notice, Plan, Target};
-use crate::state::State;
+use crate::state::{Stamp, State};
 use crate::text::Wiped;
 use crate::value::Name;
 use crate::x509::{Identity, TrustBundle};
@@ -79,6 +79,10 @@ impl Pki {
             created: created.collect(),
             notices: plan.notices().to_vec(),
         }
+    }
+
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        self.state.stamp()
     }
 
     /// The keysets, by name.

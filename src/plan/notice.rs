@@ -90,6 +90,13 @@ pub(crate) enum Note {
     },
     ClockBehind,
     LockLeft,
+    StaleSpec {
+        edits: Vec<String>,
+    },
+    OriginalUnreached {
+        original: String,
+        cause: String,
+    },
     OldCopies,
     IdentityLockedOut,
     NotEncrypted {
@@ -200,6 +207,8 @@ impl Note {
             Self::Inherited { .. } => "unlisted",
             Self::ClockBehind => "clock-behind",
             Self::LockLeft => "lock-left",
+            Self::StaleSpec { .. } => "stale-spec",
+            Self::OriginalUnreached { .. } => "original-unreached",
             Self::OldCopies => "old-copies",
             Self::IdentityLockedOut => "identity-locked-out",
             Self::NotEncrypted { .. } => "not-encrypted",
@@ -299,6 +308,13 @@ impl Note {
             }
             Self::ClockBehind => "this clock is more than 30 days behind earlier runs, so leaves that seem to start in the future were left alone. Set the clock".to_owned(),
             Self::LockLeft => "the store is ahead of pki.lock, which a locked run leaves alone. Apply without the lock, and commit the file".to_owned(),
+            Self::StaleSpec { edits } => format!(
+                "the spec is out of date, though this run undoes nothing: {}. Bring pki.yaml and pki.lock up to date",
+                list_some(edits)
+            ),
+            Self::OriginalUnreached { original, cause } => format!(
+                "this store is a copy of {original}, which could not be told that it is replaced ({cause}). Delete it, or apply from a place that reaches both"
+            ),
             Self::OldCopies => "whoever could read the keys before still can in backups, in a bucket's older versions and in copies of their own. To shut them out, rotate the CAs and give the leaves new keys".to_owned(),
             Self::IdentityLockedOut => "the identity of this run is not among the new recipients, and no longer opens the store".to_owned(),
             Self::NotEncrypted { keysets } => format!(

@@ -4,6 +4,8 @@
 pub enum Progress {
     /// Another process holds the store's lock, and this one waits for it.
     Waiting,
+    /// A rotation run holds the store's lease, and this one waits to see whether that run is alive.
+    WatchingLease,
     /// Keys and certificates are being made.
     Issuing {
         /// How many are made.

@@ -2,6 +2,9 @@
 //! members before each.
 
 use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,7 +15,8 @@ use super::probing;
 use super::runner::Run;
 use crate::ops::rotate::{Position, end_run};
 use crate::ops::{ApplyOptions, ProjectError, Refusal, Rotation, RotationRun};
-use crate::plan::RunStep;
+use crate::plan::{Progress, RunStep};
+use crate::store::{Access, Lease};
 use crate::value::Name;
 
 /// The pause between two looks at the members.
@@ -30,16 +34,46 @@ pub(super) fn drive<F: Frontend>(
     restart: &mut dyn FnMut(&str) -> io::Result<()>,
     now: OffsetDateTime,
 ) -> Result<Vec<RunStep>, ProjectError> {
-    let driver = Driver {
+    let mut driver = Driver {
         frontend,
         run,
         deploy,
         restart,
+        renew_lease: &|| Ok(()),
         start_time: now,
         started: Instant::now(),
         steps: Vec::new(),
     };
-    driver.drive()
+    if run.dry_run {
+        let position = driver.look()?;
+        return driver.preview(&position);
+    }
+
+    // The lease is taken by the first action, so a run that is refused leaves none in the store.
+    let runner = frontend.runner();
+    let on_wait = || (runner.observer)(Progress::WatchingLease);
+    let lease = Mutex::new(Lease::wait_for(&*runner.store, on_wait)?);
+    let lease = || lease.lock().unwrap_or_else(PoisonError::into_inner);
+    let lock_store = || runner.lock_quietly(&*runner.store, Access::Write);
+    let renew_lease = || lock_store().and_then(|_lock| lease().renew());
+    driver.renew_lease = &renew_lease;
+    let steps = thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(Lease::PERIOD) == Err(RecvTimeoutError::Timeout) {
+                if lease().is_held() {
+                    // The run renews it too before each action, and stops if that fails.
+                    let _ = renew_lease();
+                }
+            }
+        });
+        driver.drive()
+    });
+    if lease().is_held() {
+        // If this fails, the next run waits a little.
+        let _ = lock_store().and_then(|_lock| lease().give_up());
+    }
+    steps
 }
 
 struct Driver<'a, F: Frontend> {
@@ -47,6 +81,7 @@ struct Driver<'a, F: Frontend> {
     run: &'a RotationRun,
     deploy: &'a mut dyn FnMut(&F::Outcome) -> io::Result<()>,
     restart: &'a mut dyn FnMut(&str) -> io::Result<()>,
+    renew_lease: &'a dyn Fn() -> Result<(), ProjectError>,
     /// The time that the caller gave, which was the time at `started`.
     start_time: OffsetDateTime,
     started: Instant,
@@ -56,13 +91,10 @@ struct Driver<'a, F: Frontend> {
 impl<F: Frontend> Driver<'_, F> {
     fn drive(mut self) -> Result<Vec<RunStep>, ProjectError> {
         let first = self.look()?;
-        if self.run.dry_run {
-            return self.preview(&first);
-        }
         let under_way = first.under_way();
         let mut is_resumed = !under_way.is_empty();
         let mut outcome = if is_resumed {
-            self.begin(RunStep::Resume(under_way));
+            self.begin_action(RunStep::Resume(under_way))?;
             // The last run may have been cut short between the store and the outputs.
             self.frontend
                 .apply(Run::writing(self.now()), &ApplyOptions::default())?
@@ -87,7 +119,7 @@ impl<F: Frontend> Driver<'_, F> {
                 continue;
             }
 
-            self.begin(RunStep::Deploy);
+            self.begin_action(RunStep::Deploy)?;
             (self.deploy)(&outcome).map_err(|error| stopped(RunStep::Deploy, error))?;
             self.bring_members_up_to_date(std::mem::take(&mut is_resumed))?;
             outcome = match self.next(&position) {
@@ -131,7 +163,7 @@ impl<F: Frontend> Driver<'_, F> {
     }
 
     fn take(&mut self, (step, rotation): (RunStep, Rotation)) -> Result<F::Outcome, ProjectError> {
-        self.begin(step);
+        self.begin_action(step)?;
         let outcome = self.frontend.rotate(&rotation, self.now())?;
         (self.run.on_plan)(F::plan_of(&outcome));
         Ok(outcome)
@@ -180,7 +212,7 @@ impl<F: Frontend> Driver<'_, F> {
 
     fn restart(&mut self, name: &Name) -> Result<(), ProjectError> {
         let step = RunStep::Restart(name.clone());
-        self.begin(step.clone());
+        self.begin_action(step.clone())?;
         (self.restart)(name.as_str()).map_err(|error| stopped(step.clone(), error))?;
         let (_, fault) = self.wait(self.run.patience, |position| {
             let member = position
@@ -233,6 +265,7 @@ impl<F: Frontend> Driver<'_, F> {
             if fault.is_none() || start.elapsed() >= patience {
                 return Ok((position, fault));
             }
+            self.check_not_stopped()?;
             thread::sleep(PAUSE);
         }
     }
@@ -301,6 +334,27 @@ impl<F: Frontend> Driver<'_, F> {
                 promoted.append(&mut staged);
             }
         }
+    }
+
+    /// Begins a step that changes something, which only the lease's holder may do.
+    fn begin_action(&mut self, step: RunStep) -> Result<(), ProjectError> {
+        self.check_not_stopped()?;
+        (self.renew_lease)()?;
+        self.begin(step);
+        Ok(())
+    }
+
+    fn check_not_stopped(&self) -> Result<(), ProjectError> {
+        if !self.run.stop.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        Err(match self.steps.last() {
+            Some(step) => stopped(step.clone(), "it was told to stop"),
+            None => Refusal::NotReady {
+                reason: "the rotation was told to stop before it began".to_owned(),
+            }
+            .into(),
+        })
     }
 
     fn begin(&mut self, step: RunStep) {

@@ -16,7 +16,7 @@ use crate::ops::{
 };
 use crate::output::{Pki, Rendered};
 use crate::plan::{Plan, Progress, Status};
-use crate::state::Pins;
+use crate::state::{Checkout, Pins};
 use crate::store::{AgeIdentity, Interrupted, Store, Transaction};
 use crate::tls::Probe;
 use crate::token::Pkcs11;
@@ -70,10 +70,11 @@ impl Engine {
         Ok(self)
     }
 
-    /// Sets the passphrase of the PKCS#12 outputs for which the spec states none.
+    /// Sets the passphrase of the PKCS#12 outputs for which the spec states none. An empty one
+    /// counts as none.
     #[must_use]
     pub fn output_passphrase(mut self, passphrase: &str) -> Self {
-        self.runner.wanted.passphrase = Some(passphrase.into());
+        self.runner.wanted.passphrase = (!passphrase.is_empty()).then(|| passphrase.into());
         self
     }
 
@@ -116,6 +117,14 @@ impl Engine {
     ) -> Result<Self, ProjectError> {
         self.runner.set_key_provider(keyset, provider)?;
         Ok(self)
+    }
+
+    /// Gives the store that this one was [migrated](Self::migrate) from, so that the first change
+    /// here stops all further work there. An engine finds a folder by itself, and no other store.
+    #[must_use]
+    pub fn migrated_from(mut self, original: impl Store + 'static) -> Self {
+        self.runner.original = Some(Arc::new(original));
+        self
     }
 
     /// What [`apply`](Self::apply) would do at `now`, or how it would fail. Writes nothing.
@@ -216,26 +225,28 @@ impl Frontend for Engine {
         &self.runner
     }
 
-    fn pins(&self) -> Result<Pins, ProjectError> {
-        Ok(Pins::new())
+    fn lock_file(&self) -> Result<(Pins, Option<Checkout>), ProjectError> {
+        Ok((Pins::new(), None))
     }
 
     fn deliver(
         &self,
         cx: &Context<'_>,
-        run: Run,
+        _: Run,
         transaction: Transaction<'_>,
         mut changed: Changed,
     ) -> Result<Outcome, Interrupted> {
         rollout::advise_without_folder(cx, &mut changed);
-        transaction.describe(&changed.state, run.may_decrypt, &mut changed.plan)?;
-        let (mut state, plan) = (changed.state, changed.plan);
-        if cx.is_preview {
-            return Ok(Outcome { plan, pki: None });
-        }
-
+        transaction.describe(&changed.state, cx.overrides, &mut changed.plan)?;
+        let (mut state, mut plan) = (changed.state, changed.plan);
         // An output that cannot be made, such as a Secret that is too large, stores nothing.
-        let rendered = Rendered::new(cx.wanted, &state)?;
+        let rendered = (!cx.is_preview)
+            .then(|| Rendered::new(cx.wanted, &state))
+            .transpose()?;
+        self.runner.replace_originals(cx, &state, &mut plan)?;
+        let Some(rendered) = rendered else {
+            return Ok(Outcome { plan, pki: None });
+        };
         commit(transaction, &mut state, changed.trust_changes, || Ok(()))?;
         let pki = Some(Pki::new(state, rendered, &plan));
         Ok(Outcome { plan, pki })

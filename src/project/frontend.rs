@@ -11,7 +11,7 @@ use crate::ops::{
     Rotation,
 };
 use crate::plan::{Plan, Status};
-use crate::state::{Pins, State, TrustChange};
+use crate::state::{Checkout, Pins, State, TrustChange};
 use crate::store::{Interrupted, Transaction};
 use crate::tls::Probe;
 use crate::x509::{Certificate, PublicKey};
@@ -24,8 +24,8 @@ pub(super) trait Frontend {
 
     fn runner(&self) -> &Runner;
 
-    /// What the lock file says now.
-    fn pins(&self) -> Result<Pins, ProjectError>;
+    /// What the lock file says now. An engine has none.
+    fn lock_file(&self) -> Result<(Pins, Option<Checkout>), ProjectError>;
 
     /// Stores a change and delivers its outputs. A preview only completes the plan.
     fn deliver(
@@ -92,8 +92,8 @@ pub(super) trait Frontend {
         let run = Run::writing(now);
         self.locked(run, |cx| {
             let sign = |state| ops::sign::sign(cx, state, keyset, request, key);
-            let (transaction, (changed, chain)) = self.runner().load(run, sign)?;
-            self.deliver(cx, run, transaction, changed)?;
+            let (transaction, (changed, chain)) = self.runner().load(cx, run, sign)?;
+            self.conclude(cx, run, transaction, changed)?;
             Ok(chain)
         })
     }
@@ -125,7 +125,7 @@ pub(super) trait Frontend {
     ) -> Result<T, ProjectError> {
         let run = Run::reading(now);
         self.locked(run, |cx| {
-            let (_, value) = self.runner().load(run, |state| operation(cx, state))?;
+            let (_, value) = self.runner().load(cx, run, |state| operation(cx, state))?;
             Ok(value)
         })
     }
@@ -137,9 +137,22 @@ pub(super) trait Frontend {
         operation: impl Fn(&Context<'_>, State) -> Result<Changed, ProjectError>,
     ) -> Result<Self::Outcome, ProjectError> {
         self.locked(run, |cx| {
-            let (transaction, changed) = self.runner().load(run, |state| operation(cx, state))?;
-            self.deliver(cx, run, transaction, changed)
+            let (transaction, changed) =
+                self.runner().load(cx, run, |state| operation(cx, state))?;
+            self.conclude(cx, run, transaction, changed)
         })
+    }
+
+    /// Checks that the spec may make a change, and delivers it.
+    fn conclude(
+        &self,
+        cx: &Context<'_>,
+        run: Run,
+        transaction: Transaction<'_>,
+        mut changed: Changed,
+    ) -> Result<Self::Outcome, Interrupted> {
+        ops::checkout::record_spec(cx, &mut changed, transaction.changes_recipients())?;
+        self.deliver(cx, run, transaction, changed)
     }
 
     /// Runs `attempt` under the store's lock, and again whenever it loses a race.
@@ -149,7 +162,10 @@ pub(super) trait Frontend {
         attempt: impl Fn(&Context<'_>) -> Result<T, Interrupted>,
     ) -> Result<T, ProjectError> {
         let runner = self.runner();
-        runner.locked(run.access, || attempt(&runner.context(&self.pins()?, run)))
+        runner.locked(run.access, || {
+            let (pins, checkout) = self.lock_file()?;
+            attempt(&runner.context(&pins, checkout.as_ref(), run))
+        })
     }
 }
 

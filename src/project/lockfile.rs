@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::links::real_path;
 use crate::ops::ProjectError;
-use crate::state::{Ca, CaStates, Pin, Pins};
+use crate::state::{Ca, CaStates, Pin, Pins, SeenStore};
 use crate::store::disk::{self, NewFile, Readers};
 use crate::text;
 use crate::text::yaml::{self, Node};
@@ -19,7 +19,9 @@ const HEADER: &str = "# Written by etcd-pki. It holds no secrets: commit it with
 #[derive(Debug, Serialize)]
 pub(super) struct LockFile {
     version: u64,
-    spec: Option<Owner>,
+    pub(super) spec: Option<Owner>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) store: Option<SeenStore>,
     pub(super) keysets: Pins,
 }
 
@@ -35,6 +37,7 @@ impl LockFile {
         let mut lock = Self {
             version: VERSION,
             spec: None,
+            store: None,
             keysets: Pins::new(),
         };
         if let Some((bytes, _)) =
@@ -71,6 +74,12 @@ impl LockFile {
                 name: spec.require("name")?.word()?.parse()?,
             });
         }
+        if let Some(store) = root.get("store") {
+            self.store = Some(SeenStore {
+                id: store.require("id")?.word()?.to_owned(),
+                editions: number(store, "editions")?.try_into()?,
+            });
+        }
         for entry in root.require("keysets")?.map()? {
             self.keysets.insert(entry.key.parse()?, pin(&entry.value)?);
         }
@@ -91,10 +100,16 @@ impl LockFile {
     }
 
     /// If `path` is a link, the file that it leads to is written.
-    pub(super) fn write(path: &Path, spec: &Owner, keysets: Pins) -> Result<(), ProjectError> {
+    pub(super) fn write(
+        path: &Path,
+        spec: &Owner,
+        store: Option<SeenStore>,
+        keysets: Pins,
+    ) -> Result<(), ProjectError> {
         let lock = Self {
             version: VERSION,
             spec: Some(spec.clone()),
+            store,
             keysets,
         };
         let text = format!("{HEADER}{}", yaml::to_string(&lock));

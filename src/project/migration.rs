@@ -1,7 +1,8 @@
 //! Moving a PKI to another store.
 
 use std::cell::RefCell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use time::OffsetDateTime;
 
@@ -9,11 +10,15 @@ use super::engine::Engine;
 use super::frontend::Frontend;
 use super::links::{are_nested, real_path};
 use super::on_disk::Project;
-use super::runner::Run;
-use crate::ops::{self, ProjectError, Refusal};
-use crate::plan::{Action, Advice, Plan, Reason, Target};
+use super::runner::{Run, Runner};
+use crate::ops::{self, Context, ProjectError, Refusal};
+use crate::plan::{Action, Advice, Note, Plan, Reason, Target};
 use crate::spec::StoreAddress;
-use crate::store::{Access, Copier, FolderStore, RemoteStore, Store};
+use crate::state::State;
+use crate::store::{Access, Copier, FolderStore, Interrupted, RemoteStore, Store, UnusedCopy};
+
+/// Stands for a store that only the program which made it can reach, such as one in memory.
+const NO_ADDRESS: &str = "";
 
 impl Engine {
     /// Copies the store to `to` byte for byte, checks the copy, and leaves the original.
@@ -21,6 +26,9 @@ impl Engine {
     /// Nothing that `to` holds is replaced: a blob that differs is a [`Refusal::StoreExists`]. A
     /// copy that was cut short is finished by the next call. An encrypted store needs no identity.
     /// The engine's own store must be able to [list](Store::list) its blobs.
+    ///
+    /// The copy may serve as a backup. Once it is changed, the original refuses further work; see
+    /// [`migrated_from`](Self::migrated_from).
     pub fn migrate(&self, to: &dyn Store, now: OffsetDateTime) -> Result<Plan, ProjectError> {
         migrate(self, to, now)
     }
@@ -33,7 +41,9 @@ impl Project {
         let unfit = |reason: &dyn ToString| ProjectError::Destination {
             reason: reason.to_string(),
         };
-        let store: Box<dyn Store> = match to.parse().map_err(|fault| unfit(&fault))? {
+        let store: Box<dyn Store> = match StoreAddress::of_new_store(to)
+            .map_err(|fault| unfit(&fault))?
+        {
             StoreAddress::Folder(folder) => {
                 // The spec reads a relative path from its own folder.
                 let is_in_spec_folder = self.lock_file.parent() == Some(Path::new(""));
@@ -53,6 +63,9 @@ impl Project {
                 }
                 Box::new(FolderStore::new(folder))
             }
+            address if address == self.runner().spec.store => {
+                return Err(unfit(&"it is the present store"));
+            }
             address => Box::new(RemoteStore::new(address, None)),
         };
         migrate(self, &*store, now)
@@ -65,12 +78,26 @@ fn migrate(
     now: OffsetDateTime,
 ) -> Result<Plan, ProjectError> {
     let (runner, run) = (frontend.runner(), Run::reading(now));
-    let copier = RefCell::new(Copier::new(&*runner.store, to));
+    let addresses = [&*runner.store, to].map(|store| address_of(store).map(PathBuf::from));
+    if let [Some(from), Some(to)] = &addresses
+        && from != to
+        && (from.starts_with(to) || to.starts_with(from))
+    {
+        let reason = "it must be apart from the present store".to_owned();
+        return Err(ProjectError::Destination { reason });
+    }
+    let address = address_of(&*runner.store).unwrap_or_else(|| NO_ADDRESS.to_owned());
+    let copier = RefCell::new(Copier::new(&*runner.store, to, address));
     frontend.locked(run, |cx| {
-        let (transaction, ()) = runner.load(run, |state| ops::migrate::check(cx, &state))?;
+        let (transaction, ()) = runner.load(cx, run, |state| ops::migrate::check(cx, &state))?;
         if runner.encrypts() && transaction.changes_encryption() {
             let store = runner.store.location("");
             return Err(Refusal::NotEncrypted { store }.into());
+        }
+        // This run holds the lock of a store that is its own destination.
+        if addresses[0] == addresses[1] && addresses[0].as_ref().is_some_and(|path| path.is_dir()) {
+            let reason = "it is the present store".to_owned();
+            return Err(ProjectError::Destination { reason }.into());
         }
         let _lock = runner.lock(to, Access::Write)?;
         copier.borrow_mut().attempt()
@@ -84,9 +111,100 @@ fn migrate(
     let [from, to] = [&*runner.store, to].map(|store| store.location(""));
     let (from, to) = (from.display(), to.display());
     let advice = [
-        format!("the copy is checked; make {to} the `store` in the spec, for everyone at once"),
-        format!("{from} is left as it was, with its keys; delete it once nothing runs on it"),
+        format!("the copy is checked; keep it as a backup, or make {to} the `store` in the spec"),
+        format!(
+            "{from} works until the copy is first applied to, and keeps its keys until you delete it"
+        ),
     ];
     plan.next.extend(advice.map(|text| Advice::new(text, None)));
     Ok(plan)
+}
+
+impl Runner {
+    /// If the store is a copy that has not been written to, marks its originals as left behind. A
+    /// preview only checks that they have not changed since.
+    pub(super) fn replace_originals(
+        &self,
+        cx: &Context<'_>,
+        state: &State,
+        plan: &mut Plan,
+    ) -> Result<(), Interrupted> {
+        let Some(copy) = UnusedCopy::read(&*self.store)? else {
+            return Ok(());
+        };
+        let mut unreached = Vec::new();
+        for address in copy.originals() {
+            match self.replace_original(cx, state, &copy, address) {
+                Ok(()) => {}
+                Err(Interrupted::Failed(error)) if !matches!(error, ProjectError::Refused(_)) => {
+                    let (original, cause) = (address.clone(), error.to_string());
+                    plan.note(Note::OriginalUnreached { original, cause });
+                    unreached.extend((!cx.overrides.this_store).then(|| address.clone()));
+                }
+                Err(interrupted) => return Err(interrupted),
+            }
+        }
+        if cx.is_preview {
+            return Ok(());
+        }
+        copy.keep_only(unreached)
+    }
+
+    fn replace_original(
+        &self,
+        cx: &Context<'_>,
+        state: &State,
+        copy: &UnusedCopy<'_>,
+        address: &str,
+    ) -> Result<(), Interrupted> {
+        let given = self
+            .original
+            .clone()
+            .filter(|store| address_of(&**store).as_deref().unwrap_or(NO_ADDRESS) == address);
+        let original: Arc<dyn Store> = match (given, address.parse()) {
+            (Some(store), _) => store,
+            (None, Ok(StoreAddress::Folder(folder))) if folder.is_dir() => {
+                Arc::new(FolderStore::new(folder))
+            }
+            (None, Ok(StoreAddress::Folder(_)) | Err(_)) => return Ok(()),
+            (None, Ok(remote)) if cx.checkout.is_some() => Arc::new(RemoteStore::new(remote, None)),
+            (None, Ok(_)) => {
+                let cause = std::io::Error::other("the engine was not given it");
+                return Err(ProjectError::read(address.as_ref(), cause).into());
+            }
+        };
+        if copy.is(&*original)? {
+            return Ok(());
+        }
+        let access = if cx.is_preview {
+            Access::Read
+        } else {
+            Access::Write
+        };
+        let _lock = self.lock(&*original, access)?;
+        let own_address = address_of(&*self.store).unwrap_or_else(|| "another store".to_owned());
+        let Some((mut loaded, has_changed)) = copy.compare(state, &own_address, &*original)? else {
+            return Ok(());
+        };
+        if has_changed && !cx.overrides.this_store {
+            let (store, original) = (self.store.location(""), address.to_owned());
+            return Err(Refusal::CopyBehind { store, original }.into());
+        } else if cx.is_preview {
+            return Ok(());
+        }
+        loaded.state.records_mut().moved_to = Some(own_address);
+        loaded.transaction.write_state(&mut loaded.state)
+    }
+}
+
+/// What leads to the store from any working directory, as `store` in a spec would.
+fn address_of(store: &dyn Store) -> Option<String> {
+    let location = store.location("");
+    match location.to_str()?.parse().ok()? {
+        StoreAddress::Folder(_) if store.location("x") == location.join("x") => {
+            real_path(&location).into_os_string().into_string().ok()
+        }
+        StoreAddress::Folder(_) => None,
+        remote => Some(remote.to_string()),
+    }
 }

@@ -20,7 +20,7 @@ use crate::ops::{
 use crate::output::{FolderChanges, check_folder, use_keys_in_outputs};
 use crate::plan::{Action, Advice, Note, Plan, Progress, Reason, Status, Target};
 use crate::spec::{Fault, SpecError, StoreAddress};
-use crate::state::Pins;
+use crate::state::{Checkout, Pins};
 use crate::store::{
     Access, AgeIdentity, FolderStore, Interrupted, RemoteStore, SAVED, Store, Transaction, disk,
 };
@@ -127,10 +127,11 @@ impl Project {
         })
     }
 
-    /// Sets the passphrase of the PKCS#12 outputs for which the spec states none.
+    /// Sets the passphrase of the PKCS#12 outputs for which the spec states none. An empty one
+    /// counts as none.
     #[must_use]
     pub fn output_passphrase(mut self, passphrase: &str) -> Self {
-        self.runner.wanted.passphrase = Some(passphrase.into());
+        self.runner.wanted.passphrase = (!passphrase.is_empty()).then(|| passphrase.into());
         self
     }
 
@@ -264,7 +265,7 @@ impl Project {
         if changed.pins == *cx.pins && changed.pending.new_cas().is_empty() {
             return false;
         }
-        if changed.leaves_lock {
+        if cx.is_locked {
             changed.plan.note(Note::LockLeft);
             return false;
         }
@@ -303,10 +304,14 @@ impl Frontend for Project {
         &self.runner
     }
 
-    fn pins(&self) -> Result<Pins, ProjectError> {
+    fn lock_file(&self) -> Result<(Pins, Option<Checkout>), ProjectError> {
         let lock = LockFile::read(&self.lock_file)?;
         lock.check_owner(&self.lock_file, &self.owner)?;
-        Ok(lock.keysets)
+        let checkout = Checkout {
+            name: lock.spec.map(|owner| owner.name),
+            store: lock.store,
+        };
+        Ok((lock.keysets, Some(checkout)))
     }
 
     /// The order of writing is the store, `pki.lock`, the outputs. Whichever of them a crash leaves
@@ -324,7 +329,7 @@ impl Frontend for Project {
             use_keys_in_outputs(&self.out, cx.wanted, &mut changed);
         }
         let files = FolderChanges::find(&self.out, cx.wanted, &mut changed)?;
-        transaction.describe(&changed.state, run.may_decrypt, &mut changed.plan)?;
+        transaction.describe(&changed.state, cx.overrides, &mut changed.plan)?;
         let writes_lock = self.describe_lock(cx, &mut changed);
         files.describe(&mut changed.plan);
         if run.skips_outputs {
@@ -332,6 +337,8 @@ impl Frontend for Project {
         } else {
             self.advise(cx, &files, &mut changed);
         }
+        self.runner
+            .replace_originals(cx, &changed.state, &mut changed.plan)?;
         if cx.is_preview {
             return Ok(changed.plan);
         }
@@ -344,8 +351,17 @@ impl Frontend for Project {
             &mut changed.state,
             changed.trust_changes,
             || {
-                if writes_lock {
-                    LockFile::write(&self.lock_file, &self.owner, changed.pins)?;
+                let seen_before = cx.checkout.and_then(|checkout| checkout.store.clone());
+                let seen = changed.seen.or(seen_before.clone());
+                let has_seen_more =
+                    seen != seen_before && !cx.is_locked && !changed.pins.is_empty();
+                if writes_lock || has_seen_more {
+                    match LockFile::write(&self.lock_file, &self.owner, seen, changed.pins) {
+                        // An edit of the spec must not depend on a lock file that can be written.
+                        Err(ProjectError::Write { source, .. })
+                            if !writes_lock && is_read_only(&source) => {}
+                        written => written?,
+                    }
                 }
                 match changed.scope {
                     OutputScope::None => Ok(()),
@@ -367,6 +383,14 @@ impl fmt::Debug for Project {
             .field("spec", &self.runner.spec)
             .finish_non_exhaustive()
     }
+}
+
+/// A single file that is mounted into a container is busy, and cannot be replaced.
+fn is_read_only(error: &std::io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem | ErrorKind::ResourceBusy
+    )
 }
 
 fn read_anchors(path: &Path) -> Result<Vec<Certificate>, ProjectError> {

@@ -1,6 +1,7 @@
 use crate::kube::Secret;
 use crate::output::{Output, Pki};
 use crate::plan::Plan;
+use crate::state::Stamp;
 
 /// What an [`Engine`](crate::Engine) did, and the PKI as it now stands.
 ///
@@ -33,6 +34,12 @@ impl Outcome {
     /// Every keyset, identity and output. `None` after a dry run, which makes nothing.
     pub fn pki(&self) -> Option<&Pki> {
         self.pki.as_ref()
+    }
+
+    /// The store and the commit that the Secrets and files come from. Keep it with whatever you
+    /// deliver, so that older content never replaces newer. `None` after a dry run.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.pki()?.stamp()
     }
 
     /// Every Secret, whether it changed or not. There are none after a dry run.

@@ -1,19 +1,15 @@
 //! Dials the members, for a probe and for the guards.
 
-use rayon::prelude::*;
 use time::OffsetDateTime;
 
 use crate::layout::Port;
 use crate::ops::rotate::Sighting;
 use crate::ops::{self, Context, ProbeReport};
 use crate::state::State;
-use crate::tls::{Observation, Probe};
+use crate::tls::{Observation, Probe, side_by_side};
 use crate::value::Url;
 use crate::verify::Verifier;
 use crate::x509::{Identity, Role, TrustBundle};
-
-/// How many ports are dialled at once.
-const AT_ONCE: usize = 32;
 
 impl ProbeReport {
     /// Probes `urls` at once, and judges each chain as a server's. Without `trust`, who signed it
@@ -121,19 +117,4 @@ fn enforces_crl(cx: &Context<'_>, state: &State, port: &Port, probe: &Probe) -> 
         .iter()
         .find(|(valid, _)| accepts(valid) == Some(true))?;
     accepts(revoked).map(|is_accepted| !is_accepted)
-}
-
-/// Most of the time goes in waiting for members that are down.
-fn side_by_side<T: Sync, Seen: Send>(targets: &[T], dial: impl Fn(&T) -> Seen + Sync) -> Vec<Seen> {
-    if targets.is_empty() {
-        return Vec::new();
-    }
-    // The shared pool has a thread for each core, which is too few to wait on.
-    match rayon::ThreadPoolBuilder::new()
-        .num_threads(targets.len().min(AT_ONCE))
-        .build()
-    {
-        Ok(pool) => pool.install(|| targets.par_iter().with_max_len(1).map(&dial).collect()),
-        Err(_) => targets.iter().map(dial).collect(),
-    }
 }

@@ -20,6 +20,9 @@ impl Engine {
     /// are healthy, and the run then waits until that member is back with the right CAs. The store
     /// is not locked during either, and both may be called again with nothing new to do.
     ///
+    /// The run holds a lease in the store, so a second one is refused while it is at work. After a
+    /// run was killed, the next waits ten seconds.
+    ///
     /// The run stops at the first failure. Calling it again goes on from there, and restarts only
     /// the members that still need it. `now` is the time at which it begins.
     ///

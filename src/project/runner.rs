@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use time::OffsetDateTime;
 
 use crate::layout::{Spec, Wanted};
-use crate::ops::{self, ApplyOptions, Context, PkiError, ProjectError};
+use crate::ops::{self, ApplyOptions, Context, Overrides, PkiError, ProjectError};
 use crate::plan::Progress;
 use crate::spec::{Recipients, SpecError};
-use crate::state::{Pins, State};
+use crate::state::{Checkout, Pins, State};
 use crate::store::{Access, AgeIdentity, Cipher, Interrupted, Loaded, Store, Transaction};
 use crate::x509::KeyProvider;
 
@@ -28,6 +28,8 @@ pub(super) struct Runner {
     pub(super) observer: Box<dyn Fn(Progress) + Send + Sync>,
     pub(super) lock_timeout: Option<Duration>,
     pub(super) identity: Option<AgeIdentity>,
+    /// The store that this one was copied from, where no address leads to it.
+    pub(super) original: Option<Arc<dyn Store>>,
     recipients: Recipients,
 }
 
@@ -40,8 +42,8 @@ pub(super) struct Run {
     pub(super) skips_unreadable: bool,
     /// Whether an encrypted store needs an identity.
     needs_keys: bool,
-    /// Whether an encrypted store may follow a spec that has no recipients.
-    pub(super) may_decrypt: bool,
+    is_locked: bool,
+    overrides: Overrides,
     /// Whether a project leaves `out` alone.
     pub(super) skips_outputs: bool,
 }
@@ -54,7 +56,8 @@ impl Run {
             access,
             skips_unreadable: false,
             needs_keys: !dry_run,
-            may_decrypt: false,
+            is_locked: false,
+            overrides: Overrides::default(),
             skips_outputs: false,
         }
     }
@@ -69,7 +72,8 @@ impl Run {
 
     pub(super) fn applying(self, options: &ApplyOptions) -> Self {
         Self {
-            may_decrypt: options.decrypt,
+            is_locked: options.locked,
+            overrides: options.overrides,
             skips_outputs: options.no_outputs,
             ..self
         }
@@ -97,6 +101,7 @@ impl Runner {
         Self {
             recipients: recipients.cloned().collect(),
             identity: None,
+            original: None,
             spec,
             wanted,
             store,
@@ -145,6 +150,23 @@ impl Runner {
         locked: &dyn Store,
         access: Access,
     ) -> Result<Box<dyn Send>, ProjectError> {
+        self.wait_for_lock(locked, access, &*self.observer)
+    }
+
+    pub(super) fn lock_quietly(
+        &self,
+        locked: &dyn Store,
+        access: Access,
+    ) -> Result<Box<dyn Send>, ProjectError> {
+        self.wait_for_lock(locked, access, &|_| {})
+    }
+
+    fn wait_for_lock(
+        &self,
+        locked: &dyn Store,
+        access: Access,
+        observer: &dyn Fn(Progress),
+    ) -> Result<Box<dyn Send>, ProjectError> {
         let (start, mut pause) = (Instant::now(), Duration::ZERO);
         let store = locked.location("");
         loop {
@@ -163,18 +185,26 @@ impl Runner {
                 return Err(ProjectError::Busy { store });
             }
             if pause.is_zero() {
-                (self.observer)(Progress::Waiting);
+                observer(Progress::Waiting);
             }
             pause = (pause * 2).clamp(Duration::from_millis(1), LONGEST_PAUSE);
             thread::sleep(pause);
         }
     }
 
-    pub(super) fn context<'a>(&'a self, pins: &'a Pins, run: Run) -> Context<'a> {
+    pub(super) fn context<'a>(
+        &'a self,
+        pins: &'a Pins,
+        checkout: Option<&'a Checkout>,
+        run: Run,
+    ) -> Context<'a> {
         Context {
             spec: &self.spec,
             wanted: &self.wanted,
             pins,
+            checkout,
+            is_locked: run.is_locked,
+            overrides: run.overrides,
             now: run.now,
             is_preview: run.access == Access::Read,
             observer: &*self.observer,
@@ -185,6 +215,7 @@ impl Runner {
     /// Loads the state and gives it to `operation`. The caller must hold the lock.
     pub(super) fn load<T>(
         &self,
+        cx: &Context<'_>,
         run: Run,
         operation: impl FnOnce(State) -> Result<T, ProjectError>,
     ) -> Result<(Transaction<'_>, T), Interrupted> {
@@ -200,6 +231,7 @@ impl Runner {
             mut state,
             unreadable,
         } = Transaction::begin(&*self.store, cipher, names)?;
+        ops::checkout::check_owner(cx, &state)?;
         ops::attach(&self.wanted, &mut state);
         match unreadable.into_iter().next() {
             None => Ok((transaction, operation(state)?)),

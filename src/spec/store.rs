@@ -49,6 +49,23 @@ pub(crate) enum AddressFault {
 }
 
 impl StoreAddress {
+    /// Reads the place for a store that does not exist yet. Whatever starts like a URL must be one,
+    /// or the keys would go to a folder with that name.
+    pub(crate) fn of_new_store(text: &str) -> Result<Self, AddressFault> {
+        let rest = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "+@".contains(c));
+        // One letter and a colon is a drive on Windows.
+        let has_scheme =
+            text.len() - rest.len() > 1 && (rest.starts_with(':') || rest.starts_with("//"));
+        match text.parse()? {
+            Self::Folder(_)
+                if has_scheme || text.get(2..).is_some_and(|rest| rest.contains(":/")) =>
+            {
+                Err(AddressFault::Kind)
+            }
+            address => Ok(address),
+        }
+    }
+
     fn s3(rest: &str) -> Result<Self, AddressFault> {
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         let is_in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);

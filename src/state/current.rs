@@ -5,8 +5,10 @@ use time::OffsetDateTime;
 
 use super::ca_states::CaStates;
 use super::clock::Clock;
+use super::editions::Editions;
 use super::leaf::Leaf;
 use super::ledger::Ledger;
+use super::lineage::{Lineage, Stamp};
 use super::pin::{Pin, Pins};
 use super::written::WrittenOutputs;
 use crate::keyset::{CaState, Keyset};
@@ -33,6 +35,11 @@ pub(crate) struct Records {
     pub(crate) ledgers: BTreeMap<Name, Ledger>,
     pub(crate) outputs: WrittenOutputs,
     pub(crate) clock: Option<Clock>,
+    /// `None` until the first write, and in a store of format 1 or 2.
+    pub(crate) lineage: Option<Lineage>,
+    pub(crate) editions: Editions,
+    /// Where the copy is that has taken this store's place.
+    pub(crate) moved_to: Option<String>,
 }
 
 impl State {
@@ -53,6 +60,18 @@ impl State {
 
     pub(crate) fn records(&self) -> &Records {
         &self.records
+    }
+
+    pub(crate) fn lineage(&self) -> Option<&Lineage> {
+        self.records.lineage.as_ref()
+    }
+
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        self.lineage().map(Lineage::stamp)
+    }
+
+    pub(crate) fn records_mut(&mut self) -> &mut Records {
+        &mut self.records
     }
 
     pub(crate) fn outputs(&self) -> &WrittenOutputs {

@@ -1,23 +1,11 @@
 //! What a ledger knows of a keyset's CAs that kOps's format has no place for: keys that are kept
 //! elsewhere, a request that awaits its answer, and cross-certificates.
 
-use super::current::{Records, State};
+use super::current::State;
 use super::ledger::Ledger;
 use crate::keyset::is_same_ca;
 use crate::value::{Name, TokenUri};
 use crate::x509::{Certificate, CertificateRequest, PublicKey};
-
-impl Records {
-    /// Whether the first release must be kept from the store. It would drop these records, take a
-    /// key on a token for lost, and reissue leaves without their cross-certificate.
-    pub(crate) fn needs_version_2(&self) -> bool {
-        self.ledgers.values().any(|ledger| {
-            !ledger.external_keys.is_empty()
-                || ledger.request.is_some()
-                || !ledger.cross_certificates.is_empty()
-        })
-    }
-}
 
 impl Ledger {
     /// Notes that a CA's key is on `token` or, with `None`, with a program's own provider.

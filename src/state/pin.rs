@@ -13,6 +13,21 @@ use crate::x509::Serial;
 /// By keyset. A caller that keeps no lock file has none.
 pub(crate) type Pins = BTreeMap<Name, Pin>;
 
+/// What a `pki.lock` says of the store as a whole. It is empty if there is no such file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Checkout {
+    /// The spec's name when the file was written.
+    pub(crate) name: Option<Name>,
+    pub(crate) store: Option<SeenStore>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct SeenStore {
+    pub(crate) id: String,
+    /// How many [editions](super::Editions) of the spec the store had.
+    pub(crate) editions: usize,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Pin {
     pub(crate) revision: u64,

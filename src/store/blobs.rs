@@ -1,7 +1,10 @@
 //! The names of a store's blobs, and reading and writing them with errors that say where.
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::interface::{Blob, Store, Version};
 use crate::ops::{Locations, ProjectError};
@@ -12,6 +15,12 @@ use crate::value::Name;
 pub(super) const FOLDERS: [&str; 2] = ["etcd-pki", "private"];
 
 pub(super) const STATE: &str = "etcd-pki/state.json";
+
+/// Which stores this one is a copy of, until it has taken their place.
+pub(super) const COPY: &str = "etcd-pki/copy.json";
+
+/// Held by a rotation run.
+pub(super) const LEASE: &str = "etcd-pki/lease.json";
 
 /// Where files go that would otherwise be lost.
 pub(crate) const SAVED: &str = "etcd-pki/saved";
@@ -82,12 +91,34 @@ impl Blobs<'_> {
             return Ok(version);
         }
         // A write that landed and lost its answer looks like a lost race once it is tried again.
-        // If yet another run has written over it, we cannot tell, and start again. That is safe,
-        // since every operation may be repeated.
         match self.read(name)? {
             Some(blob) if *blob.bytes == bytes => Ok(blob.version),
             _ => Err(Interrupted::LostRace),
         }
+    }
+
+    /// Reads a small blob that holds no key.
+    pub(super) fn read_json<T: DeserializeOwned>(
+        self,
+        name: &str,
+    ) -> Result<Option<(T, Version)>, ProjectError> {
+        let Some(blob) = self.read(name)? else {
+            return Ok(None);
+        };
+        let value = serde_json::from_slice(&blob.bytes).map_err(malformed(&self.location(name)))?;
+        Ok(Some((value, blob.version)))
+    }
+
+    pub(super) fn write_json(
+        self,
+        name: &str,
+        value: &impl Serialize,
+        expected: Option<&Version>,
+    ) -> Result<Version, Interrupted> {
+        let bytes = serde_json::to_vec(value);
+        let bytes =
+            bytes.map_err(|error| ProjectError::write(&self.location(name), error.into()))?;
+        self.write(name, &bytes, expected)
     }
 
     /// Every name, in order. What else lies beside a store, as kOps's SSH keys, is no part of it.
@@ -120,4 +151,15 @@ pub(super) fn check_size(bytes: u64) -> io::Result<()> {
         return Err(io::Error::new(ErrorKind::FileTooLarge, TextError::TooLarge));
     }
     Ok(())
+}
+
+/// serde's own messages quote values, which here may be keys.
+pub(super) fn malformed(path: &Path) -> impl Fn(serde_json::Error) -> ProjectError {
+    move |error| {
+        let (line, column) = (error.line(), error.column());
+        ProjectError::damaged(
+            path,
+            format!("unexpected JSON at line {line}, column {column}"),
+        )
+    }
 }

@@ -72,9 +72,11 @@ impl Cipher<'_> {
         Ok(Zeroizing::new(keyset.to_kops_yaml()))
     }
 
-    /// Whether an identity was given that none of the recipients belongs to.
+    /// Whether the caller could not open what is encrypted to the recipients. A run that needs no
+    /// keys may leave its identity out.
     pub(super) fn locks_identity_out(self) -> bool {
-        self.identity.is_some() && self.own_recipients().is_disjoint(self.recipients)
+        (self.identity.is_some() || self.needs_keys)
+            && self.own_recipients().is_disjoint(self.recipients)
     }
 
     /// The public halves of the identity.

@@ -1,7 +1,4 @@
 //! `state.json`. `docs/formats.md` describes it, and a test pins it.
-//!
-//! A store has version 2 only while it uses something that version 1 lacks. So the first release
-//! refuses a store that it would spoil, and opens all others.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,16 +9,19 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use zeroize::Zeroizing;
 
+use super::blobs::malformed;
 use super::cipher::Cipher;
 use crate::ops::ProjectError;
 use crate::spec::Recipients;
-use crate::state::{Clock, Inherited, Leaf, Ledger, Material, Records, State, WrittenOutputs};
+use crate::state::{
+    Clock, Editions, Inherited, Leaf, Ledger, Lineage, Material, Records, State, WrittenOutputs,
+};
 use crate::text::Wiped;
 use crate::value::{LeafId, Name};
 use crate::x509::{Certificate, Fingerprint, Identity, PrivateKey, Role};
 
-/// The newest that this release reads.
-const VERSION: u64 = 2;
+/// What is written. Every earlier version is read too, since each has only added optional fields.
+const VERSION: u64 = 3;
 
 /// What `state.json` holds for the store's own sake, beside the state.
 #[derive(Default)]
@@ -75,6 +75,12 @@ struct Envelope<'a> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Body<Ledgers, Leaves, Outputs> {
+    #[serde(default, rename = "store", skip_serializing_if = "Option::is_none")]
+    lineage: Option<Lineage>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    moved_to: Option<String>,
+    #[serde(default, rename = "specs", skip_serializing_if = "Editions::is_empty")]
+    editions: Editions,
     keysets: Ledgers,
     leaves: Leaves,
     outputs: Outputs,
@@ -176,13 +182,13 @@ impl Serialize for LeafRecords<'_> {
     }
 }
 
-/// The checksum, and the file. `storage` gains the keys that had to be encrypted.
+/// `storage` gains the keys that had to be encrypted.
 pub(super) fn encode(
     path: &Path,
     state: &State,
     storage: &mut Storage,
     cipher: Cipher<'_>,
-) -> Result<(Fingerprint, Wiped), ProjectError> {
+) -> Result<Wiped, ProjectError> {
     if storage.encryption.is_some() {
         let leaves = state.leaves().map(|(_, leaf)| leaf);
         let new = leaves.filter(|leaf| !storage.leaf_keys.contains_key(&key_digest(leaf)));
@@ -197,9 +203,12 @@ pub(super) fn encode(
     to_json(state, storage).map_err(|error| ProjectError::write(path, error.into()))
 }
 
-fn to_json(state: &State, storage: &Storage) -> Result<(Fingerprint, Wiped), serde_json::Error> {
+fn to_json(state: &State, storage: &Storage) -> Result<Wiped, serde_json::Error> {
     let records = state.records();
     let body = Body {
+        lineage: records.lineage.clone(),
+        moved_to: records.moved_to.clone(),
+        editions: records.editions.clone(),
         keysets: &records.ledgers,
         leaves: LeafRecords(state, storage),
         outputs: &records.outputs,
@@ -207,17 +216,12 @@ fn to_json(state: &State, storage: &Storage) -> Result<(Fingerprint, Wiped), ser
         pending_keysets: storage.journal.clone(),
         encryption: storage.encryption.clone(),
     };
-    let version = if storage.encryption.is_some() || records.needs_version_2() {
-        2
-    } else {
-        1
-    };
-    let mut bytes = Wiped::new(format!("{{\"version\":{version},\"state\":").into_bytes());
+    let mut bytes = Wiped::new(format!("{{\"version\":{VERSION},\"state\":").into_bytes());
     let start = bytes.len();
     serde_json::to_writer(&mut *bytes, &body)?;
     let checksum = Fingerprint::of(&bytes[start..]);
     bytes.extend(format!(",\"sha256\":{}}}\n", serde_json::to_string(&checksum)?).bytes());
-    Ok((checksum, bytes))
+    Ok(bytes)
 }
 
 pub(super) fn decode(
@@ -271,21 +275,13 @@ pub(super) fn decode(
         ledgers: body.keysets,
         outputs: body.outputs,
         clock: body.clock,
+        lineage: body.lineage,
+        editions: body.editions,
+        moved_to: body.moved_to,
     };
     Ok(Decoded {
         state: State::new(leaves, records),
         storage,
         checksum,
     })
-}
-
-/// serde's own messages quote values, which here may be keys.
-pub(super) fn malformed(path: &Path) -> impl Fn(serde_json::Error) -> ProjectError {
-    move |error| {
-        let (line, column) = (error.line(), error.column());
-        ProjectError::damaged(
-            path,
-            format!("unexpected JSON at line {line}, column {column}"),
-        )
-    }
 }

@@ -7,7 +7,7 @@ use data_encoding::BASE64;
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
-use super::format::malformed;
+use super::blobs::malformed;
 use super::interface::{Blob, Store, Version};
 use crate::ops::ProjectError;
 use crate::text::Wiped;

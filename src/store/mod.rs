@@ -11,6 +11,7 @@ mod identity;
 mod interface;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod kubernetes;
+mod lease;
 mod memory;
 #[cfg(any(feature = "kubernetes", feature = "s3"))]
 mod network;
@@ -21,12 +22,13 @@ mod transaction;
 
 pub(crate) use blobs::{Interrupted, SAVED};
 pub(crate) use cipher::Cipher;
-pub(crate) use copy::Copier;
+pub(crate) use copy::{Copier, UnusedCopy};
 pub use folder::FolderStore;
 pub use identity::{AgeIdentity, AgeIdentityError};
 pub use interface::{Access, Blob, Store, Version};
 #[cfg(feature = "kubernetes")]
 pub use kubernetes::{KubernetesClient, KubernetesStore};
+pub(crate) use lease::Lease;
 pub use memory::MemoryStore;
 pub(crate) use remote::RemoteStore;
 #[cfg(feature = "s3")]

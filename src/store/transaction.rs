@@ -10,6 +10,10 @@
 //! A reader takes a keyset from the journal while its blob is still the one that the journal
 //! replaces. So after a crash or a lost race, a rotation step has been taken whole or not at all.
 //!
+//! No write repeats what a blob held before, since S3's versions are digests of the content, and a
+//! write that was held up would then find the version that it expects. `state.json` has its commit's
+//! token, and a changed keyset ends in a comment with a random number.
+//!
 //! A change of recipients is such a commit, of every keyset and leaf. The [`Archive`] is outside
 //! it, so that is first encrypted to the new recipients and the run's own identity, and to the new
 //! ones alone once the commit has landed. What opens the state can then always finish the job.
@@ -26,12 +30,14 @@ use super::cipher::Cipher;
 use super::format::{self, Encryption, Journal, JournalEntry, Storage};
 use super::interface::{Blob, Store, Version};
 use crate::keyset::Keyset;
-use crate::ops::{ProjectError, Refusal};
+use crate::ops::{Overrides, ProjectError, Refusal};
 use crate::plan::{Action, Note, Plan, Reason, Target};
 use crate::spec::Recipients;
 use crate::state::State;
 use crate::value::Name;
-use crate::x509::{Certificate, Fingerprint};
+use crate::x509::{Certificate, Fingerprint, random_id};
+
+static NO_RECIPIENTS: Recipients = Recipients::new();
 
 pub(crate) struct Loaded<'a> {
     pub(crate) transaction: Transaction<'a>,
@@ -45,8 +51,10 @@ pub(crate) struct Transaction<'a> {
     cipher: Cipher<'a>,
     /// Of `state.json` as it is in the store.
     version: Option<Version>,
-    /// The same, so that a run with nothing to do writes nothing.
+    /// Of the state as it was read.
     checksum: Option<Fingerprint>,
+    /// Whether another run has committed on top of this one, and so has taken over what is left.
+    is_overtaken: bool,
     is_exposed: bool,
     storage: Storage,
     keysets: BTreeMap<Name, Blob>,
@@ -72,6 +80,7 @@ impl<'a> Transaction<'a> {
             cipher,
             version: None,
             checksum: None,
+            is_overtaken: false,
             is_exposed: false,
             storage: Storage::default(),
             keysets: BTreeMap::new(),
@@ -110,6 +119,21 @@ impl<'a> Transaction<'a> {
             state,
             unreadable,
         })
+    }
+
+    /// Reads the state alone, and leaves its keys encrypted.
+    pub(super) fn begin_without_keys(store: &'a dyn Store) -> Result<Loaded<'a>, Interrupted> {
+        let cipher = Cipher {
+            recipients: &NO_RECIPIENTS,
+            identity: None,
+            needs_keys: false,
+        };
+        Self::begin(store, cipher, std::iter::empty())
+    }
+
+    /// A digest of the state as it was read, unless the store had none.
+    pub(super) fn checksum(&self) -> Option<Fingerprint> {
+        self.checksum
     }
 
     /// It is a lost race if another run has committed since this one began.
@@ -167,13 +191,14 @@ impl<'a> Transaction<'a> {
     }
 }
 
-// What a commit does of its own accord.
+// Steps that the store adds to the plan: permissions and encryption.
 impl Transaction<'_> {
-    /// Adds those steps to `plan`. Decrypting the store is refused unless it `may_decrypt`.
+    /// Adds those steps to `plan`. Decrypting the store, or shutting the caller out of it, is refused
+    /// unless that is meant.
     pub(crate) fn describe(
         &self,
         state: &State,
-        may_decrypt: bool,
+        overrides: Overrides,
         plan: &mut Plan,
     ) -> Result<(), ProjectError> {
         let exposed = self.keysets.iter().filter(|(_, blob)| blob.is_exposed);
@@ -188,7 +213,7 @@ impl Transaction<'_> {
 
         let store = self.blobs.location("");
         if self.cipher.recipients.is_empty() {
-            if !may_decrypt {
+            if !overrides.decrypt {
                 return Err(Refusal::Encrypted { store }.into());
             }
             plan.step(
@@ -200,9 +225,8 @@ impl Transaction<'_> {
         }
         let was_encrypted = self.storage.encryption.is_some() || self.has_encrypted_keyset;
         if self.cipher.locks_identity_out() {
-            // An identity that opens neither the old store nor the new one is a mistake.
-            if !was_encrypted {
-                return Err(ProjectError::WrongIdentity { path: store });
+            if !overrides.hand_over {
+                return Err(Refusal::LockedOut { store }.into());
             }
             plan.note(Note::IdentityLockedOut);
         }
@@ -231,14 +255,13 @@ impl Transaction<'_> {
             || self.storage.encryption.as_ref().is_some_and(is_unfinished)
     }
 
-    fn changes_recipients(&self) -> bool {
+    pub(crate) fn changes_recipients(&self) -> bool {
         self.stored_recipients() != self.cipher.recipients
     }
 
     fn stored_recipients(&self) -> &Recipients {
-        static NONE: Recipients = Recipients::new();
         let encryption = self.storage.encryption.as_ref();
-        encryption.map_or(&NONE, |encryption| &encryption.recipients)
+        encryption.map_or(&NO_RECIPIENTS, |encryption| &encryption.recipients)
     }
 
     /// The keysets that no spec has ever named, which are someone else's and never touched.
@@ -253,32 +276,55 @@ impl Transaction<'_> {
 // Writing.
 impl Transaction<'_> {
     /// Stores whatever has changed. Once this returns, [`finish`](Self::finish) only tidies up.
-    pub(crate) fn commit(&mut self, state: &State) -> Result<(), Interrupted> {
+    pub(crate) fn commit(&mut self, state: &mut State) -> Result<(), Interrupted> {
         let has_work_left = !self.storage.journal.is_empty() || self.needs_finish(state);
         self.write_journal()?;
+        // If the commit never lands, a new keyset must still open with the rest of the store.
+        let first_recipients = self.interim_recipients();
         if self.changes_recipients() {
             self.change_recipients(state)?;
         }
         for (name, keyset) in state.keysets() {
-            let yaml = || self.cipher.keyset_yaml(&self.keyset_location(name), keyset);
-            match self.keysets.get(name) {
-                None => self.write_keyset(name, yaml()?.as_bytes())?,
-                Some(blob) if self.has_changed(name, keyset) => {
-                    let entry = JournalEntry {
-                        replaces: Fingerprint::of(&blob.bytes),
-                        yaml: yaml()?,
-                    };
-                    self.storage.journal.insert(name.clone(), entry);
+            let path = self.keyset_location(name);
+            let has_changed = match self.keysets.get(name) {
+                None => {
+                    let cipher = self.archive(&first_recipients).cipher;
+                    self.write_keyset(name, cipher.keyset_yaml(&path, keyset)?.as_bytes())?;
+                    first_recipients != *self.cipher.recipients
                 }
-                Some(blob) if blob.is_exposed => self.write_keyset(name, &blob.bytes.clone())?,
-                Some(_) => {}
+                Some(_) => self.has_changed(name, keyset),
+            };
+            let blob = &self.keysets[name];
+            if has_changed {
+                let mut yaml = self.cipher.keyset_yaml(&path, keyset)?;
+                *yaml += &format!("# write {:08x}\n", self.token()?);
+                let replaces = Fingerprint::of(&blob.bytes);
+                let entry = JournalEntry { replaces, yaml };
+                self.storage.journal.insert(name.clone(), entry);
+            } else if blob.is_exposed {
+                self.write_keyset(name, &blob.bytes.clone())?;
             }
         }
         if has_work_left || self.is_exposed || !state.is_as_stored() {
             self.write_state(state)?;
         }
-        self.write_journal()?;
 
+        match self.follow_up(state) {
+            // To start again would repeat the operation, and undo what the later run has done.
+            Err(Interrupted::LostRace) if self.check_is_current().is_err() => {
+                self.is_overtaken = true;
+                Ok(())
+            }
+            done => done,
+        }
+    }
+
+    /// Brings the keysets and the archive into line with a state that is committed.
+    fn follow_up(&mut self, state: &State) -> Result<(), Interrupted> {
+        if self.is_overtaken {
+            return Ok(());
+        }
+        self.write_journal()?;
         let archive = Archive {
             blobs: self.blobs,
             cipher: self.cipher,
@@ -294,7 +340,10 @@ impl Transaction<'_> {
 
     /// Writes the state once more, without the journal. A run that has committed since has done
     /// that already, so a lost race does not matter.
-    pub(crate) fn finish(&mut self, state: &State) -> Result<(), ProjectError> {
+    pub(crate) fn finish(&mut self, state: &mut State) -> Result<(), ProjectError> {
+        if self.is_overtaken {
+            return Ok(());
+        }
         match self.write_state(state) {
             Ok(()) | Err(Interrupted::LostRace) => Ok(()),
             Err(Interrupted::Failed(error)) => Err(error),
@@ -337,9 +386,14 @@ impl Transaction<'_> {
         let mut recipients = self.cipher.recipients.clone();
         if let Some(new) = self.cipher.recipients.first()
             && self.changes_recipients()
+            && self.storage.encryption.is_some()
         {
-            let own = self.cipher.own_recipients().into_iter();
-            recipients.extend(own.filter(|own| own.goes_with(new)));
+            let own = self.cipher.own_recipients();
+            // One age file cannot have recipients of both kinds.
+            if own.iter().all(|own| !own.goes_with(new)) {
+                return own;
+            }
+            recipients.extend(own.into_iter().filter(|own| own.goes_with(new)));
         }
         recipients
     }
@@ -383,14 +437,35 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    fn write_state(&mut self, state: &State) -> Result<(), Interrupted> {
-        let path = self.blobs.location(STATE);
-        let (checksum, bytes) = format::encode(&path, state, &mut self.storage, self.cipher)?;
-        if self.checksum != Some(checksum) || self.is_exposed {
-            self.version = Some(self.blobs.write(STATE, &bytes, self.version.as_ref())?);
-            (self.checksum, self.is_exposed) = (Some(checksum), false);
+    /// Commits `state.json` alone. The keysets and the encryption stay as they are.
+    pub(crate) fn write_state(&mut self, state: &mut State) -> Result<(), Interrupted> {
+        let (path, before) = (self.blobs.location(STATE), state.lineage().cloned());
+        if let Some(lineage) = &mut state.records_mut().lineage {
+            lineage.add_commit(self.token()?);
+        }
+        let bytes = format::encode(&path, state, &mut self.storage, self.cipher)?;
+        match self.blobs.write(STATE, &bytes, self.version.as_ref()) {
+            Ok(version) => (self.version, self.is_exposed) = (Some(version), false),
+            Err(Interrupted::LostRace) if self.has_landed(state)? => self.is_overtaken = true,
+            Err(interrupted) => {
+                state.records_mut().lineage = before;
+                return Err(interrupted);
+            }
         }
         Ok(())
+    }
+
+    /// Whether a write that seemed to lose a race did land, and only its answer was lost.
+    fn has_landed(&self, state: &State) -> Result<bool, Interrupted> {
+        let stored = Self::begin_without_keys(self.blobs.0)?.state;
+        let both = state.lineage().zip(stored.lineage());
+        Ok(both.is_some_and(|(own, stored)| own.id == stored.id && stored.includes(own.commit())))
+    }
+
+    fn token(&self) -> Result<u32, ProjectError> {
+        let random =
+            random_id().map_err(|error| ProjectError::write(&self.blobs.location(""), error));
+        Ok(random? as u32)
     }
 
     fn keyset_location(&self, name: &Name) -> PathBuf {

@@ -6,8 +6,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rayon::prelude::*;
+
 use super::error::ProbeFailure;
 use crate::value::Url;
+
+/// How many requests [`side_by_side`] has under way.
+const AT_ONCE: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
@@ -125,5 +130,23 @@ fn resolve(url: &Url, deadline: Deadline) -> Result<Vec<SocketAddr>, ProbeFailur
         Ok(Some(addresses)) => Ok(addresses.collect()),
         Ok(None) | Err(RecvTimeoutError::Disconnected) => Err(ProbeFailure::Unresolved),
         Err(RecvTimeoutError::Timeout) => Err(ProbeFailure::Timeout),
+    }
+}
+
+/// Does work that mostly waits for the network, many at a time. The results are in order.
+pub(crate) fn side_by_side<T: Sync, Seen: Send>(
+    targets: &[T],
+    dial: impl Fn(&T) -> Seen + Sync,
+) -> Vec<Seen> {
+    if targets.len() < 2 {
+        return targets.iter().map(dial).collect();
+    }
+    // The shared pool has a thread for each core, which is too few to wait on.
+    match rayon::ThreadPoolBuilder::new()
+        .num_threads(targets.len().min(AT_ONCE))
+        .build()
+    {
+        Ok(pool) => pool.install(|| targets.par_iter().with_max_len(1).map(&dial).collect()),
+        Err(_) => targets.iter().map(dial).collect(),
     }
 }

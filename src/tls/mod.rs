@@ -9,6 +9,7 @@ mod probe;
 mod record;
 pub mod rustls_0_23;
 
+pub(crate) use connection::side_by_side;
 pub use error::{ProbeFailure, TlsError};
 pub use observation::{ClusterMember, Observation};
 pub use probe::Probe;

@@ -31,6 +31,16 @@ pub enum Remedy {
     AgeIdentity,
     /// Apply the spec with [`ApplyOptions::decrypt`](crate::ApplyOptions::decrypt).
     Decrypt,
+    /// Apply the spec with [`ApplyOptions::hand_over`](crate::ApplyOptions::hand_over).
+    HandOver,
+    /// Apply the spec with [`ApplyOptions::use_this_spec`](crate::ApplyOptions::use_this_spec).
+    UseThisSpec,
+    /// Apply the spec with [`ApplyOptions::use_this_store`](crate::ApplyOptions::use_this_store).
+    UseThisStore,
+    /// Deploy again, and add this cluster to those that the store deploys to.
+    NewCluster,
+    /// Deploy again, and replace the Secrets that a later state of the store wrote.
+    ReplaceNewer,
     /// Deploy again, and take over the Secrets that other tools own.
     TakeOver,
     /// Deploy again, and delete the Secrets that have left the spec.

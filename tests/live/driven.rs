@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::process::Child;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use etcd_pki::{
@@ -10,7 +10,7 @@ use etcd_pki::{
 };
 
 use crate::fixture::{Running, assert_refuses, keep_client, now, shell_blocks, spec, with_etcd};
-use crate::support::{BINARY, Cluster, Credentials, Folder, copy_tree, run, snapshot};
+use crate::support::{BINARY, Cluster, Credentials, Folder, copy_tree, eventually, run, snapshot};
 use crate::traffic::Traffic;
 
 const MEMBERS: [&str; 3] = ["alpha", "bravo", "charlie"];
@@ -66,6 +66,10 @@ impl<'a> Operator<'a> {
             self.serve(&mut child);
             if let Some(code) = child.wait().unwrap().code() {
                 return (code, self.live.project.read("run.log"));
+            }
+            // Waiting out a killed run's lease takes ten seconds, so it happens once.
+            if self.kills.len() > 1 {
+                fs::remove_file(self.live.project.path("store/etcd-pki/lease.json")).unwrap();
             }
         }
     }
@@ -310,5 +314,37 @@ fn the_commands_in_the_manual_are_accepted() {
                 run(project.command("sh").args(["-n", "-c", &pair[1]])).ok();
             }
         }
+    });
+}
+
+#[test]
+fn a_second_run_is_refused_and_a_signal_reaches_the_command() {
+    with_etcd("3.5", |etcd| {
+        let live = Running::new(etcd, &MEMBERS[..1]);
+        let project = &live.project;
+        let slow = r#"sh -c 'trap "echo >signalled; exit 1" TERM; echo >begun; while sleep 0.1; do :; done; sleep 1'; true"#;
+        let mut first = project.command(BINARY);
+        first.args(["rotate", "run", "--deploy", slow, "--restart", "true"]);
+        let mut first = first
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        eventually("the command", || fs::read(project.path("begun")));
+        let second = "rotate run --deploy 'touch second' --restart false --format json";
+        assert_eq!(
+            project.pki(second).exits(1).json()["error"]["code"],
+            "run-in-progress"
+        );
+        assert!(!project.path("second").exists());
+
+        project.run("sh", &format!("-c 'kill {}'", first.id())).ok();
+        assert_eq!(first.wait().unwrap().code(), Some(2));
+        eventually("the signal", || fs::read(project.path("signalled")));
+        project
+            .pki(second)
+            .exits(2)
+            .never_says("waiting to see")
+            .says("stopped at `restart alpha`");
     });
 }

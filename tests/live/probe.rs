@@ -271,3 +271,35 @@ fn plaintext_ports_are_told_apart(etcd: &Etcd) {
         assert_eq!(failure(url), Some(ProbeFailure::PlainHttp), "{url}");
     }
 }
+
+/// etcd's peer port may stay open for seconds after its answer.
+#[test]
+fn a_probe_hangs_up_once_it_has_the_members() {
+    use std::io::{Read, Write};
+
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", port.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        for mut caller in port.incoming().flatten() {
+            let mut request = [0; 1024];
+            if caller.read(&mut request).is_ok() && request.starts_with(b"GET /members") {
+                caller
+                    .write_all(b"HTTP/1.0 200 OK\r\n\r\n[{\"id\": 1, \"name\": \"seen\"}]")
+                    .unwrap();
+                caller
+                    .set_read_timeout(Some(Duration::from_secs(60)))
+                    .unwrap();
+                return caller.read(&mut request).ok();
+            }
+        }
+        None
+    });
+    let closed = format!("https://127.0.0.1:{}", crate::support::free_port());
+    let project = Folder::with_spec(&format!(
+        "{{version: 1, layout: etcd, name: d, members: [{{name: a, peerUrl: '{url}', clientUrl: '{closed}'}}]}}"
+    ));
+    project
+        .pki("probe --timeout 1h --format json")
+        .says("\"seen\"");
+    assert_eq!(server.join().unwrap(), Some(0));
+}

@@ -3,8 +3,14 @@
 //! Without force, none may cut off a member that was not waived, or lose a revocation. With any one
 //! guard switched off, some history must.
 
+#[cfg(all(feature = "cli", feature = "kubernetes"))]
+#[path = "../support/mod.rs"]
+mod support;
+
 mod cluster;
 mod history;
+#[cfg(all(feature = "cli", feature = "kubernetes"))]
+mod team;
 
 use std::collections::BTreeSet;
 

@@ -13,7 +13,7 @@ use crate::{NOW, Site, notices, steps};
 
 const SPEC: &str = "version: 1\nlayout: caas\nname: v\nkey: ecdsa-p256\nmembers: [{name: a, hosts: [192.0.2.1]}]\nclients: [{name: c, key: csr}]\n";
 
-fn sha256(bytes: impl AsRef<[u8]>) -> String {
+pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
     digest(&SHA256, bytes.as_ref())
         .as_ref()
         .iter()
@@ -29,7 +29,7 @@ fn pkcs8(key: &PrivateKey) -> String {
 }
 
 #[test]
-fn a_version_1_store_opens_whole_and_is_left_as_it_is() {
+fn a_version_1_store_opens_whole_and_only_gains_an_id() {
     let site = Site::new(SPEC);
     let mut keyset = Keyset::generate("etcd-ca", KeyAlgorithm::EcdsaP256, NOW).unwrap();
     keyset.stage(KeyAlgorithm::EcdsaP256, NOW).unwrap();
@@ -103,16 +103,30 @@ fn a_version_1_store_opens_whole_and_is_left_as_it_is() {
     assert_eq!(site.read("out/clients/c/tls.crt"), client.chain_pem());
     assert_eq!(site.read("out/crl/etcd-ca.crl"), "the stored CRL");
     assert!(!site.path("out/clients/gone").exists());
-    assert_eq!(site.read("pki.lock"), lock);
 
     let written: Value = serde_json::from_str(&site.read("store/etcd-pki/state.json")).unwrap();
+    let store = &written["state"]["store"];
+    assert_eq!((&store["name"], &store["commit"]), (&json!("v"), &json!(1)));
+    let seen = format!(
+        "store:\n  id: {}\n  editions: 1\n",
+        store["id"].as_str().unwrap()
+    );
+    let lock = lock.replace("keysets:", &(seen + "keysets:")) + "    serials:\n    - 07\n";
+    let lock_file = || {
+        site.read("pki.lock")
+            .split_once('\n')
+            .unwrap()
+            .1
+            .replace('"', "")
+    };
+    assert_eq!(lock_file(), lock);
     assert_eq!(
         (
             &written["version"],
             &written["state"]["keysets"],
             &written["state"]["leaves"]
         ),
-        (&json!(1), &state["keysets"], &state["leaves"])
+        (&json!(3), &state["keysets"], &state["leaves"])
     );
     let files: Vec<_> = snapshot(&site.path("store"))
         .into_keys()
@@ -143,13 +157,6 @@ fn a_version_1_store_opens_whole_and_is_left_as_it_is() {
     let raised = lock
         .replace("revision: 5", "revision: 6")
         .replace("revoked: 1", "revoked: 3")
-        + "    serials:\n    - 07\n    - 4abc\n    - 4def\n";
-    assert_eq!(
-        site.read("pki.lock")
-            .split_once('\n')
-            .unwrap()
-            .1
-            .replace('"', ""),
-        raised
-    );
+        + "    - 4abc\n    - 4def\n";
+    assert_eq!(lock_file(), raised);
 }

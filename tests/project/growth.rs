@@ -26,6 +26,14 @@ outputs:
 
 const STATE: &str = "etcd-pki/state.json";
 
+/// Without the tokens of the last commits, which have a limit of their own.
+fn size_of(state: &[u8]) -> usize {
+    let parsed: serde_json::Value = serde_json::from_slice(state).unwrap();
+    let tokens = &parsed["state"]["store"]["tokens"];
+    assert!(tokens.as_array().unwrap().len() <= 200);
+    state.len() - tokens.to_string().len()
+}
+
 fn day(number: i64) -> OffsetDateTime {
     NOW + Duration::days(number)
 }
@@ -46,7 +54,12 @@ fn count(plan: &Plan, action: Action) -> usize {
 fn daily_renewals_stop_growing_the_store() {
     let site = Site::new(SPEC);
     let options = ApplyOptions::default().renew("app").rekey(true);
-    let sizes = || [site.bytes(format!("store/{STATE}")), site.bytes("pki.lock")].map(|b| b.len());
+    let sizes = || {
+        [
+            size_of(&site.bytes(format!("store/{STATE}"))),
+            site.bytes("pki.lock").len(),
+        ]
+    };
     apply_daily(&site, 0..35, &options);
     let [state, lock] = sizes();
     apply_daily(&site, 35..80, &options);
@@ -75,15 +88,15 @@ fn daily_requests_stop_growing_the_store_and_stay_revocable() {
     };
     let size_after = |days: Range<i64>| {
         days.for_each(|number| drop(sign("1d", day(number))));
-        store.read(STATE).unwrap().unwrap().expose_bytes().len()
+        size_of(store.read(STATE).unwrap().unwrap().expose_bytes())
     };
 
     let lasting = sign("1y", NOW);
     let size = size_after(0..35);
-    assert!(size_after(35..100) < size + 100);
+    assert!(size_after(35..220) < size + 100);
 
     sign("1d", day(5 * 365));
-    let revoked = engine.revoke(&Revocation::new(&lasting), day(100));
+    let revoked = engine.revoke(&Revocation::new(&lasting), day(220));
     assert_eq!(count(revoked.unwrap().plan(), Action::Revoke), 1);
 }
 

@@ -236,16 +236,16 @@ fn a_newer_format_is_refused() {
     for (file, text) in [
         (
             "store/etcd-pki/state.json",
-            r#"{"version": 3, "sha256": 5}"#,
+            r#"{"version": 4, "sha256": 5}"#,
         ),
-        ("pki.lock", "version: 3"),
+        ("pki.lock", "version: 4"),
     ] {
         let site = Site::applied(SPEC);
         let path = site.write(file, text);
         assert_eq!(
             site.apply().unwrap_err().to_string(),
             format!(
-                "{} has format version 3, which is newer than this release; upgrade etcd-pki",
+                "{} has format version 4, which is newer than this release; upgrade etcd-pki",
                 path.display()
             )
         );

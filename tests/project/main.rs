@@ -22,6 +22,7 @@ mod keeping;
 mod outputs;
 mod revoking;
 mod signers;
+mod stale;
 mod staying_true;
 mod topologies;
 

@@ -149,7 +149,7 @@ fn only_real_signing_asks_the_provider() {
     assert_eq!(vault.calls.load(SeqCst), 0);
     with.apply(&ApplyOptions::default(), NOW).unwrap();
     assert_eq!((vault.count(), keys_in_store(&store)), (1, 0));
-    assert!(blob(&store, "etcd-pki/state.json").starts_with("{\"version\":2,"));
+    assert!(blob(&store, "etcd-pki/state.json").starts_with("{\"version\":3,"));
 
     vault.calls.store(0, SeqCst);
     let all = ApplyOptions::default().renew_all(true);
@@ -210,7 +210,7 @@ fn a_keyset_moves_to_a_provider_by_rotation() {
     engine(&store, None)
         .apply(&ApplyOptions::default(), NOW)
         .unwrap();
-    assert!(blob(&store, "etcd-pki/state.json").starts_with("{\"version\":1,"));
+    assert!(blob(&store, "etcd-pki/state.json").starts_with("{\"version\":3,"));
 
     let with = engine(&store, Some(&vault));
     let applied = with.apply(&ApplyOptions::default(), NOW).unwrap();

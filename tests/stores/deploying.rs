@@ -1,11 +1,14 @@
 //! `deploy`, against what kubectl then sees.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use etcd_pki::Certificate;
 use serde_json::Value;
 
 use crate::fixture::{Server, Site, clients, shows_a_key};
 use crate::interruptions::interrupt;
 use crate::proxy::Loss;
-use crate::support::{ApiServer, snapshot};
+use crate::support::{ApiServer, BINARY, Folder, copy_tree, run, snapshot};
 
 struct Tenant<'a> {
     api: &'a ApiServer,
@@ -78,6 +81,123 @@ pub(crate) fn stories(api: &ApiServer, server: &Server) {
     drift_is_shown_and_mended(&Tenant::new(api, server, "drift"), server);
     pruning_takes_only_our_own(&Tenant::new(api, server, "prune"), server);
     other_owners_are_named(&Tenant::new(api, server, "owners"));
+    every_change_is_checked_before_the_first(&Tenant::new(api, server, "checked"));
+    an_immutable_secret_is_made_anew(&Tenant::new(api, server, "immutable"));
+    a_slow_run_replaces_nothing_newer(&Tenant::new(api, server, "slow"), server);
+    marks_of_the_last_release_are_ours(&Tenant::new(api, server, "released"));
+}
+
+fn every_change_is_checked_before_the_first(tenant: &Tenant<'_>) {
+    let typed = |kind: &str| {
+        clients(2)
+            + &format!(
+                "outputs: {{secrets: [{{name: own, type: {kind}, data: {{key: {{key: c0}}}}}}]}}\n"
+            )
+    };
+    tenant.apply(&typed("Opaque"));
+    tenant.site.pki("deploy").ok();
+    let before = tenant.secrets();
+    tenant.apply(&typed("kubernetes.io/ssh-auth"));
+    tenant.site.pki("apply --renew").ok();
+    tenant
+        .site
+        .pki("deploy")
+        .exits(2)
+        .says("checked/own")
+        .says("ssh-privatekey");
+    assert!(tenant.secrets() == before);
+
+    tenant.apply(&typed("example.com/key"));
+    tenant.kubectl(r#"patch secret own -p '{"metadata": {"finalizers": ["example.com/keep"]}}'"#);
+    let before = tenant.secrets();
+    tenant.site.pki("deploy").exits(2).says("a finalizer on it");
+    assert!(tenant.secrets() == before);
+}
+
+fn an_immutable_secret_is_made_anew(tenant: &Tenant<'_>) {
+    tenant.site.pki("deploy").ok();
+    tenant.kubectl(r#"patch secret demo-c0-client -p '{"immutable": true, "metadata": {"labels": {"backup": "yes"}}}'"#);
+    for _ in 0..2 {
+        tenant.site.pki("apply --renew c0").ok();
+        tenant
+            .site
+            .pki("deploy")
+            .ok()
+            .says("a pod never sees an immutable Secret change");
+        tenant.assert_deployed();
+        let secret = tenant.secret("demo-c0-client").unwrap();
+        assert!(secret["immutable"] == true && secret["metadata"]["labels"]["backup"] == "yes");
+    }
+}
+
+/// Its checks have passed, and another checkout revokes and deploys before its one write arrives.
+fn a_slow_run_replaces_nothing_newer(tenant: &Tenant<'_>, server: &Server) {
+    let site = &tenant.site;
+    site.pki("deploy").ok();
+    tenant.kubectl("delete secret demo-c0-client");
+    let newer = Folder::new();
+    copy_tree(site.folder.root(), newer.root());
+    newer.pki("revoke c0").ok();
+    let mut deploy = newer.command(BINARY);
+    deploy
+        .arg("deploy")
+        .env("KUBECONFIG", tenant.api.kubeconfig());
+    server
+        .proxy
+        .lose(Loss::Request, 1, move || drop(run(&mut deploy).ok()));
+    site.pki("deploy")
+        .exits(1)
+        .says("hold work that store lacks")
+        .says("--replace-newer");
+    assert!(server.proxy.has_lost());
+    let live = tenant.secret("demo-c0-client").unwrap();
+    assert_eq!(
+        live["data"]["tls.crt"],
+        STANDARD.encode(newer.read("out/clients/c0/tls.crt"))
+    );
+
+    site.pki("deploy --replace-newer").ok();
+    tenant.assert_deployed();
+}
+
+fn marks_of_the_last_release_are_ours(tenant: &Tenant<'_>) {
+    let site = &tenant.site;
+    let digests = ["clients", "peers"].map(|keyset| {
+        let ca = Certificate::parse(&site.folder.bytes(format!("out/members/a/{keyset}-ca.crt")));
+        format!("{:.16}", ca.unwrap().public_key().fingerprint())
+    });
+    let release = |mut secret: Value, cas: &str| {
+        secret["metadata"]["labels"]["etcd-pki/spec"] = "demo".into();
+        secret["metadata"]["annotations"]["etcd-pki/cas"] = cas.into();
+        let file = site.folder.write("released.json", secret.to_string());
+        tenant.kubectl(&format!(
+            "apply --server-side --field-manager=etcd-pki -f {}",
+            file.display()
+        ));
+    };
+    for yaml in snapshot(&site.folder.path("out/secrets")).values() {
+        release(serde_saphyr::from_slice(yaml).unwrap(), &digests.join(","));
+    }
+    site.pki("deploy --check").ok();
+
+    // Another tenant has one CA in common with us.
+    let theirs =
+        serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "theirs"}});
+    release(theirs, &format!("{},0123456789abcdef", digests[0]));
+    tenant.apply(&clients(1));
+    site.pki("deploy --prune").ok();
+    assert!(tenant.secret("theirs").is_some() && tenant.secret("demo-c1-client").is_none());
+    let marks = &tenant.secret("demo-a-peer").unwrap()["metadata"]["annotations"];
+    assert_eq!(marks["etcd-pki/store-id"], site.status()["store"]["id"]);
+
+    // Under a new name they are still ours.
+    site.folder.write(
+        "pki.yaml",
+        site.folder.read("pki.yaml").replace("demo", "renamed"),
+    );
+    site.pki("apply").ok();
+    site.pki("deploy --prune").ok();
+    assert!(tenant.secret("demo-a-peer").is_none() && tenant.secret("renamed-a-peer").is_some());
 }
 
 fn drift_is_shown_and_mended(tenant: &Tenant<'_>, server: &Server) {
@@ -86,8 +206,22 @@ fn drift_is_shown_and_mended(tenant: &Tenant<'_>, server: &Server) {
         .exits(1)
         .says("drift/demo-a-peer");
     assert_eq!(tenant.secrets().len(), 0);
-    assert!(!interrupt(server, site, "deploy", (Loss::Answer, true), 1));
-    assert!(interrupt(server, site, "deploy", (Loss::Answer, false), 1));
+    // The server first checks each of the six Secrets.
+    assert!(!interrupt(
+        server,
+        site,
+        "deploy",
+        (Loss::Answer, true),
+        6 + 1
+    ));
+    site.pki("apply --renew").ok();
+    assert!(interrupt(
+        server,
+        site,
+        "deploy",
+        (Loss::Answer, false),
+        6 + 1
+    ));
     assert!(
         interrupt(server, site, "deploy", (Loss::Request, false), 0) && !server.proxy.has_lost()
     );
@@ -149,7 +283,7 @@ fn pruning_takes_only_our_own(tenant: &Tenant<'_>, server: &Server) {
         .site
         .pki("deploy --prune")
         .exits(1)
-        .says("etcd-pki, from a store with other CAs");
+        .says("etcd-pki, from another store");
 
     tenant.apply(&clients(1));
     site.pki("deploy")

@@ -1,14 +1,34 @@
 //! Encrypted stores, judged by the real age.
 
-use etcd_pki::{Certificate, Keyset, PrivateKey};
+use std::io;
+use std::sync::atomic::{AtomicIsize, Ordering};
 
-use crate::fixture::{SPEC, Site, blocks, clients, with_keys};
+use etcd_pki::{
+    ApplyOptions, Blob, Certificate, Engine, Keyset, MemoryStore, PrivateKey, Spec, Store, Version,
+};
+
+use crate::fixture::{Blobs, SPEC, Site, blocks, clients, with_keys};
 use crate::support::{AgeKey, Folder, program, snapshot};
 
 const STATE: &str = "etcd-pki/state.json";
 
 fn version(site: &Site) -> serde_json::Value {
     serde_json::from_slice::<serde_json::Value>(&site.blobs()[STATE]).unwrap()["version"].clone()
+}
+
+/// The blobs without what tells one commit from the next.
+fn content(mut blobs: Blobs) -> Blobs {
+    for (name, bytes) in &mut blobs {
+        let text = String::from_utf8(bytes.clone()).unwrap();
+        let kept = match name.as_str() {
+            STATE => {
+                &text[text.find(r#""keysets":"#).unwrap()..text.rfind(r#","sha256""#).unwrap()]
+            }
+            _ => text.split("# write ").next().unwrap(),
+        };
+        *bytes = kept.into();
+    }
+    blobs
 }
 
 fn with(key: &AgeKey, arguments: &str) -> String {
@@ -34,7 +54,7 @@ fn with_a_history() -> Site {
     site.pki("apply --overwrite").ok();
     assert_eq!(
         (with_keys(&site.blobs()).len(), version(&site)),
-        (5, 1.into())
+        (5, 3.into())
     );
     site
 }
@@ -50,9 +70,13 @@ fn a_store_is_encrypted_in_place_and_back() {
     site.set_spec(&(clients(1) + &key.spec_line()));
     site.pki("plan --check").exits(1).says("encrypt");
     assert!(site.blobs() == clear);
-    site.pki("apply").ok().says("rotate the CAs");
+    site.pki("apply")
+        .exits(1)
+        .says("no age identity at hand would open store");
+    assert!(site.blobs() == clear);
+    site.pki(&with(&key, "apply")).ok().says("rotate the CAs");
     let encrypted = site.blobs();
-    assert_eq!((with_keys(&encrypted), version(&site)), (vec![], 2.into()));
+    assert_eq!((with_keys(&encrypted), version(&site)), (vec![], 3.into()));
     assert_eq!(
         snapshot(&site.folder.path("store")).len(),
         5 + 2,
@@ -71,7 +95,7 @@ fn a_store_is_encrypted_in_place_and_back() {
     }
     assert!(site.blobs() == encrypted);
     site.pki(&with(&key, "apply --decrypt")).ok();
-    assert!(site.blobs() == clear);
+    assert!(content(site.blobs()) == content(clear));
 }
 
 #[test]
@@ -83,11 +107,18 @@ fn a_change_of_recipients_reaches_every_key() {
     let clear = site.blobs();
     site.set_spec(&(clients(1) + &old.spec_line()));
     site.pki(&with(&new, "apply"))
-        .exits(2)
-        .says("does not open store");
+        .exits(1)
+        .says("no age identity at hand would open store");
     site.pki(&with(&old, "apply")).ok();
     site.set_spec(&(clients(1) + &new.spec_line()));
-    site.pki(&with(&old, "apply"))
+    let before = site.blobs();
+    for arguments in ["apply", "revoke c0", "rotate stage"] {
+        site.pki(&with(&old, arguments))
+            .exits(1)
+            .says("--hand-over");
+    }
+    assert!(site.blobs() == before);
+    site.pki(&with(&old, "apply --hand-over"))
         .ok()
         .says("no longer opens the store");
 
@@ -105,7 +136,7 @@ fn a_change_of_recipients_reaches_every_key() {
     assert!(decrypt(&new).ok().stdout.as_bytes() == clear[saved]);
     site.set_spec(&clients(1));
     site.pki(&with(&new, "apply --decrypt")).ok();
-    assert!(site.blobs() == clear);
+    assert!(content(site.blobs()) == content(clear));
 }
 
 #[test]
@@ -114,7 +145,7 @@ fn reading_needs_no_identity_and_a_wrong_one_changes_nothing() {
         return;
     };
     let site = Site::in_a_folder(&(clients(1) + &key.spec_line()));
-    site.pki("apply").ok();
+    site.pki(&with(&key, "apply")).ok();
     let before = snapshot(site.folder.root());
     site.pki("status --check").ok();
     site.pki("plan --check").ok();
@@ -182,14 +213,20 @@ fn post_quantum_recipients_take_over() {
         return;
     };
     let site = Site::in_a_folder(&old.spec_line());
-    site.pki("apply").ok();
+    site.pki(&with(&old, "apply")).ok();
     site.set_spec(&format!(
         "encryption: {{recipients: [{}, {}]}}\n",
         old.recipient, new.recipient
     ));
     site.pki("plan").exits(2).says("does not mix");
     site.set_spec(&new.spec_line());
-    site.pki(&with(&old, "apply")).ok();
+    site.folder.write(
+        "both.key",
+        [old.file(), new.file()]
+            .map(|file| std::fs::read(file).unwrap())
+            .concat(),
+    );
+    site.pki("apply --identity both.key").ok();
     site.pki(&with(&new, "rotate stage")).ok();
 }
 
@@ -205,7 +242,9 @@ fn someone_elses_keyset_is_named_and_left_alone() {
         .to_kops_yaml();
     site.folder
         .write("store/private/theirs/keyset.yaml", &theirs);
-    site.pki("apply").ok().says("the store also has theirs");
+    site.pki(&with(&key, "apply"))
+        .ok()
+        .says("the store also has theirs");
     assert_eq!(site.folder.read("store/private/theirs/keyset.yaml"), theirs);
 }
 
@@ -240,7 +279,7 @@ fn mistakes_with_keys_are_named_and_never_quoted() {
         .says("kOps reads this store's keysets");
 
     let site = Site::in_a_folder(&key.spec_line());
-    site.pki("apply").ok();
+    site.pki(&with(&key, "apply")).ok();
     site.pki(&format!("apply --identity {secret}"))
         .exits(2)
         .says("not the key itself")
@@ -261,4 +300,99 @@ fn mistakes_with_keys_are_named_and_never_quoted() {
     );
     site.pki("apply --identity saved.key").ok();
     assert_eq!(format!("{:?}", key.identity()), "AgeIdentity { .. }");
+}
+
+#[test]
+fn a_stale_spec_lets_no_recipient_back_in() {
+    let (Some(team), Some(leaver)) = (AgeKey::generate(), AgeKey::generate()) else {
+        return;
+    };
+    let both = format!(
+        "encryption: {{recipients: [{}, {}]}}\nclients: [{{name: c0}}]\n",
+        team.recipient, leaver.recipient
+    );
+    let site = Site::in_a_folder(&both).with_identity(&team);
+    site.pki("apply").ok();
+    let old_lock = site.folder.read("pki.lock");
+    site.set_spec(&(clients(1) + &team.spec_line()));
+    site.pki("apply").ok();
+
+    site.set_spec(&both);
+    site.folder.write("pki.lock", old_lock);
+    let before = site.blobs();
+    for arguments in ["apply --locked", "apply", "revoke c0", "rotate stage"] {
+        site.pki(arguments).exits(1).says(&format!(
+            "encryption.recipients[{}] was removed",
+            leaver.recipient
+        ));
+    }
+    assert!(site.blobs() == before);
+}
+
+/// Fails every write after the first few.
+struct FillsUp(MemoryStore, AtomicIsize);
+
+impl Store for FillsUp {
+    fn read(&self, name: &str) -> io::Result<Option<Blob>> {
+        self.0.read(name)
+    }
+
+    fn write(
+        &self,
+        name: &str,
+        bytes: &[u8],
+        expected: Option<&Version>,
+    ) -> io::Result<Option<Version>> {
+        if self.1.fetch_sub(1, Ordering::Relaxed) <= 0 {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        self.0.write(name, bytes, expected)
+    }
+}
+
+#[test]
+fn a_hand_over_that_is_cut_short_opens_with_one_identity() {
+    let (Some(old), Some(new), Some(other_kind)) = (
+        AgeKey::generate(),
+        AgeKey::generate(),
+        AgeKey::with_flags("-pq"),
+    ) else {
+        return;
+    };
+    let now = time::OffsetDateTime::now_utc();
+    let options = ApplyOptions::default().hand_over(true);
+    let apply = |more: &str, store: &MemoryStore, room: isize, key: &AgeKey| {
+        let spec = Spec::parse(format!("{SPEC}{more}")).unwrap();
+        let engine = Engine::new(&spec, FillsUp(store.clone(), room.into())).unwrap();
+        engine
+            .age_identity(key.identity())
+            .apply(&options, now)
+            .is_ok()
+    };
+    for new in [&new, &other_kind] {
+        // The same edit adds a keyset, which is written before the commit.
+        let edited = new.spec_line()
+            + "keysets: [{name: extra}]\nleaves: [{name: x, role: client, keyset: extra}]\n";
+        for room in 0.. {
+            let store = MemoryStore::new();
+            assert!(apply(&old.spec_line(), &store, 99, &old));
+            let state = || store.read(STATE).unwrap().unwrap().version().clone();
+            let before = state();
+            let is_done = apply(&edited, &store, room, &old);
+            assert!(
+                apply(
+                    &edited,
+                    &store,
+                    99,
+                    if state() == before { &old } else { new }
+                ),
+                "{room}"
+            );
+            assert!(!apply(&edited, &store, 99, &old));
+            if is_done {
+                assert!(room > 3);
+                break;
+            }
+        }
+    }
 }

@@ -164,7 +164,12 @@ pub(crate) fn blobs(store: &dyn Store) -> Blobs {
         let bytes = store.read(&name).unwrap().unwrap().expose_bytes().to_vec();
         (name, bytes)
     };
-    store.list().unwrap().into_iter().map(read).collect()
+    // Each copy of a store has a note of its own on where it came from.
+    let names = store.list().unwrap().into_iter();
+    names
+        .filter(|name| name != "etcd-pki/copy.json")
+        .map(read)
+        .collect()
 }
 
 pub(crate) fn clients(count: usize) -> String {

@@ -1,6 +1,6 @@
 //! What is particular to a store in Secrets.
 
-use crate::fixture::Server;
+use crate::fixture::{Server, Site};
 use crate::proxy::{Loss, response, serve};
 use crate::support::{ApiServer, free_port};
 
@@ -72,7 +72,7 @@ pub(crate) fn parts_are_checked_and_cleared_away(api: &ApiServer, server: &Serve
     assert!(store.read(name).unwrap().unwrap().expose_bytes() == kept);
 
     // A writer that dies among its parts leaves the blob whole, and the next write clears up.
-    let mut folder = crate::fixture::Site::in_a_folder("");
+    let mut folder = Site::in_a_folder("");
     folder.variables = site.variables.clone();
     folder.pki("apply").ok();
     folder.folder.write("store/etcd-pki/saved/large", content());
@@ -82,12 +82,12 @@ pub(crate) fn parts_are_checked_and_cleared_away(api: &ApiServer, server: &Serve
         &folder,
         &migrate,
         (Loss::Answer, true),
-        1
+        2
     ));
     assert!(server.proxy.has_lost() && store.read("etcd-pki/saved/large").unwrap().is_none());
-    assert_eq!(secrets().len(), 2 + 1 + 1);
+    assert_eq!(secrets().len(), 2 + 2 + 1);
     folder.pki(&migrate).ok();
-    assert_eq!(secrets().len(), 2 + 2 + 3);
+    assert_eq!(secrets().len(), 2 + 2 + 4);
 
     let part = secrets()
         .into_iter()
@@ -101,10 +101,81 @@ pub(crate) fn parts_are_checked_and_cleared_away(api: &ApiServer, server: &Serve
             .contains(".1 is missing; restore it")
     );
     store.write(name, b"", second.as_ref()).unwrap().unwrap();
-    assert_eq!(secrets().len(), 1 + 2 + 3);
+    assert_eq!(secrets().len(), 1 + 2 + 4);
 
     api.quietly(&format!("label secrets {selector} etcd-pki/store-"));
     site.pki("apply")
         .exits(2)
         .says("has lost its labels; put back etcd-pki/store=");
+}
+
+pub(crate) fn what_others_put_on_the_store_stays(api: &ApiServer, server: &Server) {
+    let site = server.project("");
+    site.pki("apply").ok();
+    let selector = format!(
+        "-n stores -l etcd-pki/store={}",
+        site.url.rsplit('/').next().unwrap()
+    );
+    let theirs = r#"{"metadata": {"finalizers": ["example.com/keep"], "labels": {"backup": "yes"}, "annotations": {"note": "kept"}}}"#;
+    for name in api
+        .quietly(&format!("get secrets -o name {selector}"))
+        .stdout
+        .lines()
+    {
+        api.quietly(&format!(
+            "patch -n stores {name} --type merge -p '{theirs}'"
+        ));
+    }
+    site.pki("rotate stage").ok();
+    let listed = api
+        .quietly(&format!("get secrets -o json {selector}"))
+        .json();
+    let kept = listed["items"].as_array().unwrap().iter().filter(|secret| {
+        let metadata = &secret["metadata"];
+        metadata["finalizers"][0] == "example.com/keep"
+            && metadata["labels"]["backup"] == "yes"
+            && metadata["annotations"]["note"] == "kept"
+    });
+    assert_eq!(kept.count(), 3);
+}
+
+#[test]
+fn a_credential_plugin_gets_none_of_our_secrets_and_shows_none_of_its_own() {
+    for (script, cause) in [
+        (
+            "echo hunter2; echo hunter2 >&2; exit 3",
+            "its plugin failed (exit status: 3)",
+        ),
+        (
+            "echo {status: [hunter2",
+            "its plugin's answer cannot be used",
+        ),
+    ] {
+        let mut site = Site::in_a_folder("");
+        site.url = "kubernetes://pki/demo".to_owned();
+        site.set_spec("");
+        let config = serde_json::json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+            "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{}", free_port())}}],
+            "users": [{"name": "c", "user": {"exec": {
+                "apiVersion": "client.authentication.k8s.io/v1",
+                "interactiveMode": "Never",
+                "command": "/bin/sh",
+                "args": ["-c", format!("export -p >seen; {script}")],
+                "env": [{"name": "THEIRS", "value": "hunter2"}],
+            }}}],
+        });
+        let config = site.folder.write("kubeconfig", config.to_string());
+        let site = site
+            .with("KUBECONFIG", config)
+            .with("PKI_PASSPHRASE", "ours")
+            .with("PKI_PKCS11_PIN", "ours");
+        site.pki("status --format json")
+            .exits(2)
+            .says(cause)
+            .never_says("hunter2");
+        let seen = site.folder.read("seen");
+        assert!(seen.contains("THEIRS") && !seen.contains("PKI_"), "{seen}");
+    }
 }

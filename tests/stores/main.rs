@@ -28,6 +28,9 @@ fn on_minio() {
     s3::a_large_write_learns_why_it_is_refused(&server);
     s3::instance_credentials_need_an_opt_in(&minio);
     s3::kops_and_we_share_a_bucket(&minio, &server);
+    s3::a_server_that_ignores_conditions_is_refused(&minio);
+    s3::a_late_write_undoes_nothing(&server);
+    s3::a_store_is_not_copied_into_itself(&server);
     shared::stories(&server, &key);
     interruptions::at_each_write_of_each_operation(&server, &key);
 }
@@ -44,6 +47,7 @@ fn on_kube_apiserver() {
     let server = Server::kubernetes(&mut api);
     kubernetes::failures_are_never_an_empty_store(&api, &server);
     kubernetes::parts_are_checked_and_cleared_away(&api, &server);
+    kubernetes::what_others_put_on_the_store_stays(&api, &server);
     shared::stories(&server, &key);
     shared::a_store_moves_between_any_two(&[&Server::s3(&minio), &server], &key);
     deploying::stories(&api, &server);

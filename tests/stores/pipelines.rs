@@ -110,7 +110,9 @@ pub(crate) fn the_ci_job_runs_under_its_policy(api: &ApiServer, minio: &Minio, k
         .exits(2)
         .says("AccessDenied");
     let laptop = site("s3://team-pki/etcd", 1);
-    laptop.pki("apply").ok();
+    laptop
+        .bash("etcd-pki apply --identity <(printenv AGE_KEY)")
+        .ok();
 
     let runner = site("s3://team-pki/etcd", 2);
     runner

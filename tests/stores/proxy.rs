@@ -60,7 +60,7 @@ fn relay(shared: &Mutex<Shared>, upstream: u16, head: &str, body: &[u8]) -> io::
     let mut shared = shared.lock().unwrap();
     shared.requests.push(head.to_lowercase());
     let trap = shared.trap.take_if(|trap| {
-        if head.starts_with("GET ") {
+        if head.starts_with("GET ") || head.contains("/write-test ") {
             return false;
         }
         let has_come = trap.writes_to_pass == 0;
@@ -69,17 +69,22 @@ fn relay(shared: &Mutex<Shared>, upstream: u16, head: &str, body: &[u8]) -> io::
     });
     drop(shared);
 
+    let Some(trap) = trap else {
+        return forward(upstream, head, body);
+    };
+    if trap.loss == Loss::Answer {
+        forward(upstream, head, body)?;
+    }
+    (trap.meanwhile)();
+    Ok(Vec::new())
+}
+
+pub(crate) fn forward(upstream: u16, head: &str, body: &[u8]) -> io::Result<Vec<u8>> {
+    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream))?;
     let mut answer = Vec::new();
-    if trap.as_ref().is_none_or(|trap| trap.loss == Loss::Answer) {
-        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream))?;
-        // A server may refuse a request before it has all of it, and then reset the connection.
-        let _ = server.write_all(&[head.as_bytes(), b"connection: close\r\n\r\n", body].concat());
-        let _ = server.read_to_end(&mut answer);
-    }
-    if let Some(trap) = trap {
-        (trap.meanwhile)();
-        answer.clear();
-    }
+    // A server may refuse a request before it has all of it, and then reset the connection.
+    let _ = server.write_all(&[head.as_bytes(), b"connection: close\r\n\r\n", body].concat());
+    let _ = server.read_to_end(&mut answer);
     Ok(answer)
 }
 

@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use etcd_pki::{KeyAlgorithm, Keyset};
+use etcd_pki::{Engine, KeyAlgorithm, Keyset, Phase, Rotation, Spec};
 use time::OffsetDateTime;
 
 use crate::fixture::{Server, Site};
-use crate::proxy::{Loss, Proxy, response, serve};
+use crate::proxy::{Loss, Proxy, forward, response, serve};
 use crate::support::{Minio, free_port};
 
 fn at(port: u16) -> String {
@@ -263,4 +263,121 @@ fn objects_are_as_well_protected_as_under_kops() {
         encryption_of_a_new_store(&server.proxy),
         (false, "aws:kms".into())
     );
+
+    // The bucket's default is not replaced by AES256 when it cannot be read.
+    let port = minio.port;
+    for (status, code) in [
+        ("403 Forbidden", 0),
+        ("400 Bad Request", 0),
+        ("500 Internal Server Error", 2),
+    ] {
+        let failing = serve(move |head, body| match head.contains("?encryption") {
+            true => response(status, "<Code>Error</Code>"),
+            false => forward(port, head, body),
+        });
+        let proxy = Proxy::to(failing);
+        server
+            .project("")
+            .with("S3_ENDPOINT", at(proxy.port))
+            .pki("apply")
+            .exits(code);
+        assert!(
+            !proxy.take_requests().concat().contains("aes256"),
+            "{status}"
+        );
+    }
+
+    minio.mc("encrypt clear test/team-pki").ok();
+    let site = server.project("").with("AWS_SSE_KMS_KEY_ID", "test");
+    site.pki("apply").ok();
+    let object = site.url.replace("s3://", "test/") + "/etcd-pki/state.json";
+    minio
+        .mc(&format!("stat --json {object}"))
+        .ok()
+        .says("aws:kms");
+    site.with("AWS_SERVER_SIDE_ENCRYPTION", "AES256")
+        .pki("apply")
+        .exits(2)
+        .says("must be aws:kms or unset");
+
+    // Nor is a request for AES256 that fails followed by one without it.
+    let encrypted = server.project("");
+    encrypted.pki("apply").ok();
+    for (site, code) in [
+        (server.project(""), "RequestTimeout"),
+        (encrypted, "InvalidRequest"),
+    ] {
+        let failing = serve(move |head, body| match head.contains("AES256") {
+            true => response("400 Bad Request", &format!("<Code>{code}</Code>")),
+            false => forward(port, head, body),
+        });
+        let (before, site) = (site.blobs(), site.with("S3_ENDPOINT", at(failing)));
+        site.pki("apply --renew").exits(2).says(code);
+        assert!(site.blobs() == before);
+    }
+}
+
+pub(crate) fn a_server_that_ignores_conditions_is_refused(minio: &Minio) {
+    for ignored in ["if-match:", "if-none-match:"] {
+        let port = minio.port;
+        let careless = serve(move |head, body| match head.contains(ignored) {
+            true => Ok(
+                b"HTTP/1.1 200 OK\r\netag: \"1\"\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+                    .into(),
+            ),
+            false => forward(port, head, body),
+        });
+        let site = Server::s3(minio)
+            .project("")
+            .with("S3_ENDPOINT", at(careless));
+        site.pki("apply")
+            .exits(2)
+            .says("ignores If-Match or If-None-Match");
+        assert!(site.blobs().is_empty() && !site.folder.path("out").exists());
+    }
+}
+
+/// A promotion has committed, and one of its writes is held up until someone has rolled it back.
+pub(crate) fn a_late_write_undoes_nothing(server: &Server) {
+    for (loss, write) in [
+        (Loss::Answer, 0),
+        (Loss::Request, 1),
+        (Loss::Request, 2),
+        (Loss::Request, 3),
+    ] {
+        let site = server.project("");
+        site.pki("apply").ok();
+        site.pki("rotate stage").ok();
+        let spec = Spec::parse(site.folder.bytes("pki.yaml")).unwrap();
+        let other = Engine::new(&spec, site.store.clone()).unwrap();
+        server.proxy.lose(loss, write, move || {
+            let back = Rotation::rollback(Phase::Staged).force(true);
+            let outcome = other.rotate(&back, OffsetDateTime::now_utc()).unwrap();
+            assert!(!outcome.plan().steps().is_empty());
+        });
+        site.pki("rotate promote --force").ok();
+        assert!(server.proxy.has_lost());
+        let status = site.status();
+        assert_eq!(
+            [0, 1].map(|each| &status["keysets"][each]["phase"]),
+            ["staged"; 2],
+            "write {write}"
+        );
+    }
+}
+
+pub(crate) fn a_store_is_not_copied_into_itself(server: &Server) {
+    let site = server.project("");
+    site.pki("apply").ok();
+    let before = site.blobs();
+    for to in [
+        format!("{}/", site.url),
+        format!("{}/etcd-pki/backup", site.url),
+        "s3://team-pki".to_owned(),
+    ] {
+        site.pki(&format!("migrate --to {to}"))
+            .exits(2)
+            .says("cannot copy the store there");
+    }
+    assert!(site.blobs() == before);
 }

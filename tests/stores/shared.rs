@@ -53,18 +53,16 @@ fn a_run_is_overtaken_before_its_answer(server: &Server) {
     let site = server.project(&clients(2));
     site.pki("apply").ok();
     let spec = Spec::parse(site.folder.bytes("pki.yaml")).unwrap();
-    // On MinIO, the first write asks for an encryption that the server lacks.
-    let commit = usize::from(site.url.starts_with("s3"));
     let other = Engine::new(&spec, site.store.clone()).unwrap();
-    server.proxy.lose(Loss::Answer, commit, move || {
+    server.proxy.lose(Loss::Answer, 0, move || {
         let now = OffsetDateTime::now_utc();
         assert_eq!(other.status(now).unwrap().keysets()[0].revoked(), 1);
         other.revoke(&Revocation::new("c1"), now).unwrap();
     });
     site.pki("revoke c0").ok();
     assert!(server.proxy.has_lost());
-    // It could not tell that it had landed, and so revoked the new leaf too.
-    assert_eq!(site.status()["keysets"][0]["revoked"], 3);
+    // It could tell that it had landed, and so did not revoke the new leaf too.
+    assert_eq!(site.status()["keysets"][0]["revoked"], 2);
     site.pki("apply").ok();
     site.pki("verify").ok();
 }
@@ -85,8 +83,8 @@ fn a_thousand_leaves_take_no_more_requests(server: &Server, key: &AgeKey) {
         let requests = server.proxy.take_requests();
         assert_eq!(
             requests.len(),
-            3,
-            "one for the state, and one for each keyset"
+            4 + 2 * usize::from(site.url.starts_with("kubernetes")),
+            "for the state, each keyset, and the note that a copy would have"
         );
         assert!(requests.iter().all(|head| head.starts_with("get ")));
     }
@@ -131,10 +129,12 @@ pub(crate) fn a_store_moves_between_any_two(servers: &[&Server; 2], key: &AgeKey
     site.pki("migrate --to elsewhere")
         .exits(1)
         .says("is not yet encrypted");
-    site.pki("apply").ok();
+    site.pki(&format!("apply --identity {}", key.file().display()))
+        .ok();
     let (original, status) = (site.blobs(), site.status());
     assert_eq!((original.len(), with_keys(&original).len()), (4, 0));
 
+    let mut urls = Vec::new();
     // Each kind goes to each, itself included.
     for kind in [0, 0, 1, 1, 2, 1, 0, 2, 2] {
         let url = servers
@@ -146,13 +146,23 @@ pub(crate) fn a_store_moves_between_any_two(servers: &[&Server; 2], key: &AgeKey
         site.pki(&format!("migrate --to {url}"))
             .ok()
             .says("Nothing to change");
-        site.url = url;
+        urls.push(std::mem::replace(&mut site.url, url));
         site.set_spec(&spec);
         assert_eq!(site.status(), status);
     }
     assert!(blobs(&etcd_pki::FolderStore::new(site.folder.path(&site.url))) == original);
     assert!(site.blobs() == original);
     site.pki("plan --check").ok();
+    site.pki(&format!("apply --identity {}", key.file().display()))
+        .ok();
+    let last = site.url.clone();
+    for url in urls {
+        site.url = url;
+        site.set_spec(&spec);
+        site.pki("status").exits(1).says("which is now in use");
+    }
+    site.url = last;
+    site.set_spec(&spec);
 
     let taken = servers[1].project("");
     taken.pki("apply").ok();

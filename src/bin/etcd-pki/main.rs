@@ -6,6 +6,7 @@ mod files;
 mod progress;
 mod remedy;
 mod screen;
+mod shell;
 #[path = "../../text/terminal.rs"]
 mod terminal;
 

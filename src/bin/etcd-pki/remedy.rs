@@ -52,6 +52,11 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
         }
         Remedy::AgeIdentity => again_with("--identity FILE"),
         Remedy::Decrypt => fixed("apply --decrypt --identity FILE"),
+        Remedy::HandOver => fixed("apply --hand-over"),
+        Remedy::UseThisSpec => fixed("apply --use-this-spec"),
+        Remedy::UseThisStore => fixed("apply --use-this-store"),
+        Remedy::NewCluster => again_with("--new-cluster"),
+        Remedy::ReplaceNewer => again_with("--replace-newer"),
         Remedy::TakeOver => again_with("--take-over"),
         Remedy::Prune => again_with("--prune"),
         Remedy::Probe => fixed("probe"),
@@ -109,6 +114,11 @@ pub(crate) fn condition(remedy: &Remedy) -> &'static str {
         Remedy::SkipMembers { .. } => "if the member is dead",
         Remedy::Overwrite => "to replace them",
         Remedy::Decrypt => "if you mean to decrypt it",
+        Remedy::HandOver => "if someone else holds the identity, and you mean to lose access",
+        Remedy::UseThisSpec => "if the store is meant to follow this spec",
+        Remedy::UseThisStore => "if you mean to give up what was done on the other",
+        Remedy::NewCluster => "if its keys are meant to go there too",
+        Remedy::ReplaceNewer => "if the current store is lost, and what it revoked may come back",
         Remedy::TakeOver => "to take them over",
         _ => "try",
     }

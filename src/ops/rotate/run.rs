@@ -1,4 +1,6 @@
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::options::Rotation;
@@ -30,6 +32,7 @@ pub struct RotationRun {
     pub(crate) dry_run: bool,
     pub(crate) probe: Probe,
     pub(crate) patience: Duration,
+    pub(crate) stop: Arc<AtomicBool>,
     pub(crate) on_step: Box<dyn Fn(&RunStep) + Send + Sync>,
     pub(crate) on_plan: Box<dyn Fn(&Plan) + Send + Sync>,
 }
@@ -46,6 +49,7 @@ impl RotationRun {
             dry_run: false,
             probe: Probe::new(),
             patience: Duration::from_secs(120),
+            stop: Arc::default(),
             on_step: Box::new(|_| {}),
             on_plan: Box::new(|_| {}),
         }
@@ -108,6 +112,13 @@ impl RotationRun {
     #[must_use]
     pub fn dry_run(mut self, yes: bool) -> Self {
         self.dry_run = yes;
+        self
+    }
+
+    /// Has the run stop with an error, before its next action, once `flag` is set.
+    #[must_use]
+    pub fn stop_on(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.stop = flag;
         self
     }
 

@@ -5,6 +5,7 @@ use time::serde::rfc3339;
 use super::parts::{KeysetStatus, LeafState, LeafStatus, UnmanagedLeaf};
 use crate::keyset::Phase;
 use crate::plan::advice::Advice;
+use crate::state::Stamp;
 use crate::value::Remedy;
 
 /// The store's keysets and leaves: where each rotation stands, and when each certificate ends.
@@ -29,6 +30,7 @@ use crate::value::Remedy;
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub(crate) version: u8,
+    pub(crate) store: Option<Stamp>,
     pub(crate) keysets: Vec<KeysetStatus>,
     pub(crate) leaves: Vec<LeafStatus>,
     pub(crate) signed: Vec<UnmanagedLeaf>,
@@ -47,6 +49,11 @@ pub struct Status {
 }
 
 impl Status {
+    /// The store's id and its last commit. `None` until it is first written.
+    pub fn stamp(&self) -> Option<&Stamp> {
+        self.store.as_ref()
+    }
+
     /// The spec's keysets.
     pub fn keysets(&self) -> &[KeysetStatus] {
         &self.keysets

@@ -1,21 +1,29 @@
+use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt};
 
 use http::{Method, StatusCode, header};
+use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
 use super::object::{List, Object};
+use crate::state::ClusterId;
 use crate::store::network;
-use crate::text::{Wiped, printable};
+use crate::text::{Wiped, printable, variable};
+use crate::x509::Fingerprint;
 
 const JSON: &str = "application/json";
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
+
+/// Our own secrets, which a kubeconfig's credential plugin has no use for.
+const HIDDEN_FROM_PLUGINS: [&str; 3] = ["PKI_IDENTITY", "PKI_PASSPHRASE", "PKI_PKCS11_PIN"];
 
 /// The way to a Kubernetes API server, for a [`KubernetesStore`](crate::KubernetesStore) or for
 /// [deploying](crate::Project::deploy). It needs the Cargo feature `kubernetes`.
@@ -25,14 +33,15 @@ const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=met
 pub struct KubernetesClient {
     client: Client,
     server: Arc<str>,
+    /// A digest of the CAs that it trusts for the server.
+    ca: Fingerprint,
 }
 
 impl KubernetesClient {
     /// Finds the cluster as kubectl does: the current context of the files in `KUBECONFIG`, or of
     /// `~/.kube/config`, or else the service account of this pod. Nothing is dialled yet.
     pub fn from_env() -> io::Result<Self> {
-        let listed = env::var_os("KUBECONFIG").unwrap_or_default();
-        if !listed.is_empty() {
+        if let Some(listed) = variable("KUBECONFIG") {
             // A mistyped path must not lead to another cluster, such as the pod's own.
             let files: Vec<_> = env::split_paths(&listed)
                 .filter(|file| file.exists())
@@ -47,7 +56,7 @@ impl KubernetesClient {
         let in_home = env::home_dir().map(|home| home.join(".kube/config"));
         match in_home {
             Some(file) if file.exists() => Self::from_kubeconfig(file),
-            _ if env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+            _ if variable("KUBERNETES_SERVICE_HOST").is_some() => {
                 let config = Config::incluster();
                 Self::new(
                     config.map_err(|error| {
@@ -96,16 +105,41 @@ impl KubernetesClient {
 
     fn new(mut config: Config) -> io::Result<Self> {
         config.default_retry = false;
-        let server = config.cluster_url.to_string().trim_end_matches('/').into();
+        if let Some(plugin) = &mut config.auth_info.exec {
+            plugin.drop_env = Some(HIDDEN_FROM_PLUGINS.map(str::to_owned).into());
+        }
+        if let Some(provider) = &mut config.auth_info.auth_provider {
+            let dropped = provider
+                .config
+                .entry("cmd-drop-env".to_owned())
+                .or_default();
+            *dropped += &format!(" {}", HIDDEN_FROM_PLUGINS.join(" "));
+        }
+        let url = config.cluster_url.to_string();
+        let server = printable(url.trim_end_matches('/')).into();
+        let ca = Fingerprint::of(&config.root_cert.clone().unwrap_or_default().concat());
         // The client starts a task, and may run a credential plugin.
         let client = network::call("the kubeconfig's credential plugin", || {
             let config = config.clone();
             async move {
-                Client::try_from(config)
-                    .map_err(|error| unusable(format!("the cluster's credentials: {error}")))
+                Client::try_from(config).map_err(|error| {
+                    credentials_error(&error)
+                        .unwrap_or_else(|| unusable(format!("the cluster's credentials: {error}")))
+                })
             }
         })?;
-        Ok(Self { client, server })
+        Ok(Self { client, server, ca })
+    }
+
+    /// What tells this cluster from others.
+    pub(crate) fn cluster_id(&self) -> io::Result<ClusterId> {
+        let request = Request::new(Method::GET, "/api/v1/namespaces/kube-system".to_owned());
+        let namespace: Option<Object> = none_if(ErrorKind::PermissionDenied, self.send(&request))?;
+        Ok(ClusterId {
+            server: self.server.to_string(),
+            ca: self.ca,
+            uid: namespace.map(|namespace| namespace.metadata.uid),
+        })
     }
 
     /// The Secrets that `selector` matches, as they all were at one moment. `None` is every
@@ -130,12 +164,17 @@ impl KubernetesClient {
         selector: &str,
     ) -> io::Result<Vec<Object>> {
         let path = namespace.map_or("/api/v1/secrets".to_owned(), secrets_in);
+        let selector = utf8_percent_encode(selector, NON_ALPHANUMERIC);
         let request = Request::new(Method::GET, format!("{path}?labelSelector={selector}"));
         let list: List = self.send(&Request { accept, ..request })?;
         Ok(list.items.unwrap_or_default())
     }
 
-    pub(crate) fn get(&self, namespace: &str, name: &str) -> io::Result<Option<Object>> {
+    pub(crate) fn get<T: DeserializeOwned>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> io::Result<Option<T>> {
         let request = Request::new(Method::GET, format!("{}/{name}", secrets_in(namespace)));
         none_if(ErrorKind::NotFound, self.send(&request))
     }
@@ -146,10 +185,13 @@ impl KubernetesClient {
     }
 
     /// Returns false if the Secret has changed since it was read. One that is gone is fine.
-    pub(crate) fn delete(&self, secret: &Object) -> io::Result<bool> {
+    pub(crate) fn delete(&self, secret: &Object, is_dry_run: bool) -> io::Result<bool> {
         let metadata = &secret.metadata;
         let path = format!("{}/{}", secrets_in(&metadata.namespace), metadata.name);
-        let options = json!({ "preconditions": { "resourceVersion": metadata.resource_version } });
+        let options = json!({
+            "preconditions": { "resourceVersion": metadata.resource_version },
+            "dryRun": Vec::from_iter(is_dry_run.then_some("All")),
+        });
         let sent = self.send::<serde::de::IgnoredAny>(
             &Request::new(Method::DELETE, path).body(JSON, &options),
         );
@@ -238,15 +280,26 @@ impl Request {
         Self::to_secret(Method::PUT, namespace, name).body(JSON, secret)
     }
 
-    /// Server-side apply. `force` takes fields over from other managers.
-    pub(crate) fn apply(namespace: &str, name: &str, secret: &Value, force: bool) -> Self {
+    /// Server-side apply, which takes our fields over from other managers.
+    pub(crate) fn apply(namespace: &str, name: &str, secret: &Value) -> Self {
         let mut request = Self::to_secret(Method::PATCH, namespace, name);
-        request.path += &format!("&force={force}");
+        request.path += "&force=true";
         request.body("application/apply-patch+yaml", secret)
     }
 
+    /// A merge patch under a manager of its own, so that no later apply removes what it sets.
     pub(crate) fn merge(namespace: &str, name: &str, patch: &Value) -> Self {
-        Self::to_secret(Method::PATCH, namespace, name).body("application/merge-patch+json", patch)
+        let mut request = Self::to_secret(Method::PATCH, namespace, name);
+        request.path += "-patch";
+        request.body("application/merge-patch+json", patch)
+    }
+
+    /// Has the server make every check, and store nothing.
+    pub(crate) fn dry_run(mut self, yes: bool) -> Self {
+        if yes {
+            self.path += "&dryRun=All";
+        }
+        self
     }
 
     fn to_secret(method: Method, namespace: &str, name: &str) -> Self {
@@ -290,6 +343,9 @@ fn none_if<T>(kind: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// A conflict has the kind `AlreadyExists`.
 fn explain(server: &str, error: &kube::Error) -> io::Error {
+    if let Some(error) = credentials_error(error) {
+        return error;
+    }
     let kube::Error::Api(answer) = error else {
         return network::outage(&format!(
             "no answer from {server}: {}",
@@ -297,11 +353,28 @@ fn explain(server: &str, error: &kube::Error) -> io::Error {
         ));
     };
     let status = StatusCode::from_u16(answer.code).unwrap_or(StatusCode::BAD_GATEWAY);
-    let message = format!("{server} answered {status} ({:.400})", answer.message);
+    let message = format!(
+        "{server} answered {status} ({:.400})",
+        printable(&answer.message)
+    );
     if status == StatusCode::CONFLICT {
         return io::Error::new(ErrorKind::AlreadyExists, printable(&message).into_owned());
     }
     network::refused(status, &message)
+}
+
+/// kube's own messages for these hold a plugin's arguments, variables and output.
+fn credentials_error(error: &(dyn Error + 'static)) -> Option<io::Error> {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    let cause = match causes.find_map(|cause| cause.downcast_ref())? {
+        AuthError::AuthExecStart(error) => format!("its plugin does not start ({error})"),
+        AuthError::AuthExecRun { out, .. } => format!("its plugin failed ({})", out.status),
+        AuthError::ReadTokenFile(error, path) => format!("cannot read {path:?} ({error})"),
+        _ => "its token or its plugin's answer cannot be used".to_owned(),
+    };
+    Some(unusable(format!(
+        "the kubeconfig gives no credentials: {cause}; `kubectl auth whoami` shows more"
+    )))
 }
 
 fn unusable(message: impl AsRef<str>) -> io::Error {

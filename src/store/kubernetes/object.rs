@@ -13,6 +13,7 @@ pub(crate) struct Object {
     pub(crate) metadata: Metadata,
     #[serde(rename = "type")]
     pub(crate) secret_type: String,
+    pub(crate) immutable: bool,
     /// In base64.
     pub(crate) data: BTreeMap<String, Zeroizing<String>>,
 }
@@ -22,7 +23,9 @@ pub(crate) struct Object {
 pub(crate) struct Metadata {
     pub(crate) name: String,
     pub(crate) namespace: String,
+    pub(crate) uid: String,
     pub(crate) resource_version: String,
+    pub(crate) finalizers: Vec<String>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, Zeroizing<String>>,
     pub(crate) owner_references: Vec<Owner>,

@@ -7,7 +7,7 @@
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
-use data_encoding::{BASE64, HEXLOWER};
+use data_encoding::BASE64;
 use serde_json::{Value, json};
 
 use super::client::{KubernetesClient, Request};
@@ -15,7 +15,7 @@ use super::object::Object;
 use crate::spec::StoreAddress;
 use crate::store::interface::{Blob, Store, Version};
 use crate::text::Wiped;
-use crate::x509::{Fingerprint, random};
+use crate::x509::{Fingerprint, random_id};
 
 /// A Secret holds 1 MiB.
 const PART_BYTES: usize = 960 << 10;
@@ -88,18 +88,18 @@ impl KubernetesStore {
         format!("{STORE}={},{BLOB}={}", self.name, digest(blob))
     }
 
-    fn secret(&self, blob: &str, name: &str, annotations: &Value, content: &[u8]) -> Value {
-        json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "type": TYPE,
-            "metadata": {
-                "name": name,
-                "labels": { STORE: self.name, BLOB: digest(blob) },
-                "annotations": annotations,
-            },
-            "data": { ENTRY: BASE64.encode(content) },
-        })
+    /// Puts our own fields into `secret`, and leaves what others have put there.
+    fn fill(&self, secret: &mut Value, blob: &str, annotations: &[(&str, &str)], content: &[u8]) {
+        secret["apiVersion"] = json!("v1");
+        secret["kind"] = json!("Secret");
+        secret["type"] = json!(TYPE);
+        secret["data"][ENTRY] = json!(BASE64.encode(content));
+        let metadata = &mut secret["metadata"];
+        metadata["labels"][STORE] = json!(self.name);
+        metadata["labels"][BLOB] = json!(digest(blob));
+        for (key, value) in annotations {
+            metadata["annotations"][key] = json!(value);
+        }
     }
 
     /// Deletes the parts that the head does not use and never will. A part may yet be used only
@@ -115,7 +115,7 @@ impl KubernetesStore {
                 && part.annotation(WRITE) != head.annotation(WRITE)
         };
         let mut unused = secrets.iter().filter(is_unused);
-        unused.try_for_each(|part| self.client.delete(part).map(drop))
+        unused.try_for_each(|part| self.client.delete(part, false).map(drop))
     }
 }
 
@@ -128,7 +128,7 @@ impl Store for KubernetesStore {
         if let Some(head) = find(&secrets, &head_name) {
             return assemble(head, &secrets).map(Some);
         }
-        match self.client.get(&self.namespace, &head_name)? {
+        match self.client.get::<Object>(&self.namespace, &head_name)? {
             None => self.client.check_namespace(&self.namespace).map(|()| None),
             // Another run has made it since the list.
             Some(head)
@@ -154,15 +154,28 @@ impl Store for KubernetesStore {
         expected: Option<&Version>,
     ) -> io::Result<Option<Version>> {
         let head_name = self.head_name(name);
-        let write = HEXLOWER.encode(&random::<8>().map_err(io::Error::other)?);
-        let (first, rest) = bytes.split_at(bytes.len().min(PART_BYTES));
         let replaces = expected.map_or("", Version::as_str);
+        let mut head = match expected {
+            None => json!({ "metadata": { "name": head_name } }),
+            Some(_) => match self.client.get::<Value>(&self.namespace, &head_name)? {
+                Some(head) if head["metadata"]["resourceVersion"] == replaces => head,
+                _ => return Ok(None),
+            },
+        };
+
+        let write = format!("{:016x}", random_id()? as u64);
+        let (first, rest) = bytes.split_at(bytes.len().min(PART_BYTES));
         for (number, content) in (1..).zip(rest.chunks(PART_BYTES)) {
-            let annotations = json!({ WRITE: write, REPLACES: replaces });
-            let part = self.secret(
+            // A backup that selects the head by a label needs its parts too.
+            let mut part = json!({ "metadata": {
+                "name": part_name(&head_name, &write, number),
+                "labels": head["metadata"]["labels"],
+                "ownerReferences": head["metadata"]["ownerReferences"],
+            }});
+            self.fill(
+                &mut part,
                 name,
-                &part_name(&head_name, &write, number),
-                &annotations,
+                &[(WRITE, &write), (REPLACES, replaces)],
                 content,
             );
             // If it exists, an earlier try of this request has made it.
@@ -170,18 +183,19 @@ impl Store for KubernetesStore {
                 .write(&Request::create(&self.namespace, &part))?;
         }
 
-        let annotations = json!({
-            NAME: name,
-            WRITE: write,
-            PARTS: rest.len().div_ceil(PART_BYTES).to_string(),
-            SHA256: Fingerprint::of(bytes),
-        });
-        let mut head = self.secret(name, &head_name, &annotations, first);
+        let parts = rest.len().div_ceil(PART_BYTES).to_string();
+        let checksum = Fingerprint::of(bytes).to_string();
+        let annotations = [
+            (NAME, name),
+            (WRITE, &write),
+            (PARTS, &parts),
+            (SHA256, &checksum),
+        ];
+        self.fill(&mut head, name, &annotations, first);
         let written = if expected.is_none() {
             self.client
                 .write(&Request::create(&self.namespace, &head))?
         } else {
-            head["metadata"]["resourceVersion"] = replaces.into();
             match self
                 .client
                 .write(&Request::replace(&self.namespace, &head_name, &head))

@@ -9,6 +9,7 @@ use object_store::client::{HttpConnector, HttpError, HttpRequestBody, ReqwestCon
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{Error, GetOptions, ObjectStore, PutMode, PutPayload, UpdateVersion};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::settings::Settings;
 use crate::spec::StoreAddress;
@@ -16,9 +17,21 @@ use crate::store::blobs::check_size;
 use crate::store::interface::{Blob, Store, Version};
 use crate::store::network;
 
+/// An object that holds nothing. Writes to it show what the server does, before any that matters.
+const TEST_OBJECT: &str = "etcd-pki/write-test";
+
+const ENCRYPTION_HEADER: &str = "x-amz-server-side-encryption";
+
+const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
 /// A [`Store`] under a prefix in an S3 bucket. It needs the Cargo feature `s3`.
 ///
-/// Each blob is one object, and the server must support conditional writes. The objects are named
+/// Each blob is one object. A server that ignores conditional writes is refused. The objects are named
 /// as kOps names its own, so the prefix may be a kOps cluster's `pki`. `docs/stores.md` lists the
 /// variables that give the endpoint and the credentials.
 ///
@@ -124,29 +137,101 @@ impl S3Store {
         Ok(builder.with_credentials(credentials).build()?)
     }
 
+    /// The client for writes. The first call finds out which encryption to ask for, and checks that
+    /// the server honours conditions.
+    fn writer(&self) -> io::Result<&AmazonS3> {
+        if let Some(writer) = self.writer.get() {
+            return Ok(writer);
+        }
+        let key = self.key(TEST_OBJECT)?;
+        let mut writer = self.new_writer(false)?;
+        if self.should_ask_for_encryption(&writer, &key)? {
+            let encrypting = self.new_writer(true)?;
+            match self.put(&encrypting, &key, b"", &PutMode::Overwrite) {
+                Ok(_) => writer = encrypting,
+                // This server cannot encrypt, as MinIO without a key service. One that has done so
+                // before has only a fault.
+                Err(error)
+                    if error.kind() == ErrorKind::Unsupported && !self.is_encrypted(&key)? => {}
+                Err(error) => return Err(error),
+            }
+        }
+
+        let lands =
+            |mode: PutMode| Ok::<_, io::Error>(self.put(&writer, &key, b"", &mode)?.is_some());
+        let other_version = Version::new("\"00000000000000000000000000000000\"");
+        // The first write makes the object if it is not there yet.
+        if (lands(put_mode(None))? && lands(put_mode(None))?)
+            || lands(put_mode(Some(&other_version)))?
+        {
+            return Err(io::Error::other(format!(
+                "{} ignores If-Match or If-None-Match, so two runs could overwrite each other's work; upgrade it, or use another store",
+                self.server
+            )));
+        }
+        Ok(self.writer.get_or_init(|| writer))
+    }
+
     /// kOps asks for AES256 unless the bucket has a default, which may be stronger. On AWS, every
     /// bucket has one.
-    fn should_ask_for_encryption(&self) -> io::Result<bool> {
-        let endpoint = match &self.settings.endpoint {
-            Some(endpoint) if !self.settings.has_encryption => endpoint,
-            _ => return Ok(false),
-        };
-        let url = format!("{endpoint}/{}?encryption", self.bucket);
+    fn should_ask_for_encryption(&self, plain_writer: &AmazonS3, key: &Path) -> io::Result<bool> {
+        if self.settings.endpoint.is_none() || self.settings.has_encryption {
+            return Ok(false);
+        }
+        match self.get("?encryption")?.status() {
+            StatusCode::OK => Ok(false),
+            StatusCode::NOT_FOUND | StatusCode::NOT_IMPLEMENTED => Ok(true),
+            // Whoever may not read the default can still see what it does to an object.
+            _ => match self.put(plain_writer, key, b"", &PutMode::Overwrite) {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(true),
+                written => Ok(!written.and_then(|_| self.is_encrypted(key))?),
+            },
+        }
+    }
+
+    fn is_encrypted(&self, key: &Path) -> io::Result<bool> {
+        let path = utf8_percent_encode(key.as_ref(), ESCAPED_IN_PATH);
+        let answer = self.get(&format!("/{path}"))?;
+        match answer.status() {
+            StatusCode::OK | StatusCode::NOT_FOUND => {
+                Ok(answer.headers().contains_key(ENCRYPTION_HEADER))
+            }
+            status => Err(network::refused(
+                status,
+                &format!("{} answered {status}", self.server),
+            )),
+        }
+    }
+
+    /// The status and headers of a request that object_store has no call for. An outage is an error.
+    fn get(&self, after_bucket: &str) -> io::Result<http::Response<()>> {
+        let url = format!("{}/{}{after_bucket}", self.server, self.bucket);
         let request = http::Request::get(url).body(HttpRequestBody::empty());
         let request = request.map_err(io::Error::other)?;
         let client = ReqwestConnector::default().connect(&self.settings.options)?;
-        self.call(|| {
+        network::call(&self.server, || {
             let (client, mut request) = (client.clone(), request.clone());
             let (signer, region) = (self.reader.clone(), self.settings.region.clone());
-            async move {
+            let server = Arc::clone(&self.server);
+            let answer = async move {
                 let credential = signer.credentials().get_credential().await?;
                 AwsAuthorizer::new(&credential, "s3", &region).try_authorize(&mut request, None)?;
-                let answer = async { client.execute(request).await?.into_body().bytes().await };
-                let body = answer.await.map_err(|error| Error::Generic {
-                    store: "S3",
-                    source: error.into(),
-                })?;
-                Ok(element(&String::from_utf8_lossy(&body), "SSEAlgorithm").is_none())
+                client
+                    .execute(request)
+                    .await
+                    .map_err(|error| Error::Generic {
+                        store: "S3",
+                        source: error.into(),
+                    })
+            };
+            async move {
+                let answer = answer.await.map_err(|error| explain(&server, &error))?;
+                let status = answer.status();
+                let error = network::refused(status, &format!("{server} answered {status}"));
+                match error.kind() {
+                    ErrorKind::NotConnected => Err(error),
+                    _ => Ok(answer.map(drop)),
+                }
             }
         })
     }
@@ -182,33 +267,7 @@ impl Store for S3Store {
         bytes: &[u8],
         expected: Option<&Version>,
     ) -> io::Result<Option<Version>> {
-        let key = self.key(name)?;
-        let mode = expected.map_or(PutMode::Create, |tag| {
-            PutMode::Update(UpdateVersion {
-                e_tag: Some(tag.as_str().to_owned()),
-                version: None,
-            })
-        });
-        if let Some(writer) = self.writer.get() {
-            return self.put(writer, &key, bytes, &mode);
-        }
-
-        if self.should_ask_for_encryption()? {
-            let writer = self.new_writer(true)?;
-            match self.put(&writer, &key, bytes, &mode) {
-                // This server cannot encrypt, as MinIO without a key service.
-                Err(error) if error.kind() == ErrorKind::InvalidInput => {}
-                Ok(Some(version)) => {
-                    self.writer.get_or_init(|| writer);
-                    return Ok(Some(version));
-                }
-                undecided => return undecided,
-            }
-        }
-        let writer = self.new_writer(false)?;
-        let written = self.put(&writer, &key, bytes, &mode)?;
-        self.writer.get_or_init(|| writer);
-        Ok(written)
+        self.put(self.writer()?, &self.key(name)?, bytes, &put_mode(expected))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -227,6 +286,7 @@ impl Store for S3Store {
             names.extend(keys.filter_map(|key| Some(key.strip_prefix(&self.prefix)?.to_owned())));
             options.page_token = page.page_token;
             if options.page_token.is_none() {
+                names.retain(|name| name != TEST_OBJECT);
                 return Ok(names);
             }
         }
@@ -245,6 +305,15 @@ impl fmt::Debug for S3Store {
             .field("server", &self.server)
             .finish_non_exhaustive()
     }
+}
+
+fn put_mode(expected: Option<&Version>) -> PutMode {
+    expected.map_or(PutMode::Create, |tag| {
+        PutMode::Update(UpdateVersion {
+            e_tag: Some(tag.as_str().to_owned()),
+            version: None,
+        })
+    })
 }
 
 fn version(e_tag: Option<String>) -> io::Result<Version> {
@@ -280,11 +349,21 @@ fn explain(server: &str, error: &Error) -> io::Error {
         (Some("NoSuchBucket"), _) => {
             "NoSuchBucket; create the bucket, or correct its name".to_owned()
         }
-        (Some(code), Some(message)) => format!("{code}: {message:.300}"),
+        (Some(code), Some(message)) => format!("{code}: {:.300}", crate::text::printable(message)),
         (Some(code), None) => code.to_owned(),
         (None, _) => "the answer is not S3's; check the endpoint".to_owned(),
     };
-    network::refused(status, &format!("{server} answered {status} ({detail})"))
+    let error = network::refused(status, &format!("{server} answered {status} ({detail})"));
+    let is_unknown_header = matches!(
+        element(&text, "Code"),
+        Some("NotImplemented" | "InvalidArgument" | "InvalidRequest")
+    );
+    match error.kind() {
+        ErrorKind::InvalidInput if is_unknown_header || status == StatusCode::NOT_IMPLEMENTED => {
+            io::Error::new(ErrorKind::Unsupported, error)
+        }
+        _ => error,
+    }
 }
 
 /// The text of the first XML element with this name.

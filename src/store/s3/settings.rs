@@ -88,6 +88,23 @@ impl Variables {
         }
     }
 
+    /// A KMS key means `aws:kms`. Without that header, the key would be ignored.
+    fn complete_encryption(&mut self) -> io::Result<()> {
+        let [kind, key] = ENCRYPTION;
+        if self.get(key).is_some() {
+            let stated = self
+                .0
+                .entry(kind.to_owned())
+                .or_insert("aws:kms".to_owned());
+            if !stated.starts_with("aws:kms") {
+                return Err(invalid(format!(
+                    "{key} is set, so {kind} must be aws:kms or unset"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// These go into headers.
     fn check_characters(&self) -> io::Result<()> {
         let names = [
@@ -148,6 +165,7 @@ impl Settings {
         variables.prefer_kops()?;
         variables.check_credentials()?;
         variables.check_characters()?;
+        variables.complete_encryption()?;
 
         let url = variables.endpoint()?;
         let options = client_options(&variables, url.as_ref())?;

@@ -7,4 +7,4 @@ mod signer;
 
 pub use material::KeyEncoding;
 pub use private_key::PrivateKey;
-pub(crate) use signer::random;
+pub(crate) use signer::{random, random_id};

@@ -51,3 +51,9 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N], KeyError> {
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| KeyError::Backend)?;
     Ok(bytes)
 }
+
+/// A number that no other run will pick, for an id or a token.
+pub(crate) fn random_id() -> std::io::Result<u128> {
+    let bytes = random().map_err(std::io::Error::other)?;
+    Ok(u128::from_be_bytes(bytes))
+}

@@ -26,6 +26,15 @@ pub(crate) struct Args {
     /// Put an encrypted store's keys in the clear, once the spec has no `encryption`
     #[arg(long)]
     decrypt: bool,
+    /// Encrypt even though no identity at hand would open the store afterwards
+    #[arg(long)]
+    hand_over: bool,
+    /// Follow the spec even though it seems out of date, or has another name than the store's
+    #[arg(long)]
+    use_this_spec: bool,
+    /// Go on with a store that was migrated away from, or a copy whose original has moved on
+    #[arg(long)]
+    use_this_store: bool,
     /// Start these keysets over, cutting off whatever runs on their CAs
     #[arg(long, value_name = "KEYSET", num_args = 1..)]
     new_ca: Vec<String>,
@@ -46,6 +55,9 @@ impl Args {
             .overwrite(self.overwrite)
             .no_outputs(self.no_outputs)
             .decrypt(self.decrypt)
+            .hand_over(self.hand_over)
+            .use_this_spec(self.use_this_spec)
+            .use_this_store(self.use_this_store)
             .locked(self.locked);
         let options = self
             .renew

@@ -11,6 +11,12 @@ pub(crate) struct Args {
     /// Write our entries to Secrets that another tool owns
     #[arg(long)]
     take_over: bool,
+    /// Deploy to a cluster that this store has not deployed to before, and remember it
+    #[arg(long)]
+    new_cluster: bool,
+    /// Replace Secrets that a later state of the store wrote, as after restoring a backup
+    #[arg(long)]
+    replace_newer: bool,
 }
 
 impl Args {
@@ -21,7 +27,9 @@ impl Args {
         let options = DeployOptions::default()
             .dry_run(self.check)
             .prune(self.prune)
-            .take_over(self.take_over);
+            .take_over(self.take_over)
+            .new_cluster(self.new_cluster)
+            .replace_newer(self.replace_newer);
         let plan = context.with_project(|project| {
             let client = KubernetesClient::from_env().map_err(|source| ProjectError::Cluster {
                 what: "the Secrets".to_owned(),

@@ -1,9 +1,5 @@
-use std::io;
-use std::path::{self, Path};
-use std::process::{Command, Stdio};
-
 use clap::builder::NonEmptyStringValueParser;
-use etcd_pki::{Lifetime, Party, Plan, RotationRun, RunStep};
+use etcd_pki::{Lifetime, Party, Plan, Progress, RotationRun, RunStep};
 use serde_json::json;
 use time::OffsetDateTime;
 
@@ -11,6 +7,7 @@ use super::probe::Timeout;
 use crate::context::{Answer, Context, Format, Outcome};
 use crate::remedy;
 use crate::screen::Stream;
+use crate::shell::Shell;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -77,20 +74,17 @@ impl Args {
             .iter()
             .fold(run, |run, name| run.skip_member(name));
 
-        let project = context.open_project()?;
-        let out = path::absolute(project.out())?;
-        let shell = |command: &Option<String>, member: Option<&str>| {
-            shell(
-                command.as_deref().unwrap_or_default(),
-                &out,
-                member,
-                is_json,
-            )
-        };
+        let project = context.open_project()?.on_progress(|progress| {
+            if progress == Progress::WatchingLease {
+                let _ = Stream::Errors
+                    .say("waiting to see whether the last rotation run is still at work");
+            }
+        });
+        let shell = Shell::new(std::path::absolute(project.out())?, is_json)?;
         let steps = project.run_rotation(
-            &run,
-            |_| shell(&self.deploy, None),
-            |member| shell(&self.restart, Some(member)),
+            &run.stop_on(shell.stop.clone()),
+            |_| shell.run(self.deploy.as_deref().unwrap_or_default(), None),
+            |member| shell.run(self.restart.as_deref().unwrap_or_default(), Some(member)),
             OffsetDateTime::now_utc(),
         )?;
 
@@ -111,25 +105,4 @@ impl Args {
         }
         Ok(Answer::Yes)
     }
-}
-
-/// Names reach the command through its environment, so none is ever read as shell code.
-fn shell(script: &str, out: &Path, member: Option<&str>, is_json: bool) -> io::Result<()> {
-    let mut command = Command::new("sh");
-    command.arg("-c").arg(script).stdin(Stdio::null());
-    command.env("PKI_OUT", out).env_remove("PKI_PKCS11_PIN");
-    match member {
-        Some(member) => command.env("PKI_MEMBER", member),
-        None => command.env_remove("PKI_MEMBER"),
-    };
-    if is_json {
-        command.stdout(io::stderr());
-    }
-    let status = command
-        .status()
-        .map_err(|error| io::Error::other(format!("cannot start sh: {error}")))?;
-    if !status.success() {
-        return Err(io::Error::other(format!("the command failed ({status})")));
-    }
-    Ok(())
 }

@@ -1,0 +1,225 @@
+//! Whether a spec is the store's own and up to date, and recording it once it is applied.
+//!
+//! A stale spec may still do what is harmless, such as to renew a leaf that is due. It is refused
+//! only when following it would change something.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::changed::{Changed, OutputScope};
+use super::context::Context;
+use super::error::ProjectError;
+use super::refusal::Refusal;
+use crate::plan::{Action, Note, Reason, Step};
+use crate::state::{EQUALS, EditSource, Lineage, MissedEdit, SeenStore, State};
+use crate::value::Name;
+use crate::x509::random_id;
+
+/// Refuses a store that has been left behind, or that belongs to another spec.
+pub(crate) fn check_owner(cx: &Context<'_>, state: &State) -> Result<(), Refusal> {
+    if let Some(copy) = &state.records().moved_to
+        && !cx.overrides.this_store
+    {
+        return Err(Refusal::Moved {
+            store: cx.locations.of_store(),
+            copy: copy.clone(),
+        });
+    }
+    match other_name(cx, state) {
+        Some(owner) if !is_renamed(cx, state) => Err(foreign(cx, owner)),
+        _ => Ok(()),
+    }
+}
+
+/// The edits in the store that this checkout has not seen, and that its spec would undo.
+#[cfg(feature = "kubernetes")]
+pub(crate) fn missed_edits(cx: &Context<'_>, state: &State) -> Vec<MissedEdit> {
+    missed_by(cx, state, &statements(cx))
+}
+
+/// Refuses a change that follows from a stale spec. Otherwise it records the spec in the store.
+pub(crate) fn record_spec(
+    cx: &Context<'_>,
+    changed: &mut Changed,
+    changes_recipients: bool,
+) -> Result<(), ProjectError> {
+    let statements = statements(cx);
+    let is_routine = !changes_recipients
+        && changed.trust_changes.is_empty()
+        && changed.plan.steps().iter().all(is_routine);
+    if let Some(owner) = other_name(cx, &changed.state)
+        && !is_routine
+    {
+        return Err(foreign(cx, owner).into());
+    }
+    let missed = missed_by(cx, &changed.state, &statements);
+    let is_applied = changes_recipients || matches!(changed.scope, OutputScope::All { .. });
+    let sets_validity = |edit: &MissedEdit| {
+        let (MissedEdit::Added(statement) | MissedEdit::Removed(statement)) = edit;
+        statement.contains("validity")
+    };
+    let renews = || {
+        changed
+            .plan
+            .steps()
+            .iter()
+            .any(|step| step.action() == Action::Renew)
+    };
+    if !missed.is_empty() && (!is_routine || (renews() && missed.iter().any(sets_validity))) {
+        return Err(Refusal::stale_spec(&missed).into());
+    }
+
+    let has_leaves = changed.state.leaves().next().is_some();
+    let lineage = lineage_mut(cx, &mut changed.state)?;
+    if is_applied && missed.is_empty() {
+        lineage.rename(&cx.spec.name);
+    }
+    let id = lineage.id.clone();
+    let records = changed.state.records_mut();
+    records.moved_to = None;
+    if !missed.is_empty() {
+        let edits = missed.iter().map(ToString::to_string).collect();
+        changed.plan.note(Note::StaleSpec { edits });
+        return Ok(());
+    }
+    if records.editions.is_empty() && has_leaves && is_routine && is_applied {
+        records.editions.record(&statements, EditSource::Earlier);
+    } else if is_applied {
+        records.editions.record(&statements, source(cx));
+    }
+    let editions = records.editions.count();
+    changed.seen = Some(SeenStore { id, editions });
+    Ok(())
+}
+
+/// The store's lineage. A store that has none gets its id here.
+pub(crate) fn lineage_mut<'s>(
+    cx: &Context<'_>,
+    state: &'s mut State,
+) -> Result<&'s mut Lineage, ProjectError> {
+    let id = random_id().map_err(|error| ProjectError::write(&cx.locations.of_store(), error))?;
+    let new = || Lineage::new(format!("{id:032x}"), cx.spec.name.clone());
+    Ok(state.records_mut().lineage.get_or_insert_with(new))
+}
+
+/// The name of the store's spec, if that is not this spec's and nobody has said to go on even so.
+fn other_name<'a>(cx: &Context<'a>, state: &'a State) -> Option<&'a Name> {
+    let name = match state.lineage() {
+        Some(lineage) => &lineage.name,
+        None if state.keysets().next().is_some() => cx.checkout?.name.as_ref()?,
+        None => return None,
+    };
+    (*name != cx.spec.name && !cx.overrides.this_spec).then_some(name)
+}
+
+/// Whether an up-to-date checkout has changed the spec's name and nothing else. A spec that was
+/// copied for a second cluster has other members too.
+fn is_renamed(cx: &Context<'_>, state: &State) -> bool {
+    let (editions, statements) = (&state.records().editions, statements(cx));
+    let (added, removed) = editions.changes_to(&statements);
+    let is_name = |statement: &String| statement.split(EQUALS).next() == Some("name");
+    cx.checkout.is_some_and(|checkout| checkout.name.is_some())
+        && (editions.is_empty() || added.iter().chain(&removed).all(is_name))
+        && missed_by(cx, state, &statements).is_empty()
+}
+
+fn foreign(cx: &Context<'_>, owner: &Name) -> Refusal {
+    Refusal::ForeignSpec {
+        store: cx.locations.of_store(),
+        owner: owner.clone(),
+    }
+}
+
+fn missed_by(cx: &Context<'_>, state: &State, statements: &BTreeSet<String>) -> Vec<MissedEdit> {
+    // A program that passes its own spec is the authority on it.
+    let Some(checkout) = cx.checkout.filter(|_| !cx.overrides.this_spec) else {
+        return Vec::new();
+    };
+    let seen = match (&checkout.store, state.lineage()) {
+        (Some(seen), Some(lineage)) if seen.id == lineage.id => Some(seen.editions),
+        _ => (!cx.pins.is_empty()).then_some(0),
+    };
+    let editions = &state.records().editions;
+    if editions.is_empty() && seen.is_none() {
+        // All that such a store knows of its spec is which leaves it has issued and not revoked.
+        let ledgers = state.records().ledgers.values();
+        let ids = ledgers.flat_map(|ledger| ledger.still_valid(cx.now).flat_map(|each| &each.leaf));
+        let unknown =
+            BTreeSet::from_iter(ids.filter(|id| cx.wanted.find_leaf(id.as_str()).is_none()));
+        return Vec::from_iter(unknown.iter().map(|id| MissedEdit::Added(id.to_string())));
+    }
+    editions.missed_by(statements, seen, source(cx))
+}
+
+fn source(cx: &Context<'_>) -> EditSource {
+    if cx.is_locked {
+        EditSource::Job
+    } else {
+        EditSource::Checkout
+    }
+}
+
+/// Whether a step would be taken under any edition of the spec.
+fn is_routine(step: &Step) -> bool {
+    let is_upkeep = |reason: &Reason| {
+        matches!(
+            reason,
+            Reason::Due { .. } | Reason::NotYetValid | Reason::Requested | Reason::Revoked
+        )
+    };
+    match step.action() {
+        Action::Revoke | Action::SignCrl => true,
+        Action::Issue | Action::Renew | Action::Remove => step.reasons().iter().all(is_upkeep),
+        _ => false,
+    }
+}
+
+/// All that the spec says, except where this checkout keeps the store and the outputs.
+fn statements(cx: &Context<'_>) -> BTreeSet<String> {
+    let mut statements = BTreeSet::new();
+    if let Ok(Value::Object(fields)) = serde_json::to_value(cx.spec) {
+        for (key, value) in fields {
+            if !matches!(&*key, "version" | "store" | "out") {
+                add_statements(key, &value, &mut statements);
+            }
+        }
+    }
+    for keyset in &cx.wanted.keysets {
+        let trusts = |ca| format!("keysets[{}].alsoTrust[{ca:.16}]", keyset.name);
+        statements.extend(keyset.anchors.iter().map(|ca| trusts(ca.fingerprint())));
+    }
+    statements
+}
+
+fn add_statements(path: String, value: &Value, statements: &mut BTreeSet<String>) {
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
+    match value {
+        Value::Object(fields) => {
+            for (key, value) in fields.iter().filter(|(key, _)| *key != "passphrase") {
+                // An item of a list already has this field's value in its path.
+                if !path.ends_with(&format!("[{}]", text(value))) {
+                    add_statements(format!("{path}.{key}"), value, statements);
+                }
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                let name = item.get("name").or(item.get("path")).unwrap_or(item);
+                let path = format!("{path}[{}]", text(name));
+                if item.is_object() {
+                    add_statements(path.clone(), item, statements);
+                }
+                statements.insert(path);
+            }
+        }
+        value => {
+            statements.insert(format!("{path}{EQUALS}{}", text(value)));
+            statements.insert(path);
+        }
+    }
+}

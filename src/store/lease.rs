@@ -1,0 +1,114 @@
+//! A lease in the store, which keeps a second rotation run from restarting members beside the first.
+//!
+//! The holder writes it anew every few seconds. Whoever finds it held watches it for a while: if it
+//! changes, the holder is alive, and if not, the holder was killed. So no two clocks need agree.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::blobs::{Blobs, Interrupted, LEASE};
+use super::interface::{Store, Version};
+use crate::ops::{ProjectError, Refusal};
+use crate::x509::random_id;
+
+/// How long a lease must stay unchanged before it is taken from its holder.
+const LIFE: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    /// Random for each run, and `None` once the lease is given up.
+    holder: Option<String>,
+    renewals: u64,
+}
+
+/// One run's claim to the lease. Each method that writes needs the store's lock.
+pub(crate) struct Lease<'a> {
+    blobs: Blobs<'a>,
+    holder: String,
+    renewals: u64,
+    is_held: bool,
+    /// Of the lease as this run last saw it.
+    version: Option<Version>,
+}
+
+impl<'a> Lease<'a> {
+    /// How often the holder must [`renew`](Self::renew) it.
+    pub(crate) const PERIOD: Duration = Duration::from_secs(1);
+
+    /// Waits until the lease is free or its holder has fallen silent. It is not yet taken.
+    pub(crate) fn wait_for(
+        store: &'a dyn Store,
+        on_wait: impl FnOnce(),
+    ) -> Result<Self, ProjectError> {
+        let blobs = Blobs(store);
+        let holder =
+            random_id().map_err(|error| ProjectError::write(&blobs.location(LEASE), error))?;
+        let (start, mut on_wait) = (Instant::now(), Some(on_wait));
+        let mut lease = Self {
+            blobs,
+            holder: format!("{holder:032x}"),
+            renewals: 0,
+            is_held: false,
+            version: None,
+        };
+        while let Some((record, version)) = blobs.read_json::<Record>(LEASE)? {
+            let has_changed = lease.version.as_ref().is_some_and(|last| *last != version);
+            (lease.renewals, lease.version) = (record.renewals, Some(version));
+            match record.holder {
+                Some(_) if has_changed => return Err(lease.lost()),
+                Some(_) if start.elapsed() < LIFE => on_wait.take().map_or((), |tell| tell()),
+                _ => break,
+            }
+            thread::sleep(Self::PERIOD / 2);
+        }
+        Ok(lease)
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    /// Takes the lease, or keeps it. It fails if another run has taken it since this one looked.
+    pub(crate) fn renew(&mut self) -> Result<(), ProjectError> {
+        self.write(Some(self.holder.clone()))?;
+        self.is_held = true;
+        Ok(())
+    }
+
+    pub(crate) fn give_up(&mut self) -> Result<(), ProjectError> {
+        self.write(None)
+    }
+
+    fn write(&mut self, holder: Option<String>) -> Result<(), ProjectError> {
+        self.renewals += 1;
+        let record = Record {
+            holder,
+            renewals: self.renewals,
+        };
+        loop {
+            match self.blobs.write_json(LEASE, &record, self.version.as_ref()) {
+                Ok(version) => self.version = Some(version),
+                Err(Interrupted::Failed(error)) => return Err(error),
+                // An earlier renewal may have landed after it seemed to fail.
+                Err(Interrupted::LostRace) => match self.blobs.read_json::<Record>(LEASE)? {
+                    Some((stored, version))
+                        if stored.holder.as_ref() == Some(&self.holder)
+                            && self.version.as_ref() != Some(&version) =>
+                    {
+                        self.version = Some(version);
+                        continue;
+                    }
+                    _ => return Err(self.lost()),
+                },
+            }
+            return Ok(());
+        }
+    }
+
+    fn lost(&self) -> ProjectError {
+        let store = self.blobs.location("");
+        Refusal::RunInProgress { store }.into()
+    }
+}
