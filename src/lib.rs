@@ -64,74 +64,49 @@
 //! | `pkcs11` | CA keys on a PKCS#11 token |
 //! | `full` | Every feature |
 
-// Each module uses only those before it.
-
-mod text;
-pub use text::TextError;
-
-mod value;
-pub use value::{
-    Host, LeafId, LeafKind, Lifetime, Name, Party, Remedy, Url, ValueError, parse_time,
-};
-
-mod x509;
-pub use x509::{
-    Certificate, CertificateError, CertificateRequest, ContainerError, CsrError, DistinguishedName,
-    Fingerprint, Identity, KeyAlgorithm, KeyEncoding, KeyError, KeyProvider, NameConstraint,
-    PrivateKey, PublicKey, Role, Serial, Signer, SubjectPart, TrustBundle, UriName,
-};
-
-mod keyset;
-pub use keyset::{CaProfile, CaState, Generation, Keyset, KeysetError, Phase, Request};
-
-mod token;
-pub use token::Pkcs11;
-
-mod kube;
-pub use kube::{ManifestError, Secret, SecretError};
-
-mod input;
-pub use input::{InputError, Inputs};
-
 mod deployment;
-pub use deployment::EtcdVersion;
-
-mod verify;
-pub use verify::{
-    CheckedCertificate, Code, FileNote, Finding, PeerConnection, PeerMatrix, PeerVerdict, RawFile,
-    Report, Severity, Verifier,
-};
-
-mod survey;
-pub use survey::{Inspection, Survey};
-
-mod tls;
-pub use tls::{ClusterMember, Observation, Probe, ProbeFailure, TlsError, rustls_0_23};
-
-mod spec;
-pub use spec::SpecError;
-
+mod error;
+mod input;
+mod keyset;
+mod kube;
 mod layout;
-pub use layout::{Layout, Spec};
-
-mod state;
-pub use state::{Commit, Stamp};
-
-mod plan;
-pub use plan::{
-    Action, Advice, CaStatus, KeysetStatus, LeafState, LeafStatus, Notice, Plan, Progress, Reason,
-    RunStep, Status, Step, Target, UnmanagedLeaf,
-};
-
+mod notice;
 mod ops;
+mod output;
+mod plan;
+mod project;
+mod spec;
+mod state;
+mod store;
+mod survey;
+mod text;
+mod tls;
+mod token;
+mod value;
+mod verify;
+mod x509;
+
+pub use deployment::EtcdVersion;
+pub use error::{ErrorDetails, ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
+pub use input::{InputError, Inputs};
+pub use keyset::{CaProfile, CaState, Generation, Keyset, KeysetError, Phase, Request};
+pub use kube::{ManifestError, Secret, SecretError};
+pub use layout::{Layout, Spec};
+pub use notice::{Advice, Notice, NoticeKind};
 #[cfg(feature = "kubernetes")]
 pub use ops::DeployOptions;
 pub use ops::{
-    ApplyOptions, Derivation, ImportOptions, Objection, PkiError, ProbeReport, ProjectError,
-    Refusal, Revocation, Rotation, RotationRun,
+    ApplyOptions, Derivation, ImportOptions, OneStep, ProbeReport, Revocation, Rotation,
+    RotationRun, WholeRun,
 };
-
-mod store;
+pub use output::{Output, Pki};
+pub use plan::{
+    Action, CaStatus, KeysetStatus, LeafState, LeafStatus, Plan, Progress, Reason, RunStep, Status,
+    Step, Target, UnmanagedLeaf,
+};
+pub use project::{Delivery, Engine, InMemory, OnDisk, Outcome, Project};
+pub use spec::SpecError;
+pub use state::{Commit, Stamp};
 #[cfg(feature = "s3")]
 pub use store::S3Store;
 pub use store::{
@@ -139,12 +114,20 @@ pub use store::{
 };
 #[cfg(feature = "kubernetes")]
 pub use store::{KubernetesClient, KubernetesStore};
-
-mod output;
-pub use output::{Output, Pki};
-
-mod project;
-pub use project::{Engine, Outcome, Project};
+pub use survey::{Inspection, Survey};
+pub use text::TextError;
+pub use tls::{ClusterMember, Observation, Probe, ProbeFailure, TlsError, rustls_0_23};
+pub use token::Pkcs11;
+pub use value::{Host, LeafId, LeafKind, Lifetime, Name, Party, Url, ValueError, parse_time};
+pub use verify::{
+    CheckedCertificate, Code, FileNote, Finding, PeerConnection, PeerMatrix, PeerVerdict, RawFile,
+    Report, Severity, Verifier,
+};
+pub use x509::{
+    Certificate, CertificateError, CertificateRequest, ContainerError, CsrError, DistinguishedName,
+    Fingerprint, Identity, KeyAlgorithm, KeyEncoding, KeyError, KeyProvider, NameConstraint,
+    PrivateKey, PublicKey, Role, Serial, Signer, SubjectPart, TrustBundle, UriName,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

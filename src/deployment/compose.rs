@@ -14,7 +14,8 @@ use super::site::Site;
 use super::workload::{Kind, User, Workload};
 use crate::input::{mentions_etcd, parse_documents};
 use crate::kube::ManifestError;
-use crate::text::{self, yaml::Node};
+use crate::text;
+use crate::text::yaml::Node;
 
 pub(super) fn is_compose_file(node: &Node) -> bool {
     let services = node.get("services").into_iter().flat_map(Node::entries);

@@ -1,11 +1,10 @@
 use std::collections::HashMap;
 
 use crate::text::{Wiped, limits};
-use crate::x509::container::{self, Unlocker};
+use crate::x509::container::{self, ContainerError, Unlocker};
 use crate::x509::pem::{self, Block, Format};
 use crate::x509::{
-    Certificate, CertificateError, CertificateRequest, ContainerError, Crl, KeyError, PrivateKey,
-    chain_pem,
+    Certificate, CertificateError, CertificateRequest, Crl, KeyError, PrivateKey, chain_pem,
 };
 
 /// What a file of PEM or DER, or a container, holds, read leniently.

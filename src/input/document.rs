@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use super::entry::{File, extension};
-use crate::text::{self, yaml::Node};
+use crate::text;
+use crate::text::yaml::Node;
 
 /// The commands that mark a file with no `#!` line as a script.
 const COMMANDS: [&str; 7] = [

@@ -26,8 +26,6 @@ pub(crate) struct Index<'a> {
     by_clue: HashMap<Clue<'a>, Vec<usize>>,
     by_public_key: HashMap<&'a PublicKey, Vec<usize>>,
     keys: HashMap<&'a PublicKey, &'a PrivateKey>,
-    /// The keys that a passphrase has opened.
-    unlocked: HashMap<Fingerprint, PrivateKey>,
     /// By the name of the file.
     key_faults: BTreeMap<&'a str, KeyError>,
     /// Key files with no certificate file of their own name.
@@ -64,7 +62,6 @@ impl<'a> Index<'a> {
             by_clue: HashMap::new(),
             by_public_key: HashMap::new(),
             keys: HashMap::new(),
-            unlocked: HashMap::new(),
             key_faults: BTreeMap::new(),
             unpaired_keys: HashMap::new(),
             sets: HashMap::new(),
@@ -144,20 +141,6 @@ impl<'a> Index<'a> {
         &mut self.certificates[at]
     }
 
-    /// Tries a passphrase on each encrypted key.
-    pub(crate) fn unlock(&mut self, passphrase: &[u8]) {
-        let entries = self.inputs.entries().iter();
-        for entry in entries.filter(|entry| entry.content.key_fault == Some(KeyError::Encrypted)) {
-            match PrivateKey::parse_with_passphrase(&entry.bytes, passphrase) {
-                Ok(key) => {
-                    self.unlocked.insert(key.public_key().fingerprint(), key);
-                    self.key_faults.remove(&*entry.name)
-                }
-                Err(cause) => self.key_faults.insert(&entry.name, cause),
-            };
-        }
-    }
-
     pub(crate) fn inputs(&self) -> &'a Inputs {
         self.inputs
     }
@@ -232,9 +215,7 @@ impl<'a> Index<'a> {
 impl<'a> Index<'a> {
     /// The private key of a certificate, in whichever file it is.
     pub(crate) fn private_key<'s>(&'s self, owner: &'s Certificate) -> Option<&'s PrivateKey> {
-        let public = owner.public_key();
-        let plain = self.keys.get(public).copied();
-        plain.or_else(|| self.unlocked.get(&public.fingerprint()))
+        self.keys.get(owner.public_key()).copied()
     }
 
     /// The private key of a certificate, or the name of the file to blame and why.

@@ -1,6 +1,7 @@
 use time::OffsetDateTime;
+use x509_parser::num_bigint::BigUint;
 
-use crate::x509::{BigUint, KeyError, Serial, random};
+use crate::x509::{KeyError, Serial, random};
 
 /// A generation's id. Orders as in kOps: ids that are not numbers first, then numbers by value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

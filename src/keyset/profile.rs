@@ -4,8 +4,8 @@ use super::error::KeysetError;
 use super::key::CaKey;
 use super::request::check_subject;
 use crate::value::{Lifetime, Name};
-use crate::x509::write::{Constraints, Subject, SubjectParts};
-use crate::x509::{Certificate, KeyAlgorithm, NameConstraint, PrivateKey, Signer, SubjectPart};
+use crate::x509::write::{Constraints, NameConstraint, Subject, SubjectPart, SubjectParts};
+use crate::x509::{Certificate, KeyAlgorithm, PrivateKey, Signer};
 
 /// How long a CA lasts unless the spec says otherwise. It is kOps's figure.
 const CA_VALIDITY: Lifetime = Lifetime::days(3650);

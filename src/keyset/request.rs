@@ -4,8 +4,8 @@ use time::OffsetDateTime;
 
 use super::error::KeysetError;
 use crate::value::{Host, Lifetime};
-use crate::x509::write::{Subject, SubjectParts};
-use crate::x509::{Certificate, KeyAlgorithm, Role, SubjectPart, UriName, Usage};
+use crate::x509::write::{Subject, SubjectPart, SubjectParts};
+use crate::x509::{Certificate, KeyAlgorithm, Role, UriName, Usage};
 
 /// What a leaf certificate should say.
 ///

@@ -12,10 +12,9 @@ mod spec;
 mod template;
 mod wanted;
 
-pub(crate) use derive::derive;
+pub(crate) use derive::derive_spec;
 pub use kinds::Layout;
-pub(crate) use rollout::{ChangedKeyset, Instruction, Rollout};
-pub(crate) use rules::LayoutNotice;
+pub(crate) use rollout::{ChangedKeyset, Rollout};
 pub use spec::Spec;
 pub(crate) use wanted::{
     Content, Form, KeysetRef, LeafRef, Payload, Port, Shape, SignedBy, Wanted, WantedLeaf,

@@ -16,10 +16,3 @@ pub(crate) struct ChangedKeyset {
     pub(crate) location: String,
     pub(crate) has_new_primary: bool,
 }
-
-/// One thing to do, in the terms of the deployment's own tools.
-pub(crate) enum Instruction {
-    Text(String),
-    /// A shell command that works as it stands.
-    Command(String),
-}

@@ -1,10 +1,13 @@
 //! What a layout has to say, and what it may say.
 
 use super::builder::{DefaultKeysets, LayoutBuilder};
-use super::rollout::{Instruction, Rollout};
+use super::rollout::Rollout;
 use crate::deployment::{Invocation, Job, Kind, Program, Server, Side, TlsUse, UsedFile, Workload};
 use crate::input::Index;
-use crate::spec::{CommonFields, Profile, SpecError};
+use crate::notice::{Advice, Notice};
+use crate::spec::CommonFields;
+use crate::spec::error::SpecError;
+use crate::spec::profile::Profile;
 use crate::text::yaml::Node;
 use crate::value::{Host, Name};
 use crate::x509::Certificate;
@@ -20,17 +23,17 @@ pub(super) trait Rules {
     fn lay_out(&self, builder: &mut LayoutBuilder<'_>) -> Result<DefaultKeysets, SpecError>;
 
     /// How the changes of a run reach the cluster, beyond copying files and restarting.
-    fn instructions(&self, _name: &Name, _: &CommonFields, _: &Rollout<'_>) -> Vec<Instruction> {
+    fn instructions(&self, _name: &Name, _: &CommonFields, _: &Rollout<'_>) -> Vec<Advice> {
         Vec::new()
     }
 
     /// A warning, if the deployment's own tools would replace this CA.
-    fn warning_about(&self, _ca: &Certificate) -> Option<LayoutNotice> {
+    fn warning_about(&self, _ca: &Certificate) -> Option<Notice> {
         None
     }
 
     /// What the spec asks for that the deployment's own tools will not honour.
-    fn notices_on_applying(&self, _: &CommonFields) -> Vec<LayoutNotice> {
+    fn notices_on_applying(&self, _: &CommonFields) -> Vec<Notice> {
         Vec::new()
     }
 
@@ -40,7 +43,7 @@ pub(super) trait Rules {
         _name: &Name,
         _: &CommonFields,
         _: &Manifests<'_>,
-    ) -> Vec<LayoutNotice> {
+    ) -> Vec<Notice> {
         Vec::new()
     }
 
@@ -91,24 +94,6 @@ pub(super) trait Rules {
         _: &Manifests<'_>,
     ) -> Result<(), SpecError> {
         Ok(())
-    }
-}
-
-/// Something that the user should know about a deployment. `docs/formats.md` lists the codes.
-pub(crate) struct LayoutNotice {
-    pub(crate) code: &'static str,
-    pub(crate) message: String,
-}
-
-impl LayoutNotice {
-    pub(super) fn new(code: &'static str, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self { code, message }
-    }
-
-    /// The installer may replace what we write.
-    pub(super) fn reissues(message: impl Into<String>) -> Self {
-        Self::new("installer-reissues", message)
     }
 }
 

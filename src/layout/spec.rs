@@ -5,14 +5,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::builder::{LayoutBuilder, secret_name};
 use super::kinds::{Layout, Section};
-use super::rollout::{Instruction, Rollout};
-use super::rules::LayoutNotice;
+use super::rollout::Rollout;
 use super::wanted::Wanted;
 use crate::kube::names;
-use crate::spec::{
-    Binding, CommonFields, Encryption, Fault, Flattened, Key, Line, Member, Profile, Record,
-    SpecError, StoreAddress, Written, WrittenField, check_encryption, parsed, record,
-};
+use crate::notice::{Advice, Notice};
+use crate::spec::error::{Fault, Line, SpecError};
+use crate::spec::field::parsed;
+use crate::spec::profile::Profile;
+use crate::spec::record::{Binding, Flattened, Key, Record, record};
+use crate::spec::written::{Written, WrittenField};
+use crate::spec::{CommonFields, Encryption, Member, StoreAddress, check_encryption};
 use crate::text::yaml::{self, ForeignDocument, Node};
 use crate::text::{self, TextError};
 use crate::value::{Host, Lifetime, Name};
@@ -178,7 +180,7 @@ impl Spec {
     }
 
     /// How the changes of a run reach the cluster, beyond copying files and restarting.
-    pub(crate) fn instructions(&self, rollout: &Rollout<'_>) -> Vec<Instruction> {
+    pub(crate) fn instructions(&self, rollout: &Rollout<'_>) -> Vec<Advice> {
         let rules = self.section.rules();
         rules.instructions(&self.name, &self.common, rollout)
     }
@@ -190,12 +192,12 @@ impl Spec {
     }
 
     /// A warning, if the deployment's own tools would replace this CA.
-    pub(crate) fn warning_about(&self, ca: &Certificate) -> Option<LayoutNotice> {
+    pub(crate) fn warning_about(&self, ca: &Certificate) -> Option<Notice> {
         self.section.rules().warning_about(ca)
     }
 
     /// What the spec asks for that the deployment's own tools will not honour.
-    pub(crate) fn notices_on_applying(&self) -> Vec<LayoutNotice> {
+    pub(crate) fn notices_on_applying(&self) -> Vec<Notice> {
         self.section.rules().notices_on_applying(&self.common)
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::spec::{DEFAULT_OUT, DEFAULT_STORE, Spec};
-use crate::spec::{Written, WrittenField};
+use crate::spec::written::{Written, WrittenField};
 use crate::text::yaml;
 
 impl Spec {

@@ -2,18 +2,15 @@
 
 use std::path::Path;
 
-use super::error::ProjectError;
-use super::pki_error::PkiError;
+use crate::error::{ErrorKind, ProjectError, shown};
 use crate::layout::Wanted;
 use crate::x509::Certificate;
 
 /// Refuses a spec whose `alsoTrust` files nobody has read.
-pub(crate) fn require_anchors(wanted: &Wanted) -> Result<(), PkiError> {
+pub(crate) fn require_anchors(wanted: &Wanted) -> Result<(), ProjectError> {
     let mut keysets = wanted.keysets.iter();
     match keysets.find(|keyset| !keyset.also_trust.is_empty()) {
-        Some(keyset) => Err(PkiError::NeedsFiles {
-            keyset: keyset.name.clone(),
-        }),
+        Some(keyset) => Err(ErrorKind::Spec.error(format_args!("keyset {} has `alsoTrust` files, which only a Project reads; open the spec as one, or give their CAs to Engine::also_trust", keyset.name))),
         None => Ok(()),
     }
 }
@@ -21,10 +18,10 @@ pub(crate) fn require_anchors(wanted: &Wanted) -> Result<(), PkiError> {
 /// Checks that CAs from `source` can go into a trust bundle.
 pub(crate) fn check_anchors(source: &Path, cas: &[Certificate]) -> Result<(), ProjectError> {
     match cas.iter().find_map(Certificate::defect) {
-        Some(defect) => Err(ProjectError::Anchor {
-            path: source.into(),
-            reason: format!("etcd would not start with it: {defect}; leave it out"),
-        }),
+        Some(defect) => Err(ErrorKind::Spec.error(format_args!(
+            "{} (alsoTrust): etcd would not start with it: {defect}; leave it out",
+            shown(source)
+        ))),
         None => Ok(()),
     }
 }

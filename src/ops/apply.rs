@@ -1,10 +1,9 @@
 //! Brings the state into line with the spec.
 
 use super::changed::{Changed, OutputScope};
-use super::context::{Context, Overrides};
-use super::error::ProjectError;
+use super::context::{Context, Overrides, no_ca};
 use super::reconcile::{Choices, reconcile};
-use super::refusal::Refusal;
+use crate::error::ProjectError;
 use crate::plan::Plan;
 use crate::state::State;
 
@@ -162,18 +161,13 @@ pub(crate) fn apply(
         check_leaves_are_kept(cx, &state)?;
         cx.require_cas(&state)?;
         if let Some(&keyset) = choices.new_cas.iter().min() {
-            return Err(Refusal::NoCa {
-                keyset: cx.wanted[keyset].name.clone(),
-            }
-            .into());
+            return Err(no_ca(&cx.wanted[keyset].name));
         }
     }
 
     let mut plan = Plan::default();
     let pending = reconcile(cx, &mut state, &choices, &mut plan)?;
-    for notice in cx.spec.notices_on_applying() {
-        plan.note(notice.into());
-    }
+    plan.notices.extend(cx.spec.notices_on_applying());
     plan.has_failed = !plan.is_complete();
     let scope = OutputScope::All {
         overwrite: options.overwrite,
@@ -182,7 +176,7 @@ pub(crate) fn apply(
 }
 
 /// Refuses keysets that `pki.lock` knows but whose leaves and ledgers are gone.
-fn check_leaves_are_kept(cx: &Context<'_>, state: &State) -> Result<(), Refusal> {
+fn check_leaves_are_kept(cx: &Context<'_>, state: &State) -> Result<(), ProjectError> {
     let gap = "etcd-pki/state.json, with its leaves, is missing; an apply that is not locked issues them anew";
     let lost = state
         .keysets()

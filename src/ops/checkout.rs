@@ -4,27 +4,34 @@
 //! only when following it would change something.
 
 use std::collections::BTreeSet;
+use std::path::Component;
 
 use serde_json::Value;
 
 use super::changed::{Changed, OutputScope};
 use super::context::Context;
-use super::error::ProjectError;
-use super::refusal::Refusal;
-use crate::plan::{Action, Note, Reason, Step};
+use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
+use crate::notice::NoticeKind;
+use crate::plan::{Action, Reason, Step};
+use crate::spec::StoreAddress;
 use crate::state::{EQUALS, EditSource, Lineage, MissedEdit, SeenStore, State};
+use crate::text::{list_some, printable};
 use crate::value::Name;
 use crate::x509::random_id;
 
 /// Refuses a store that has been left behind, or that belongs to another spec.
-pub(crate) fn check_owner(cx: &Context<'_>, state: &State) -> Result<(), Refusal> {
+pub(crate) fn check_owner(cx: &Context<'_>, state: &State) -> Result<(), ProjectError> {
     if let Some(copy) = &state.records().moved_to
         && !cx.overrides.this_store
     {
-        return Err(Refusal::Moved {
-            store: cx.locations.of_store(),
-            copy: copy.clone(),
-        });
+        let message = format!(
+            "{} was copied to {}, which is now in use; make that the `store` in the spec",
+            shown(&cx.locations.of_store()),
+            printable(copy)
+        );
+        return Err(ErrorKind::StoreMoved
+            .error(message)
+            .suggest([Remedy::UseThisStore]));
     }
     match other_name(cx, state) {
         Some(owner) if !is_renamed(cx, state) => Err(foreign(cx, owner)),
@@ -51,7 +58,7 @@ pub(crate) fn record_spec(
     if let Some(owner) = other_name(cx, &changed.state)
         && !is_routine
     {
-        return Err(foreign(cx, owner).into());
+        return Err(foreign(cx, owner));
     }
     let missed = missed_by(cx, &changed.state, &statements);
     let is_applied = changes_recipients || matches!(changed.scope, OutputScope::All { .. });
@@ -67,7 +74,7 @@ pub(crate) fn record_spec(
             .any(|step| step.action() == Action::Renew)
     };
     if !missed.is_empty() && (!is_routine || (renews() && missed.iter().any(sets_validity))) {
-        return Err(Refusal::stale_spec(&missed).into());
+        return Err(stale_spec(&missed));
     }
 
     let has_leaves = changed.state.leaves().next().is_some();
@@ -79,14 +86,20 @@ pub(crate) fn record_spec(
     let records = changed.state.records_mut();
     records.moved_to = None;
     if !missed.is_empty() {
-        let edits = missed.iter().map(ToString::to_string).collect();
-        changed.plan.note(Note::StaleSpec { edits });
+        let text = format!(
+            "the spec is out of date, though this run undoes nothing: {}. Bring pki.yaml and pki.lock up to date",
+            list_some(&missed)
+        );
+        changed.plan.note(NoticeKind::StaleSpec, text);
         return Ok(());
     }
-    if records.editions.is_empty() && has_leaves && is_routine && is_applied {
-        records.editions.record(&statements, EditSource::Earlier);
-    } else if is_applied {
-        records.editions.record(&statements, source(cx));
+    let source = match cx.is_locked {
+        true if records.editions.is_empty() && has_leaves && is_routine => EditSource::Earlier,
+        true => EditSource::Job,
+        false => EditSource::Checkout,
+    };
+    if is_applied {
+        records.editions.record(&statements, source);
     }
     let editions = records.editions.count();
     changed.seen = Some(SeenStore { id, editions });
@@ -113,22 +126,40 @@ fn other_name<'a>(cx: &Context<'a>, state: &'a State) -> Option<&'a Name> {
     (*name != cx.spec.name && !cx.overrides.this_spec).then_some(name)
 }
 
-/// Whether an up-to-date checkout has changed the spec's name and nothing else. A spec that was
-/// copied for a second cluster has other members too.
+/// Whether an up-to-date checkout has changed the spec's name and nothing else. With a store outside
+/// the spec's folder, that could as well be the first edit of a copy for a second cluster.
 fn is_renamed(cx: &Context<'_>, state: &State) -> bool {
+    let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    let has_own_store =
+        matches!(&cx.spec.store, StoreAddress::Folder(path) if path.components().all(is_inside));
     let (editions, statements) = (&state.records().editions, statements(cx));
     let (added, removed) = editions.changes_to(&statements);
     let is_name = |statement: &String| statement.split(EQUALS).next() == Some("name");
-    cx.checkout.is_some_and(|checkout| checkout.name.is_some())
+    has_own_store
+        && cx.checkout.is_some_and(|checkout| checkout.name.is_some())
         && (editions.is_empty() || added.iter().chain(&removed).all(is_name))
         && missed_by(cx, state, &statements).is_empty()
 }
 
-fn foreign(cx: &Context<'_>, owner: &Name) -> Refusal {
-    Refusal::ForeignSpec {
-        store: cx.locations.of_store(),
-        owner: owner.clone(),
-    }
+fn foreign(cx: &Context<'_>, owner: &Name) -> ProjectError {
+    let message = format!(
+        "{} belongs to the spec `{owner}`; give each cluster a store of its own, unless this one was renamed",
+        shown(&cx.locations.of_store())
+    );
+    ErrorKind::ForeignSpec
+        .error(message)
+        .suggest([Remedy::UseThisSpec])
+}
+
+pub(super) fn stale_spec(missed: &[MissedEdit]) -> ProjectError {
+    let message = format!(
+        "the spec is out of date, and following it would undo these edits:{}\n\
+         Bring pki.yaml and pki.lock up to date. If they are, then a locked run applied those edits, and you must say that you mean to undo them",
+        lines(missed)
+    );
+    ErrorKind::StaleSpec
+        .error(message)
+        .suggest([Remedy::UseThisSpec])
 }
 
 fn missed_by(cx: &Context<'_>, state: &State, statements: &BTreeSet<String>) -> Vec<MissedEdit> {
@@ -149,15 +180,7 @@ fn missed_by(cx: &Context<'_>, state: &State, statements: &BTreeSet<String>) -> 
             BTreeSet::from_iter(ids.filter(|id| cx.wanted.find_leaf(id.as_str()).is_none()));
         return Vec::from_iter(unknown.iter().map(|id| MissedEdit::Added(id.to_string())));
     }
-    editions.missed_by(statements, seen, source(cx))
-}
-
-fn source(cx: &Context<'_>) -> EditSource {
-    if cx.is_locked {
-        EditSource::Job
-    } else {
-        EditSource::Checkout
-    }
+    editions.missed_by(statements, seen)
 }
 
 /// Whether a step would be taken under any edition of the spec.

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use time::OffsetDateTime;
 
-use super::error::ProjectError;
-use super::refusal::Refusal;
-use crate::keyset::Keyset;
+use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
+use crate::keyset::{Keyset, KeysetError};
 use crate::layout::{KeysetRef, LeafRef, Spec, Wanted};
 use crate::plan::Progress;
 use crate::state::{Checkout, Pins, State};
@@ -66,47 +65,47 @@ impl Context<'_> {
     }
 
     pub(super) fn find_leaf(&self, id: &str) -> Result<LeafRef, ProjectError> {
-        self.wanted
-            .find_leaf(id)
-            .ok_or_else(|| ProjectError::Unknown {
-                what: "leaf",
-                name: id.to_owned(),
-                nearest: nearest_leaf(self.wanted.leaves.iter().map(|leaf| &leaf.id), id),
-            })
+        self.wanted.find_leaf(id).ok_or_else(|| {
+            let nearest = nearest_leaf(self.wanted.leaves.iter().map(|leaf| &leaf.id), id);
+            ProjectError::unknown("leaf", id, [nearest])
+        })
     }
 
     pub(super) fn which_keyset(&self, subject: impl ToString) -> ProjectError {
-        ProjectError::WhichKeyset {
-            subject: subject.to_string(),
-            choices: self
-                .wanted
+        let choices = Vec::from_iter(
+            self.wanted
                 .keysets
                 .iter()
-                .map(|keyset| keyset.name.to_string())
-                .collect(),
-        }
+                .map(|keyset| keyset.name.as_str()),
+        );
+        let message = format!(
+            "it is not clear which keyset {} is for; name one of {}",
+            printable(&subject.to_string()),
+            choices.join(", ")
+        );
+        ErrorKind::Argument
+            .error(message)
+            .suggest([Remedy::NameKeyset])
     }
 
     pub(super) fn stored_keyset<'s>(
         &self,
         state: &'s State,
         keyset: KeysetRef,
-    ) -> Result<&'s Keyset, Refusal> {
+    ) -> Result<&'s Keyset, ProjectError> {
         let name = &self.wanted[keyset].name;
-        state.keyset(name).ok_or_else(|| Refusal::NoCa {
-            keyset: name.clone(),
-        })
+        state.keyset(name).ok_or_else(|| no_ca(name))
     }
 
     /// Refuses a store that lacks a CA, for an operation that makes none.
-    pub(super) fn require_cas(&self, state: &State) -> Result<(), Refusal> {
+    pub(super) fn require_cas(&self, state: &State) -> Result<(), ProjectError> {
         self.wanted
             .keyset_refs()
             .try_for_each(|keyset| self.stored_keyset(state, keyset).map(drop))
     }
 
     /// Refuses a store that is behind `pki.lock` or has lost a keyset.
-    pub(super) fn check_store(&self, state: &State) -> Result<(), Refusal> {
+    pub(super) fn check_store(&self, state: &State) -> Result<(), ProjectError> {
         self.check_keysets(state, self.wanted.keyset_refs())
     }
 
@@ -115,7 +114,7 @@ impl Context<'_> {
         &self,
         state: &State,
         keysets: impl Iterator<Item = KeysetRef>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ProjectError> {
         let names = keysets.map(|keyset| &self.wanted[keyset].name);
         let gaps = names.filter_map(|name| Some((name.clone(), self.gap(state, name)?)));
         self.refuse_gaps(gaps.collect())
@@ -133,12 +132,24 @@ impl Context<'_> {
         })
     }
 
-    pub(super) fn refuse_gaps(&self, keysets: Vec<(Name, String)>) -> Result<(), Refusal> {
+    pub(super) fn refuse_gaps(&self, keysets: Vec<(Name, String)>) -> Result<(), ProjectError> {
         if keysets.is_empty() {
             return Ok(());
         }
-        let store = self.locations.of_store();
-        Err(Refusal::StoreBehind { store, keysets })
+        let message = format!(
+            "{} is behind pki.lock, and deploying from it could take the cluster down:{}\n\
+             Restore the current store, or check `store:` in the spec. If it is gone for good, import the CAs from a node. \
+             Starting a keyset over with a new CA is the last resort, since that replaces every certificate",
+            shown(&self.locations.of_store()),
+            lines(
+                keysets
+                    .iter()
+                    .map(|(keyset, gap)| format!("{keyset}: {gap}"))
+            )
+        );
+        Err(ErrorKind::StoreBehind
+            .error(message)
+            .suggest([Remedy::Import]))
     }
 
     /// Gives each stored keyset the `alsoTrust` CAs that the spec has now.
@@ -176,4 +187,54 @@ pub(super) fn nearest_leaf<'a>(
         .or_else(|| nearest(&meant, known.map(LeafId::as_str)))
         .unwrap_or_default()
         .to_owned()
+}
+
+pub(super) fn no_ca(keyset: &Name) -> ProjectError {
+    let message = format!(
+        "the store has no CA for {keyset}, and this command makes none; restore the store, or first import the CA or apply the spec"
+    );
+    ErrorKind::NoCa
+        .error(message)
+        .suggest([Remedy::Import, Remedy::Apply])
+}
+
+// The errors of one keyset, with its name and with remedies.
+impl ProjectError {
+    /// The keyset cannot be made, or cannot sign its CRL.
+    pub(crate) fn keyset(keyset: &Name, cause: KeysetError) -> Self {
+        Self::of_keyset(
+            ErrorKind::Issuing,
+            format!("keyset {keyset}"),
+            keyset,
+            cause,
+        )
+    }
+
+    pub(crate) fn issuing(keyset: &Name, leaf: &LeafId, cause: KeysetError) -> Self {
+        let place = format!("keyset {keyset} cannot issue {leaf}");
+        Self::of_keyset(ErrorKind::Issuing, place, keyset, cause)
+    }
+
+    pub(super) fn rotating(keyset: &Name, cause: KeysetError) -> Self {
+        Self::of_keyset(ErrorKind::Rotation, keyset.to_string(), keyset, cause)
+    }
+
+    fn of_keyset(kind: ErrorKind, place: String, keyset: &Name, cause: KeysetError) -> Self {
+        let keyset = keyset.clone();
+        let remedy = match cause {
+            KeysetError::Expired { .. } | KeysetError::NotYetValid { .. } => {
+                Some(Remedy::RenewCa {
+                    keysets: vec![keyset],
+                })
+            }
+            KeysetError::NotSelfSigned { .. } => Some(Remedy::RenewCaWith { keyset }),
+            KeysetError::NotARenewal { .. } => Some(Remedy::StageExisting { keyset }),
+            KeysetError::RequestPending => Some(Remedy::AnswerRequest),
+            KeysetError::NoKey | KeysetError::WrongPhase { .. } => Some(Remedy::Status),
+            _ => None,
+        };
+        kind.error(format_args!("{place}: {cause}"))
+            .suggest(remedy)
+            .caused_by(cause)
+    }
 }

@@ -1,11 +1,12 @@
 //! What deploying is asked to do, and whether the store is fit for it.
 
-use super::checkout::missed_edits;
+use super::checkout::{missed_edits, stale_spec};
 use super::context::Context;
-use super::error::ProjectError;
-use super::refusal::Refusal;
-use crate::plan::{Action, Note, Plan};
+use crate::error::{ProjectError, Remedy};
+use crate::notice::NoticeKind;
+use crate::plan::{Action, Plan};
 use crate::state::{MissedEdit, State};
+use crate::text::list_some;
 
 /// What [`Project::deploy`](crate::Project::deploy) does beyond writing the Secrets that differ.
 /// The default is nothing.
@@ -67,14 +68,19 @@ pub(crate) fn begin(cx: &Context<'_>, state: &State) -> Result<Plan, ProjectErro
     let leaves: Vec<_> = missing.map(|leaf| leaf.id.clone()).collect();
     if !leaves.is_empty() {
         plan.has_failed = true;
-        plan.note(Note::NotIssued { leaves });
+        let text = format!(
+            "not issued yet, and so not deployed: {}",
+            list_some(&leaves)
+        );
+        plan.note(NoticeKind::NotIssued, text)
+            .suggest(Remedy::Apply);
     }
     Ok(plan)
 }
 
 /// Refuses the plan of a stale spec, unless that spec differs only in what the store already holds,
 /// such as a leaf's hosts, and nothing is to be deleted.
-pub(crate) fn check_spec(cx: &Context<'_>, state: &State, plan: &Plan) -> Result<(), Refusal> {
+pub(crate) fn check_spec(cx: &Context<'_>, state: &State, plan: &Plan) -> Result<(), ProjectError> {
     let missed = missed_edits(cx, state);
     let shapes_secrets = |edit: &MissedEdit| {
         let (MissedEdit::Added(statement) | MissedEdit::Removed(statement)) = edit;
@@ -89,7 +95,7 @@ pub(crate) fn check_spec(cx: &Context<'_>, state: &State, plan: &Plan) -> Result
         .iter()
         .any(|step| step.action() == Action::Delete);
     if missed.iter().any(|edit| prunes || shapes_secrets(edit)) {
-        return Err(Refusal::stale_spec(&missed));
+        return Err(stale_spec(&missed));
     }
     Ok(())
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use crate::deployment::Lookup;
 use crate::input::Inputs;
-use crate::layout::{LayoutNotice, Spec, derive};
-use crate::plan::{Note, Notice};
-use crate::spec::SpecError;
+use crate::layout::{Spec, derive_spec};
+use crate::notice::Notice;
+use crate::spec::error::SpecError;
 use crate::value::{Host, Name};
 
 /// Works out a [`Spec`] from whatever a [`Survey`](crate::Survey) takes.
@@ -53,14 +53,6 @@ impl Derivation {
     /// The spec, and what to know before using it, such as that an installer reissues the leaves.
     pub fn spec_for(&self, inputs: &Inputs) -> Result<(Spec, Vec<Notice>), SpecError> {
         let lookup = Lookup::under(&self.roots);
-        let (spec, notices) = derive(inputs, &lookup, &self.members)?;
-        let notices = notices.into_iter().map(|notice| Note::from(notice).into());
-        Ok((spec, notices.collect()))
-    }
-}
-
-impl From<LayoutNotice> for Note {
-    fn from(LayoutNotice { code, message }: LayoutNotice) -> Self {
-        Self::FromLayout { code, message }
+        derive_spec(inputs, &lookup, &self.members)
     }
 }

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::ser::SerializeStruct;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::ser::{self, SerializeStruct};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use time::format_description::well_known::Rfc3339;
 use time::{Duration, OffsetDateTime};
 
-use super::error::ProjectError;
-use crate::text::{self, Page, Style, Table, list_some};
+use crate::error::{ErrorKind, ProjectError, Remedy};
+use crate::text::{self, Page, Style, Table, list_some, printable};
 use crate::tls::{ClusterMember, Observation, ProbeFailure};
-use crate::value::{Name, Remedy, show_date};
+use crate::value::{Name, show_date};
 use crate::verify::{Code, Finding, Report, Verifier};
 use crate::x509::Role;
 
@@ -71,8 +71,14 @@ impl ProbeReport {
 
     /// Reads the JSON of a report back, with its findings and its verdict.
     pub fn from_json(bytes: &[u8]) -> Result<Self, ProjectError> {
-        let fault = |reason: &dyn fmt::Display| ProjectError::Evidence {
-            reason: reason.to_string(),
+        let fault = |reason: &dyn fmt::Display| {
+            let message = format!(
+                "this is not the JSON of a probe: {}",
+                printable(&reason.to_string())
+            );
+            ErrorKind::Argument
+                .error(message)
+                .suggest([Remedy::GatherEvidence])
         };
         let text = text::decode(bytes).map_err(|error| fault(&error))?;
         serde_json::from_str(&text).map_err(|error| fault(&error))
@@ -123,8 +129,8 @@ impl ProbeReport {
 
     /// Adds your own words for each finding's [`Remedy`] to its fix, such as a command to paste.
     #[must_use]
-    pub fn word_remedies(mut self, word: impl Fn(&Remedy) -> String) -> Self {
-        self.report = self.report.word_remedies(word);
+    pub fn with_commands(mut self, word: impl Fn(&Remedy) -> String) -> Self {
+        self.report = self.report.with_commands(word);
         self
     }
 

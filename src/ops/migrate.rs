@@ -1,7 +1,5 @@
-//! Whether a store is fit to be copied.
-
 use super::context::Context;
-use super::error::ProjectError;
+use crate::error::ProjectError;
 use crate::state::State;
 
 /// Refuses a store that is empty, has lost a keyset, or is behind `pki.lock`.

@@ -3,11 +3,12 @@
 use time::OffsetDateTime;
 
 use super::context::Context;
+use crate::error::Remedy;
 use crate::keyset::{Keyset, Phase};
 use crate::layout::{KeysetRef, SignedBy};
-use crate::plan::Advice;
+use crate::notice::Advice;
 use crate::state::State;
-use crate::value::{Name, Party, Remedy, whole_seconds};
+use crate::value::{Name, Party, whole_seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NextStep {

@@ -2,12 +2,13 @@
 
 use super::ca_keys;
 use super::context::Context;
-use super::pki_error::PkiError;
+use crate::error::ProjectError;
 use crate::keyset::{
     CaKey, Generation, Issuer, Keyset, KeysetError, NewCa, check_parent, check_path_length,
 };
 use crate::layout::{KeysetRef, SignedBy};
-use crate::plan::{Note, Plan};
+use crate::notice::NoticeKind;
+use crate::plan::Plan;
 use crate::state::{State, chain_above};
 use crate::x509::{Certificate, CertificateRequest};
 
@@ -22,7 +23,7 @@ pub(super) fn issuer(
     cx: &Context<'_>,
     state: &State,
     keyset: KeysetRef,
-) -> Result<Option<Issuer>, PkiError> {
+) -> Result<Option<Issuer>, ProjectError> {
     let SignedBy::Keyset(parent) = cx.wanted[keyset].signed_by else {
         return Ok(None);
     };
@@ -47,7 +48,7 @@ pub(super) fn issuer(
             key: ca_keys::signing_copy(cx, newest.key().ok_or(KeysetError::NoKey)?)?,
         })
     };
-    let issuer = find().map_err(|cause| PkiError::keyset(name, cause))?;
+    let issuer = find().map_err(|cause| ProjectError::keyset(name, cause))?;
     check_leaves_under(cx, keyset, &issuer.certificate)?;
     Ok(Some(issuer))
 }
@@ -58,7 +59,7 @@ pub(super) fn new_ca<'a>(
     state: &mut State,
     keyset: KeysetRef,
     key: CaKey,
-) -> Result<NewCa<'a>, PkiError> {
+) -> Result<NewCa<'a>, ProjectError> {
     let parent = issuer(cx, state, keyset)?;
     ca_keys::record(cx, state, keyset, &key);
     let profile = &cx.wanted[keyset].profile;
@@ -75,12 +76,12 @@ pub(super) fn check_leaves_under(
     cx: &Context<'_>,
     keyset: KeysetRef,
     ca: &Certificate,
-) -> Result<(), PkiError> {
+) -> Result<(), ProjectError> {
     for leaf in &cx.wanted.leaves {
         if cx.wanted.lineage(leaf.keyset).any(|above| above == keyset) {
             let checked = leaf.request.check_under(ca);
             checked.map_err(|cause| {
-                PkiError::issuing(&cx.wanted[leaf.keyset].name, &leaf.id, cause)
+                ProjectError::issuing(&cx.wanted[leaf.keyset].name, &leaf.id, cause)
             })?;
         }
     }
@@ -200,16 +201,20 @@ pub(super) fn warn_of_successor(
         && !ca.is_self_issued()
         && wanted.signed_by == SignedBy::Itself
     {
-        plan.note(Note::SelfSignedSuccessor {
-            keyset: wanted.name.clone(),
-            issuer: ca.issuer().clone(),
-        });
+        let text = format!(
+            "the CA of {} is an intermediate of {}, and its successor is self-signed, so whoever trusts only that root will refuse its leaves. To stay under the root, go back and give the keyset `parent: csr`",
+            wanted.name,
+            ca.issuer()
+        );
+        plan.note(NoticeKind::SelfSignedSuccessor, text);
     }
     if matches!(stored.key(), Ok(CaKey::External(_)))
         && ca_keys::Keeper::of(cx.wanted, keyset).is_none()
     {
-        plan.note(Note::KeyReturnsToStore {
-            keyset: wanted.name.clone(),
-        });
+        let text = format!(
+            "the key of {}'s CA is not in the store, and its successor's is. To keep it out, go back and give the keyset a `signer`",
+            wanted.name
+        );
+        plan.note(NoticeKind::KeyReturnsToStore, text);
     }
 }

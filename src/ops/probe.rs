@@ -1,18 +1,17 @@
 //! What a probe should present, and how what it saw compares with the state. Nothing is dialled here.
 
-use std::collections::BTreeSet;
-
 use super::context::Context;
 use super::evidence::ProbeReport;
 use super::rotate::unlisted_members;
-use crate::keyset::Request;
+use crate::keyset::{Keyset, Request};
 use crate::layout::Port;
 use crate::state::State;
+use crate::text::group_by;
 use crate::tls::Observation;
 use crate::value::Lifetime;
 use crate::verify::{Code, Finding, Report, Verifier};
 use crate::x509::write::Subject;
-use crate::x509::{Certificate, Identity, Role, Serial};
+use crate::x509::{Certificate, DistinguishedName, Identity, Role, Serial};
 
 /// How long a certificate for one probe lasts. Its key never leaves memory.
 const PROBE_VALIDITY: Lifetime = Lifetime::days(1);
@@ -212,49 +211,71 @@ fn compare_trust(
     }
 
     let keyset = &cx.wanted[cx.wanted[port.leaf].keyset].name;
-    let bundle = state.bundle(keyset);
-    let (Some(bundle), Some(loaded)) = (bundle, seen.loaded_cas()) else {
+    let (Some(bundle), Some(stored)) = (state.bundle(keyset), state.keyset(keyset)) else {
         return;
     };
-    let trusted: Vec<_> = bundle
-        .certificates()
-        .iter()
-        .map(Certificate::subject)
-        .collect();
-    let mut told = BTreeSet::new();
-    // No member needs a cross-signed CA until the rotation is finished.
-    if let Some(stored) = state
-        .keyset(keyset)
-        .filter(|stored| stored.is_cross_signed())
-    {
-        told.extend(stored.ca().map(|ca| ca.subject().der()));
+    for ca in compare_loaded(seen, bundle.certificates()) {
+        if !ca.is_cross_signed_in(stored) {
+            let fix = "deploy the trust bundle and restart the member";
+            report.push(not_current(port, format!("{member} {ca}"), fix));
+        }
     }
-    for subject in trusted
-        .iter()
-        .copied()
-        .chain(loaded)
-        .filter(|subject| told.insert(subject.der()))
-    {
-        // A CA that was signed again has two certificates, and etcd lists the subject for each.
-        let expected = trusted.iter().filter(|each| **each == subject).count();
-        let found = loaded.iter().filter(|each| *each == subject).count();
-        let message = if found == 0 {
-            format!("{member} has not loaded {subject}")
-        } else if found < expected {
-            format!("{member} has not loaded the renewed certificate of {subject}")
-        } else if expected == 0 {
-            format!("{member} still trusts {subject}, which the store does not")
-        } else if found > expected {
-            format!("{member} still has an earlier certificate of {subject} loaded")
-        } else {
-            continue;
-        };
-        report.push(not_current(
-            port,
-            message,
-            "deploy the trust bundle and restart the member",
-        ));
+}
+
+/// A CA's subject that a member has loaded more or less often than it should have. etcd lists a
+/// subject once for each certificate, so a CA that was signed again has two.
+pub(super) struct LoadedCa<'a> {
+    pub(super) subject: &'a DistinguishedName,
+    found: usize,
+    expected: usize,
+}
+
+impl LoadedCa<'_> {
+    pub(super) fn is_missing(&self) -> bool {
+        self.found < self.expected
     }
+
+    /// No member needs a cross-signed CA until the rotation is finished.
+    pub(super) fn is_cross_signed_in(&self, keyset: &Keyset) -> bool {
+        keyset.is_cross_signed() && keyset.ca().is_ok_and(|ca| ca.subject() == self.subject)
+    }
+}
+
+impl std::fmt::Display for LoadedCa<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let subject = self.subject;
+        match (self.found, self.expected) {
+            (0, _) => write!(f, "has not loaded {subject}"),
+            (_, 0) => write!(f, "still trusts {subject}, which the store does not"),
+            _ if self.is_missing() => {
+                write!(f, "has not loaded the renewed certificate of {subject}")
+            }
+            _ => write!(f, "still has an earlier certificate of {subject} loaded"),
+        }
+    }
+}
+
+/// How the CAs that a port has loaded differ from `trusted`. A port that lists none has no difference.
+pub(super) fn compare_loaded<'a>(
+    seen: &'a Observation,
+    trusted: impl IntoIterator<Item = &'a Certificate>,
+) -> Vec<LoadedCa<'a>> {
+    let Some(loaded) = seen.loaded_cas() else {
+        return Vec::new();
+    };
+    let trusted = trusted.into_iter().map(|ca| (ca.subject(), false));
+    let all = trusted.chain(loaded.iter().map(|subject| (subject, true)));
+    let cas = group_by(all, |(subject, _)| subject.der())
+        .into_iter()
+        .map(|copies| {
+            let found = copies.iter().filter(|(_, is_loaded)| *is_loaded).count();
+            LoadedCa {
+                subject: copies[0].0,
+                found,
+                expected: copies.len() - found,
+            }
+        });
+    cas.filter(|ca| ca.found != ca.expected).collect()
 }
 
 fn not_current(port: &Port, message: String, fix: &str) -> Finding {

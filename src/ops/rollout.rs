@@ -6,11 +6,12 @@ use std::path::Path;
 use super::changed::Changed;
 use super::context::Context;
 use crate::layout::{ChangedKeyset, LeafRef, Rollout};
-use crate::plan::{Action, Advice, Plan, Target};
+use crate::notice::Advice;
+use crate::plan::{Action, Plan, Target};
 use crate::text::list_some;
 
 /// Where a run put its outputs.
-pub(crate) struct Delivery<'a> {
+pub(crate) struct DeliveredOutputs<'a> {
     /// The folder that they were written to, unless they were handed back as values.
     pub(crate) folder: Option<&'a Path>,
     /// Where the output with this path was put, if it was in this run.
@@ -20,18 +21,17 @@ pub(crate) struct Delivery<'a> {
 }
 
 /// Puts the steps of deploying before the plan's other advice, and fills in who must restart.
-pub(crate) fn advise(cx: &Context<'_>, changed: &mut Changed, delivery: &Delivery<'_>) {
+pub(crate) fn advise(cx: &Context<'_>, changed: &mut Changed, delivery: &DeliveredOutputs<'_>) {
     let keysets = changed.trust_changes.iter().map(|change| ChangedKeyset {
         name: change.keyset.clone(),
         location: cx.locations.of_keyset(&change.keyset).display().to_string(),
         has_new_primary: change.has_new_primary,
     });
     let keysets: Vec<_> = keysets.collect();
-    let instructions = cx.spec.instructions(&Rollout {
+    let mut next = cx.spec.instructions(&Rollout {
         keysets: &keysets,
         written: delivery.written,
     });
-    let mut next: Vec<Advice> = instructions.into_iter().map(Advice::from).collect();
     let mut say = |text: String| next.push(Advice::new(text, None));
 
     let (members, others) = who_restarts(cx, changed);
@@ -72,7 +72,7 @@ pub(crate) fn advise_without_folder(cx: &Context<'_>, changed: &mut Changed) {
         .clone()
         .any(|action| matches!(action, Action::CreateCa | Action::Import));
     let has_changes = actions.any(|action| action != Action::Import);
-    let delivery = Delivery {
+    let delivery = DeliveredOutputs {
         folder: None,
         written: &|path| has_changes.then(|| path.to_owned()),
         replaces_any: has_changes && !is_first,

@@ -2,12 +2,11 @@
 
 use super::changed::{Changed, OutputScope};
 use super::context::Context;
-use super::error::ProjectError;
-use super::pki_error::PkiError;
 use super::reconcile::{Choices, reconcile};
-use super::refusal::Refusal;
+use crate::error::{ErrorKind, ProjectError};
 use crate::keyset::Request;
-use crate::plan::{Note, Plan};
+use crate::notice::NoticeKind;
+use crate::plan::Plan;
 use crate::state::State;
 use crate::x509::{Certificate, PublicKey};
 
@@ -23,7 +22,10 @@ pub(crate) fn sign(
     let name = &cx.wanted[keyset].name;
     check_store_and_key(cx, &state, key)?;
     let chain = cx.stored_keyset(&state, keyset)?.sign(request, key, cx.now);
-    let chain = state.sendable(name, &chain.map_err(|cause| PkiError::keyset(name, cause))?);
+    let chain = state.sendable(
+        name,
+        &chain.map_err(|cause| ProjectError::keyset(name, cause))?,
+    );
     // Without this, a store that only signs requests would never forget them.
     if !state.is_clock_behind(cx.now) {
         state.advance_clock(cx.now);
@@ -45,9 +47,10 @@ pub(crate) fn sign_leaf(
     let leaf = cx.find_leaf(leaf)?;
     let wanted = &cx.wanted[leaf];
     if !wanted.is_from_csr() {
-        return Err(ProjectError::NotFromCsr {
-            leaf: wanted.id.to_string(),
-        });
+        return Err(ErrorKind::Argument.error(format_args!(
+            "{} gets its key from the store; give it `key: csr` in the spec first",
+            wanted.id
+        )));
     }
     check_store_and_key(cx, &state, key)?;
     cx.require_cas(&state)?;
@@ -60,14 +63,17 @@ pub(crate) fn sign_leaf(
             .stored_keyset(&state, wanted.keyset)?
             .check(&wanted.request, cx.now);
         checked.map_err(|cause| {
-            PkiError::issuing(&cx.wanted[wanted.keyset].name, &wanted.id, cause)
+            ProjectError::issuing(&cx.wanted[wanted.keyset].name, &wanted.id, cause)
         })?;
         choices.requests.insert(leaf, key.clone());
     }
     let mut plan = Plan::default();
     if key.is_weak() {
-        let (leaf, key) = (wanted.id.clone(), key.clone());
-        plan.note(Note::WeakKey { leaf, key });
+        let text = format!(
+            "the key of {} is {key}, which is weak. Have its holder make one of 2048 bits or more",
+            wanted.id
+        );
+        plan.note(NoticeKind::WeakKey, text);
     }
     let pending = reconcile(cx, &mut state, &choices, &mut plan)?;
     Ok(Changed::new(
@@ -79,10 +85,15 @@ pub(crate) fn sign_leaf(
     ))
 }
 
-fn check_store_and_key(cx: &Context<'_>, state: &State, key: &PublicKey) -> Result<(), Refusal> {
+fn check_store_and_key(
+    cx: &Context<'_>,
+    state: &State,
+    key: &PublicKey,
+) -> Result<(), ProjectError> {
     cx.check_store(state)?;
     if state.is_revoked(key) {
-        return Err(Refusal::RevokedKey);
+        return Err(ErrorKind::RevokedKey
+            .error("the request is for a key that was revoked; make a new key and a new request"));
     }
     Ok(())
 }

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::context::Context;
-use super::error::ProjectError;
 use super::next_step::{self, NextStep};
 use super::reconcile;
+use crate::error::{ProjectError, Remedy};
 use crate::keyset::Keyset;
 use crate::layout::WantedLeaf;
-use crate::plan::{
-    Advice, CaStatus, KeysetStatus, LeafState, LeafStatus, Notice, Status, Target, UnmanagedLeaf,
-};
+use crate::notice::Advice;
+use crate::plan::{CaStatus, KeysetStatus, LeafState, LeafStatus, Status, Target, UnmanagedLeaf};
 use crate::state::{Ledger, State};
 use crate::text::{counted, group_by, list_first};
-use crate::value::{LeafId, Remedy, whole_seconds};
+use crate::value::{LeafId, whole_seconds};
 
 pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectError> {
     cx.check_store(state)?;
@@ -116,10 +115,10 @@ fn leaf_advice(cx: &Context<'_>, state: &State) -> Vec<Advice> {
     }
     let is_explained = steps.iter().any(|step| *step != NextStep::Nothing);
     let waiting = plan.notices().iter().filter(|notice| {
-        (notice.leaves_work_undone() && !is_explained)
-            || matches!(notice.remedy(), Some(Remedy::Sign { .. }))
+        (notice.leaves_work_undone && !is_explained)
+            || matches!(notice.advice.remedy, Some(Remedy::Sign { .. }))
     });
-    advice.extend(waiting.map(Notice::advice).cloned());
+    advice.extend(waiting.map(|notice| notice.advice.clone()));
     advice
 }
 

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use time::{Duration, OffsetDateTime};
 
+use crate::error::{ProjectError, Remedy};
 use crate::kube::Secret;
 use crate::layout::{Content, Form, KeysetRef, Payload, Shape, Wanted, WantedOutput};
-use crate::ops::ProjectError;
 use crate::store::disk::{self, Readers};
 use crate::text::Wiped;
-use crate::value::{Host, Remedy};
+use crate::value::Host;
 use crate::verify::{Code, Finding, RawFile, Report, Revocations, Verifier};
 use crate::x509::{Certificate, Usage};
 

@@ -1,7 +1,7 @@
 //! Compares the Secrets in a cluster with what they should hold, and makes them so.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use data_encoding::BASE64;
@@ -10,10 +10,12 @@ use zeroize::Zeroizing;
 
 use super::ownership::{COMMIT, Marks, SPEC, STORE_ID, is_mark, is_shared, our_fields};
 use super::render::Renderer;
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::kube::Secret;
 use crate::layout::{Content, Shape};
-use crate::ops::{Context, DeployOptions, ProjectError};
-use crate::plan::{Action, Advice, Note, Plan, Reason, Target};
+use crate::notice::{Advice, NoticeKind};
+use crate::ops::{Context, DeployOptions};
+use crate::plan::{Action, Plan, Reason, Target};
 use crate::state::{Lineage, State};
 use crate::store::Interrupted;
 use crate::store::kubernetes::{KubernetesClient, Manager, Object, Request};
@@ -37,6 +39,9 @@ pub(crate) struct ClusterChanges<'a> {
     /// Ours, and no longer in the spec.
     stale: Vec<(Id, Object)>,
     prunes: bool,
+    /// A Secret that is up to date. If a run only prunes, this one gets the commit's stamp, so that
+    /// an older copy of the store cannot bring the others back.
+    witness: Option<Write>,
     /// Whether the cluster has any Secret of this store's.
     pub(crate) holds_ours: bool,
     /// Ours, from a commit that the store lacks.
@@ -95,9 +100,9 @@ impl<'a> ClusterChanges<'a> {
         }
         let holds_ours = marked.values().any(|live| marks.are_on(live));
         let newer = marked.iter().filter(|(_, live)| marks.is_newer(live));
-        let newer = newer.map(|(id, _)| shown(id)).collect();
+        let newer = newer.map(|(id, _)| full_name(id)).collect();
 
-        let (mut writes, mut owned) = (Vec::new(), Vec::new());
+        let (mut writes, mut owned, mut witness) = (Vec::new(), Vec::new(), None);
         for (id, (secret, shape)) in secrets {
             let mut write = Write {
                 live: marked.remove(&id),
@@ -125,10 +130,11 @@ impl<'a> ClusterChanges<'a> {
                     fields.push("owner");
                 }
                 if fields.is_empty() {
+                    witness = witness.or(Some(write));
                     continue;
                 }
                 let owner = marks.other_owner(&write.secret, live);
-                owned.extend(owner.map(|owner| (shown(&write.id), owner)));
+                owned.extend(owner.map(|owner| (full_name(&write.id), owner)));
                 let fields = fields.into_iter().map(str::to_owned).collect();
                 write.reason = Reason::Differs { fields };
             }
@@ -142,6 +148,7 @@ impl<'a> ClusterChanges<'a> {
             writes,
             stale: marked.into_iter().collect(),
             prunes: options.prune,
+            witness,
             holds_ours,
             newer,
             owned,
@@ -166,23 +173,30 @@ impl<'a> ClusterChanges<'a> {
         for (id, _) in pruned {
             plan.step(Action::Delete, target(id), vec![Reason::NotInSpec]);
         }
-        if !left.is_empty() {
-            plan.note(Note::NotPruned {
-                secrets: left.iter().map(|(id, _)| shown(id)).collect(),
-                are_shared: self.prunes,
-            });
+        let left = list_some(&Vec::from_iter(left.iter().map(|(id, _)| full_name(id))));
+        if !left.is_empty() && self.prunes {
+            let text = format!(
+                "no longer in the spec, but another tool has a part in them, so remove our entries yourself: {left}"
+            );
+            plan.note(NoticeKind::NotPruned, text);
+        } else if !left.is_empty() {
+            let text =
+                format!("deployed earlier, no longer in the spec, and left in place: {left}");
+            plan.note(NoticeKind::NotPruned, text)
+                .suggest(Remedy::Prune);
         }
         for output in &cx.wanted.outputs {
             if let Shape::Patch { name, .. } = &output.shape {
-                plan.note(Note::NotPatched {
-                    secret: name.clone(),
-                    patch: output.path.clone(),
-                });
+                let text = format!(
+                    "{name} belongs to the deployment's operator, and is not deployed. Patch it with the output {}",
+                    output.path
+                );
+                plan.note(NoticeKind::NotPatched, text);
             }
         }
 
         let reloading = self.writes.iter().filter(|write| write.changes_trust);
-        let reloading: Vec<_> = reloading.map(|write| shown(&write.id)).collect();
+        let reloading: Vec<_> = reloading.map(|write| full_name(&write.id)).collect();
         if !reloading.is_empty() {
             let text = format!(
                 "CAs load only at a start, so restart what mounts these, one member at a time: {}",
@@ -193,7 +207,7 @@ impl<'a> ClusterChanges<'a> {
         let frozen = self.writes.iter().filter(|write| {
             write.is_replaced && write.live.as_ref().is_some_and(|live| live.immutable)
         });
-        let frozen: Vec<_> = frozen.map(|write| shown(&write.id)).collect();
+        let frozen: Vec<_> = frozen.map(|write| full_name(&write.id)).collect();
         if !frozen.is_empty() {
             let text = format!(
                 "a pod never sees an immutable Secret change, so restart what mounts these, one member at a time: {}",
@@ -228,11 +242,17 @@ impl<'a> ClusterChanges<'a> {
             has_failed.store(true, Ordering::Relaxed);
             sent
         };
-        let written = side_by_side(&self.writes, |write| {
+        let pruned = Vec::from_iter(self.stale.iter().filter(|(_, live)| self.is_pruned(live)));
+        let writes = match &self.witness {
+            Some(witness) if self.writes.is_empty() && !pruned.is_empty() => {
+                std::slice::from_ref(witness)
+            }
+            _ => &self.writes,
+        };
+        let written = side_by_side(writes, |write| {
             attempt(&write.id, &|| self.write(write, is_dry_run))
         });
         written.into_iter().collect::<Result<(), _>>()?;
-        let pruned = Vec::from_iter(self.stale.iter().filter(|(_, live)| self.is_pruned(live)));
         let deleted = side_by_side(&pruned, |(id, live)| {
             attempt(id, &|| self.client.delete(live, is_dry_run))
         });
@@ -328,12 +348,11 @@ fn list_marked(
     namespaces: BTreeSet<&String>,
     everywhere: bool,
 ) -> Result<BTreeMap<Id, Object>, ProjectError> {
-    let failed = |what: String| move |source| ProjectError::Cluster { what, source };
     let mut marked = Vec::new();
     if everywhere {
         match client.list(None, &marks.selector()) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-            listed => marked = listed.map_err(failed("the Secrets".to_owned()))?,
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+            listed => marked = listed.map_err(cannot_deploy("the Secrets".to_owned()))?,
         }
     }
     for namespace in namespaces {
@@ -345,7 +364,7 @@ fn list_marked(
                 }
                 Ok(listed)
             });
-        marked.extend(listed.map_err(failed(format!("the Secrets of {namespace}")))?);
+        marked.extend(listed.map_err(cannot_deploy(format!("the Secrets of {namespace}")))?);
     }
     Ok(marked
         .into_iter()
@@ -403,11 +422,14 @@ fn trust_entries(shape: &Shape) -> impl Iterator<Item = &str> {
     entries.filter_map(|(key, _)| key)
 }
 
-fn shown((namespace, name): &Id) -> String {
+fn full_name((namespace, name): &Id) -> String {
     format!("{namespace}/{name}")
 }
 
 fn failed(id: &Id) -> impl FnOnce(io::Error) -> ProjectError + use<> {
-    let what = format!("the Secret {}", shown(id));
-    move |source| ProjectError::Cluster { what, source }
+    cannot_deploy(format!("the Secret {}", full_name(id)))
+}
+
+pub(crate) fn cannot_deploy(what: String) -> impl FnOnce(io::Error) -> ProjectError {
+    move |cause| ErrorKind::Cluster.of_request(format!("cannot deploy {what}: {cause}"), cause)
 }

@@ -9,13 +9,15 @@ use rayon::prelude::*;
 use time::OffsetDateTime;
 
 use super::render::{Expected, Renderer};
+use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::layout::{Content, Wanted, WantedOutput};
-use crate::ops::{Changed, OutputScope, ProjectError, Refusal};
-use crate::plan::{Action, Note, Plan, Progress, Reason, Target};
+use crate::notice::NoticeKind;
+use crate::ops::{Changed, OutputScope};
+use crate::plan::{Action, Plan, Progress, Reason, Target};
 use crate::spec::FileAccess;
 use crate::state::WrittenOutputs;
 use crate::store::disk::{self, NewFile, Ownership, Readers};
-use crate::text::Wiped;
+use crate::text::{Wiped, list_some};
 use crate::x509::Fingerprint;
 
 /// The differences between `out` and what it should hold.
@@ -81,7 +83,14 @@ impl<'a> FolderChanges<'a> {
             let edited = changes.iter().filter(|change| change.foreign.is_some());
             let paths: Vec<PathBuf> = edited.map(|change| change.path.clone()).collect();
             if !paths.is_empty() && !overwrite {
-                return Err(Refusal::Edited { paths }.into());
+                let message = format!(
+                    "these outputs hold something that etcd-pki did not write from this store:{}\n\
+                     If the store is lost, restore it. Otherwise move them away, or have them saved in the store and replaced",
+                    lines(paths.iter().map(|path| path.display()))
+                );
+                return Err(ErrorKind::Edited
+                    .error(message)
+                    .suggest([Remedy::Overwrite]));
             }
             changed.state.outputs_mut().start_over();
             if !changes.is_empty() {
@@ -200,11 +209,14 @@ fn leave_edited(compared: &mut Vec<Compared<'_>>, plan: &mut Plan) {
     let mut contents = edited.iter().flat_map(|each| each.output.shape.contents());
     plan.has_failed |= contents.any(|content| matches!(content, Content::Crl(_)));
     let paths = edited
-        .into_iter()
-        .filter_map(|each| Some(each.change?.path));
-    plan.note(Note::LeftEdited {
-        paths: paths.collect(),
-    });
+        .iter()
+        .filter_map(|each| Some(each.change.as_ref()?.path.display()));
+    let text = format!(
+        "not brought up to date, because someone else's work is there: {}. Move that away and apply the spec, or have it saved in the store and replaced",
+        list_some(&Vec::from_iter(paths))
+    );
+    plan.note(NoticeKind::LeftEdited, text)
+        .suggest(Remedy::Overwrite);
 }
 
 struct Finder<'a> {

@@ -12,8 +12,7 @@ mod render;
 
 pub(crate) use check::check_folder;
 #[cfg(feature = "kubernetes")]
-pub(crate) use cluster::ClusterChanges;
+pub(crate) use cluster::{ClusterChanges, cannot_deploy};
 pub(crate) use folder::FolderChanges;
-pub(crate) use pki::Rendered;
 pub use pki::{Output, Pki};
 pub(crate) use preview::use_keys_in_outputs;

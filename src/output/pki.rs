@@ -1,11 +1,12 @@
 use std::fmt;
 
 use super::render::Renderer;
+use crate::error::ProjectError;
 use crate::keyset::Keyset;
 use crate::kube::Secret;
-use crate::layout::{Shape, Wanted};
-use crate::ops::PkiError;
-use crate::plan::{Action, Notice, Plan, Target};
+use crate::layout::{Shape, Wanted, WantedOutput};
+use crate::notice::Notice;
+use crate::plan::{Action, Plan, Target};
 use crate::state::{Stamp, State};
 use crate::text::Wiped;
 use crate::value::Name;
@@ -28,44 +29,40 @@ use crate::x509::{Identity, TrustBundle};
 /// ```
 #[derive(Debug)]
 pub struct Pki {
-    state: State,
-    rendered: Rendered,
+    pub(crate) state: State,
+    secrets: Vec<Secret>,
+    outputs: Vec<Output>,
     created: Vec<Name>,
     notices: Vec<Notice>,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Rendered {
-    secrets: Vec<Secret>,
-    outputs: Vec<Output>,
-}
-
-impl Rendered {
-    pub(crate) fn new(wanted: &Wanted, state: &State) -> Result<Self, PkiError> {
-        let (renderer, mut this) = (Renderer::new(wanted, state), Self::default());
-        for output in &wanted.outputs {
+impl Pki {
+    /// Makes `wanted_outputs` from the state.
+    pub(crate) fn new(
+        wanted: &Wanted,
+        wanted_outputs: &[WantedOutput],
+        state: State,
+        plan: &Plan,
+    ) -> Result<Self, ProjectError> {
+        let renderer = Renderer::new(wanted, &state);
+        let (mut secrets, mut outputs) = (Vec::new(), Vec::new());
+        for output in wanted_outputs {
             let contents = if let Shape::Secret { .. } = output.shape {
                 let secret = renderer.secret(&output.shape)?;
                 let yaml = secret
                     .as_ref()
                     .map(|secret| Wiped::new(secret.to_yaml().into_bytes()));
-                this.secrets.extend(secret);
+                secrets.extend(secret);
                 yaml
             } else {
                 renderer.render(&output.shape)?
             };
-            this.outputs.extend(contents.map(|contents| Output {
+            outputs.extend(contents.map(|contents| Output {
                 path: output.path.clone(),
                 private: output.shape.is_secret(),
                 contents,
             }));
         }
-        Ok(this)
-    }
-}
-
-impl Pki {
-    pub(crate) fn new(state: State, rendered: Rendered, plan: &Plan) -> Self {
         let created =
             plan.steps()
                 .iter()
@@ -73,12 +70,13 @@ impl Pki {
                     (Action::CreateCa, Target::Keyset(name)) => Some(name.clone()),
                     _ => None,
                 });
-        Self {
+        Ok(Self {
             state,
-            rendered,
+            secrets,
+            outputs,
             created: created.collect(),
             notices: plan.notices().to_vec(),
-        }
+        })
     }
 
     pub(crate) fn stamp(&self) -> Option<Stamp> {
@@ -115,11 +113,6 @@ impl Pki {
         &self.notices
     }
 
-    /// Gives up the keysets, to be kept for the next [`issue`](Self::issue).
-    pub fn into_keysets(self) -> Vec<Keyset> {
-        self.state.into_keysets()
-    }
-
     /// Every leaf with its id, such as `a/peer` or `clients/backup`.
     pub fn identities(&self) -> impl Iterator<Item = (&str, &Identity)> {
         let leaves = self.state.leaves();
@@ -133,12 +126,12 @@ impl Pki {
 
     /// A Secret for each leaf, a trust-only Secret for each keyset, and the layout's own.
     pub fn secrets(&self) -> &[Secret] {
-        &self.rendered.secrets
+        &self.secrets
     }
 
     /// The files that a [`Project`](crate::Project) would write below `out`.
     pub fn outputs(&self) -> &[Output] {
-        &self.rendered.outputs
+        &self.outputs
     }
 }
 

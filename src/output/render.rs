@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::kube::{Secret, SecretError};
 use crate::layout::{Content, Form, KeysetRef, LeafRef, Payload, Shape, Wanted};
-use crate::ops::{Decisions, PkiError};
+use crate::ops::Decisions;
 use crate::spec::Passphrase;
 use crate::state::State;
 use crate::text::Wiped;
@@ -40,7 +41,7 @@ impl<'a> Renderer<'a> {
         &self,
         shape: &Shape,
         pending: &Decisions,
-    ) -> Result<Expected, PkiError> {
+    ) -> Result<Expected, ProjectError> {
         let contents = shape.contents();
         let changes = contents.iter().any(|content| pending.changes(*content));
         let loses_leaf = contents.iter().any(|content| match *content {
@@ -69,7 +70,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// An output's bytes, or `None` while something that it needs does not exist.
-    pub(super) fn render(&self, shape: &Shape) -> Result<Option<Wiped>, PkiError> {
+    pub(super) fn render(&self, shape: &Shape) -> Result<Option<Wiped>, ProjectError> {
         let text = match shape {
             Shape::File(payload) => return self.payload(payload),
             Shape::Secret { .. } => self.secret(shape)?.map(|secret| secret.to_yaml()),
@@ -81,7 +82,7 @@ impl<'a> Renderer<'a> {
     }
 
     /// The Secret that an output holds, or whose entries it patches in.
-    pub(super) fn secret(&self, shape: &Shape) -> Result<Option<Secret>, PkiError> {
+    pub(super) fn secret(&self, shape: &Shape) -> Result<Option<Secret>, ProjectError> {
         let (Shape::Secret { name, entries, .. } | Shape::Patch { name, entries, .. }) = shape
         else {
             return Ok(None);
@@ -98,9 +99,10 @@ impl<'a> Renderer<'a> {
         }
 
         let secret = Secret::new(name, data).and_then(|secret| self.add_metadata(secret, shape));
-        secret.map(Some).map_err(|cause| PkiError::Secret {
-            name: name.to_owned(),
-            cause,
+        secret.map(Some).map_err(|cause| {
+            ErrorKind::Issuing
+                .error(format_args!("Secret {name}: {cause}"))
+                .caused_by(cause)
         })
     }
 
@@ -129,7 +131,7 @@ impl<'a> Renderer<'a> {
         Ok(secret)
     }
 
-    fn payload(&self, payload: &Payload) -> Result<Option<Wiped>, PkiError> {
+    fn payload(&self, payload: &Payload) -> Result<Option<Wiped>, ProjectError> {
         match (&payload.form, &payload.parts[..]) {
             (Form::Pkcs12(stated), [Content::Chain(leaf), ..]) => {
                 self.pkcs12(*leaf, stated.as_ref())
@@ -166,7 +168,7 @@ impl<'a> Renderer<'a> {
         &self,
         leaf: LeafRef,
         stated: Option<&Passphrase>,
-    ) -> Result<Option<Wiped>, PkiError> {
+    ) -> Result<Option<Wiped>, ProjectError> {
         let passphrase = self.passphrase(leaf, stated)?;
         let (Some(chain), Some(key)) = (self.chain(leaf), self.key(leaf)) else {
             return Ok(None);
@@ -175,7 +177,7 @@ impl<'a> Renderer<'a> {
             .and_then(|identity| identity.to_stable_pkcs12(&passphrase.0));
         let wanted = &self.wanted[leaf];
         let keyset = &self.wanted[wanted.keyset].name;
-        let file = file.map_err(|cause| PkiError::issuing(keyset, &wanted.id, cause.into()))?;
+        let file = file.map_err(|cause| ProjectError::issuing(keyset, &wanted.id, cause.into()))?;
         Ok(Some(file.into()))
     }
 
@@ -183,15 +185,15 @@ impl<'a> Renderer<'a> {
         &'p self,
         leaf: LeafRef,
         stated: Option<&'p Passphrase>,
-    ) -> Result<&'p Passphrase, PkiError> {
+    ) -> Result<&'p Passphrase, ProjectError> {
         let passphrase = stated.or(self.wanted.passphrase.as_ref());
-        passphrase.ok_or_else(|| PkiError::NeedsPassphrase {
-            leaf: self.wanted[leaf].id.to_string(),
-        })
+        passphrase.ok_or_else(|| {
+let message = format!("the PKCS#12 file of {} needs a passphrase; give one to this run, or write `passphrase` beside it in the spec", self.wanted[leaf].id);
+ErrorKind::Argument.error(message).suggest([Remedy::OutputPassphrase]) })
     }
 
     /// Lets a preview fail as the run itself would.
-    fn check_passphrases(&self, shape: &Shape) -> Result<(), PkiError> {
+    fn check_passphrases(&self, shape: &Shape) -> Result<(), ProjectError> {
         for (_, payload) in shape.payloads() {
             if let (Form::Pkcs12(stated), [Content::Chain(leaf), ..]) =
                 (&payload.form, &payload.parts[..])

@@ -1,12 +1,17 @@
+use std::fmt::Display;
+
 use serde::Serialize;
 use serde::ser::{SerializeStruct, Serializer};
 use time::OffsetDateTime;
 
-use super::advice::Advice;
-use super::notice::{Note, Notice};
 use super::reason::Reason;
 use super::step::{Action, Step, Target};
-use crate::value::{Remedy, show_time};
+use crate::error::Remedy;
+use crate::keyset::KeysetError;
+use crate::notice::{Advice, Notice, NoticeKind};
+use crate::state::Inherited;
+use crate::text::list_some;
+use crate::value::{LeafId, show_time};
 
 /// The changes that an operation made or would make, with a reason for each and what to do next.
 ///
@@ -29,7 +34,7 @@ pub struct Plan {
     /// Whether the operation fell short of what it was asked to do.
     pub(crate) has_failed: bool,
     steps: Vec<Step>,
-    notices: Vec<Notice>,
+    pub(crate) notices: Vec<Notice>,
     pub(crate) restart: Vec<String>,
     pub(crate) next: Vec<Advice>,
     pub(crate) next_due: Option<OffsetDateTime>,
@@ -77,17 +82,17 @@ impl Plan {
 
     /// False if a leaf or a CRL needs signing and its CA cannot do that.
     pub fn is_complete(&self) -> bool {
-        !self.notices.iter().any(Notice::leaves_work_undone)
+        !self.notices.iter().any(|notice| notice.leaves_work_undone)
     }
 
     /// Adds your own words for each [`Remedy`] to its notice or advice, such as a command to paste.
     #[must_use]
-    pub fn word_remedies(mut self, word: impl Fn(&Remedy) -> String) -> Self {
+    pub fn with_commands(mut self, command_for: impl Fn(&Remedy) -> String) -> Self {
         for notice in &mut self.notices {
-            notice.advice.word_remedy(&word);
+            notice.advice.add_command(&command_for);
         }
         for advice in &mut self.next {
-            advice.word_remedy(&word);
+            advice.add_command(&command_for);
         }
         self
     }
@@ -96,8 +101,11 @@ impl Plan {
         self.steps.push(Step::new(action, target, reasons));
     }
 
-    pub(crate) fn note(&mut self, note: Note) {
-        self.notices.push(note.into());
+    /// Adds a notice, and returns it so that it can be given a remedy.
+    pub(crate) fn note(&mut self, kind: NoticeKind, text: impl Into<String>) -> &mut Notice {
+        let index = self.notices.len();
+        self.notices.push(Notice::new(kind, text));
+        &mut self.notices[index]
     }
 }
 
@@ -114,5 +122,48 @@ impl Serialize for Plan {
         fields.serialize_field("next", &self.next)?;
         fields.serialize_field("nextDue", &self.next_due.map(show_time))?;
         fields.end()
+    }
+}
+
+// The notices that several operations give.
+impl Plan {
+    pub(crate) fn note_awaits_csr(&mut self, leaf: &LeafId) {
+        let text = format!("{leaf} needs a new key. Have its holder send a request, and sign that");
+        self.note(NoticeKind::AwaitsCsr, text)
+            .suggest(Remedy::Sign { leaf: leaf.clone() });
+    }
+
+    pub(crate) fn note_postponed(&mut self, leaves: &[LeafId], cause: &KeysetError) {
+        let why = match cause {
+            KeysetError::NoKey => "the key of the CA is lost".to_owned(),
+            KeysetError::Expired { subject, .. } => format!("{subject} has expired"),
+            other => other.to_string(),
+        };
+        let text = format!("not issued yet: {}, because {why}", list_some(leaves));
+        self.note(NoticeKind::Postponed, text);
+    }
+
+    pub(crate) fn note_unlisted(&mut self, leaf: &LeafId, inherited: &Inherited) {
+        let subject = inherited
+            .subject
+            .iter()
+            .map(|subject| format!("the subject {subject}"));
+        let names = Vec::from_iter(
+            inherited
+                .hosts
+                .iter()
+                .map(ToString::to_string)
+                .chain(subject),
+        );
+        let text = format!(
+            "{leaf} was imported with {}, which the spec lacks and renewals keep. Add that to the spec, or drop it",
+            names.join(", ")
+        );
+        self.note(NoticeKind::Unlisted, text)
+            .suggest(Remedy::DropUnlisted);
+    }
+
+    pub(crate) fn note_skipped(&mut self, source: impl Display, why: impl Display) {
+        self.note(NoticeKind::NotImported, format!("skipped {source}: {why}"));
     }
 }

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::mem::discriminant;
 
-use super::advice;
 use super::changes::Plan;
-use super::notice::Notice;
 use super::reason::Reason;
 use super::step::{Step, Target};
 use crate::text::{Page, Style, Table, counted, group_by};
@@ -15,7 +13,15 @@ impl fmt::Display for Plan {
         let page = &mut Page::new(f);
         page.table(&table(page, self.steps()))?;
         page.gap();
-        advice::write(page, "note", self.notices().iter().map(Notice::advice))?;
+        for alike in group_by(self.notices(), |notice| notice.kind) {
+            let (shown, rest) = page.shorten(&alike);
+            shown
+                .iter()
+                .try_for_each(|each| each.advice.write(page, "note"))?;
+            if !rest.is_empty() {
+                page.say(format_args!("note: and {} more like these", rest.len()))?;
+            }
+        }
         for each in self.next() {
             each.write(page, "next")?;
         }

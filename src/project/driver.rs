@@ -1,22 +1,23 @@
 //! Drives a whole rotation: the steps, the deployments and the restarts, with a look at the
 //! members before each.
 
-use std::io;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use time::OffsetDateTime;
 
-use super::frontend::Frontend;
+use super::engine::{Delivery, Engine};
+use super::outcome::Outcome;
 use super::probing;
 use super::runner::Run;
-use crate::ops::rotate::{Position, end_run};
-use crate::ops::{ApplyOptions, ProjectError, Refusal, Rotation, RotationRun};
+use crate::error::{ErrorKind, ProjectError, Remedy};
+use crate::ops::{ApplyOptions, Position, Rotation, RotationRun, end_run};
 use crate::plan::{Progress, RunStep};
 use crate::store::{Access, Lease};
+use crate::text::{list_some, printable};
 use crate::value::Name;
 
 /// The pause between two looks at the members.
@@ -26,60 +27,61 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// have been cut short while it was restarting.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Runs the rotation, and returns the steps that it took.
-pub(super) fn drive<F: Frontend>(
-    frontend: &F,
-    run: &RotationRun,
-    deploy: &mut dyn FnMut(&F::Outcome) -> io::Result<()>,
-    restart: &mut dyn FnMut(&str) -> io::Result<()>,
-    now: OffsetDateTime,
-) -> Result<Vec<RunStep>, ProjectError> {
-    let mut driver = Driver {
-        frontend,
-        run,
-        deploy,
-        restart,
-        renew_lease: &|| Ok(()),
-        start_time: now,
-        started: Instant::now(),
-        steps: Vec::new(),
-    };
-    if run.dry_run {
-        let position = driver.look()?;
-        return driver.preview(&position);
-    }
+impl<D: Delivery> Engine<D> {
+    /// Runs the rotation, and returns the steps that it took.
+    pub(super) fn drive(
+        &self,
+        run: &RotationRun,
+        deploy: &mut dyn FnMut(&Outcome) -> io::Result<()>,
+        restart: &mut dyn FnMut(&str) -> io::Result<()>,
+        now: OffsetDateTime,
+    ) -> Result<Vec<RunStep>, ProjectError> {
+        let mut driver = Driver {
+            engine: self,
+            run,
+            deploy,
+            restart,
+            renew_lease: &|| Ok(()),
+            start_time: now,
+            started: Instant::now(),
+            steps: Vec::new(),
+        };
+        if run.dry_run {
+            let position = driver.look()?;
+            return driver.preview(&position);
+        }
 
-    // The lease is taken by the first action, so a run that is refused leaves none in the store.
-    let runner = frontend.runner();
-    let on_wait = || (runner.observer)(Progress::WatchingLease);
-    let lease = Mutex::new(Lease::wait_for(&*runner.store, on_wait)?);
-    let lease = || lease.lock().unwrap_or_else(PoisonError::into_inner);
-    let lock_store = || runner.lock_quietly(&*runner.store, Access::Write);
-    let renew_lease = || lock_store().and_then(|_lock| lease().renew());
-    driver.renew_lease = &renew_lease;
-    let steps = thread::scope(|scope| {
-        let (_running, ended) = mpsc::channel::<()>();
-        scope.spawn(move || {
-            while ended.recv_timeout(Lease::PERIOD) == Err(RecvTimeoutError::Timeout) {
-                if lease().is_held() {
-                    // The run renews it too before each action, and stops if that fails.
-                    let _ = renew_lease();
+        // The lease is taken by the first action, so a run that is refused leaves none in the store.
+        let on_wait = || (self.observer)(Progress::WatchingLease);
+        let lease = Mutex::new(Lease::wait_for(&*self.store, on_wait)?);
+        let lease = || lease.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock_store = || self.lock(&*self.store, Access::Write, &|_| {});
+        let renew_lease = || lock_store().and_then(|_lock| lease().renew());
+        driver.renew_lease = &renew_lease;
+        let steps = thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            scope.spawn(move || {
+                while ended.recv_timeout(Lease::PERIOD) == Err(RecvTimeoutError::Timeout) {
+                    if lease().is_held() {
+                        // The run renews it too before each action, and stops if that fails.
+                        let _ = renew_lease();
+                    }
                 }
-            }
+            });
+            driver.drive()
         });
-        driver.drive()
-    });
-    if lease().is_held() {
-        // If this fails, the next run waits a little.
-        let _ = lock_store().and_then(|_lock| lease().give_up());
+        if lease().is_held() {
+            // If this fails, the next run waits a little.
+            let _ = lock_store().and_then(|_lock| lease().give_up());
+        }
+        steps
     }
-    steps
 }
 
-struct Driver<'a, F: Frontend> {
-    frontend: &'a F,
+struct Driver<'a, D> {
+    engine: &'a Engine<D>,
     run: &'a RotationRun,
-    deploy: &'a mut dyn FnMut(&F::Outcome) -> io::Result<()>,
+    deploy: &'a mut dyn FnMut(&Outcome) -> io::Result<()>,
     restart: &'a mut dyn FnMut(&str) -> io::Result<()>,
     renew_lease: &'a dyn Fn() -> Result<(), ProjectError>,
     /// The time that the caller gave, which was the time at `started`.
@@ -88,7 +90,7 @@ struct Driver<'a, F: Frontend> {
     steps: Vec<RunStep>,
 }
 
-impl<F: Frontend> Driver<'_, F> {
+impl<D: Delivery> Driver<'_, D> {
     fn drive(mut self) -> Result<Vec<RunStep>, ProjectError> {
         let first = self.look()?;
         let under_way = first.under_way();
@@ -96,12 +98,12 @@ impl<F: Frontend> Driver<'_, F> {
         let mut outcome = if is_resumed {
             self.begin_action(RunStep::Resume(under_way))?;
             // The last run may have been cut short between the store and the outputs.
-            self.frontend
-                .apply(Run::writing(self.now()), &ApplyOptions::default())?
+            self.engine
+                .apply_in(Run::writing(self.now()), &ApplyOptions::default())?
         } else {
             // A rotation that can never work is refused for that, whatever the members show.
             let (_, staging) = self.staging(&first.keysets);
-            self.frontend.rotate(&staging.dry_run(true), self.now())?;
+            self.engine.take_step(&staging.dry_run(true), self.now())?;
             self.await_health(GRACE, false)?;
             self.take(self.staging(&first.keysets))?
         };
@@ -109,10 +111,13 @@ impl<F: Frontend> Driver<'_, F> {
         loop {
             let position = self.look()?;
             if !position.awaiting.is_empty() {
-                return Err(Refusal::AwaitsCertificate {
-                    keysets: position.awaiting,
-                }
-                .into());
+                let message = format!(
+                    "have the request of {} signed, import the certificate with its chain, and run the rotation again; each request is among the outputs, in requests/",
+                    list_some(&position.awaiting)
+                );
+                return Err(ErrorKind::AwaitsCertificate
+                    .error(message)
+                    .suggest([Remedy::AnswerRequest]));
             }
             if self.run.cross_sign && !position.staged.is_empty() {
                 outcome = self.take(self.staging(&position.staged))?;
@@ -127,10 +132,9 @@ impl<F: Frontend> Driver<'_, F> {
                 None => break,
             };
         }
-        self.frontend
-            .change(Run::writing(self.now()), |cx, state| {
-                end_run(cx, state, &first.keysets)
-            })?;
+        self.engine.change(Run::writing(self.now()), |cx, state| {
+            end_run(cx, state, &first.keysets)
+        })?;
         Ok(self.steps)
     }
 
@@ -162,15 +166,19 @@ impl<F: Frontend> Driver<'_, F> {
         }
     }
 
-    fn take(&mut self, (step, rotation): (RunStep, Rotation)) -> Result<F::Outcome, ProjectError> {
+    fn take(&mut self, (step, rotation): (RunStep, Rotation)) -> Result<Outcome, ProjectError> {
         self.begin_action(step)?;
-        let outcome = self.frontend.rotate(&rotation, self.now())?;
-        (self.run.on_plan)(F::plan_of(&outcome));
+        let outcome = self.engine.take_step(&rotation, self.now())?;
+        (self.run.extent.on_plan)(outcome.plan());
         Ok(outcome)
     }
 
     fn bring_members_up_to_date(&mut self, is_resumed: bool) -> Result<(), ProjectError> {
-        let patience = if is_resumed { GRACE } else { self.run.patience };
+        let patience = if is_resumed {
+            GRACE
+        } else {
+            self.run.extent.patience
+        };
         let mut position = self.await_health(patience, is_resumed)?;
         // Each member restarts at most once here, whatever it shows later.
         let mut restarted = Vec::new();
@@ -193,14 +201,14 @@ impl<F: Frontend> Driver<'_, F> {
             }
             self.restart(&member)?;
             restarted.push(member);
-            position = self.await_health(self.run.patience, false)?;
+            position = self.await_health(self.run.extent.patience, false)?;
         }
 
         if position.promoted.is_empty() || position.restart_brings_leaves {
             return Ok(());
         }
         self.begin(RunStep::AwaitLeaves);
-        let (_, fault) = self.wait(self.run.patience, |position| {
+        let (_, fault) = self.wait(self.run.extent.patience, |position| {
             let member = position.members.iter().find(|member| member.has_old_leaf)?;
             Some(format!(
                 "{} still serves a leaf of the old CA; check that the deployment reaches it",
@@ -214,7 +222,7 @@ impl<F: Frontend> Driver<'_, F> {
         let step = RunStep::Restart(name.clone());
         self.begin_action(step.clone())?;
         (self.restart)(name.as_str()).map_err(|error| stopped(step.clone(), error))?;
-        let (_, fault) = self.wait(self.run.patience, |position| {
+        let (_, fault) = self.wait(self.run.extent.patience, |position| {
             let member = position
                 .members
                 .iter()
@@ -234,7 +242,7 @@ impl<F: Frontend> Driver<'_, F> {
     /// Waits until every member is healthy. With `may_revive`, a single member may stay down if
     /// members are due to restart anyway, since restarting that one cannot cost the quorum.
     fn await_health(&self, patience: Duration, may_revive: bool) -> Result<Position, ProjectError> {
-        let (position, fault) = self.wait(patience.min(self.run.patience), |position| {
+        let (position, fault) = self.wait(patience.min(self.run.extent.patience), |position| {
             let troubles = position
                 .troubles()
                 .map(|(name, trouble)| format!("{name} is not healthy ({trouble})"));
@@ -249,7 +257,7 @@ impl<F: Frontend> Driver<'_, F> {
             ),
             (None, _) => return Ok(position),
         };
-        Err(Refusal::NotReady { reason }.into())
+        Err(not_ready(&reason))
     }
 
     /// Looks until `fault` finds none, or the time is up. Returns the last look and its fault.
@@ -271,7 +279,7 @@ impl<F: Frontend> Driver<'_, F> {
     }
 
     fn look(&self) -> Result<Position, ProjectError> {
-        self.frontend.read(self.now(), |cx, state| {
+        self.engine.read(self.now(), |cx, state| {
             let ports = Vec::from_iter(cx.wanted.ports.iter().filter(|port| !self.run.skips(port)));
             let sightings = probing::for_run(cx, &state, &ports, &self.run.probe);
             Position::of(cx, &state, self.run, &sightings)
@@ -295,7 +303,7 @@ impl<F: Frontend> Driver<'_, F> {
             }
         }
         if let Some(reason) = position.obstacle.clone() {
-            return Err(Refusal::NotReady { reason }.into());
+            return Err(not_ready(&reason));
         } else if !awaiting.is_empty() {
             self.begin(RunStep::AwaitCertificate(awaiting.clone()));
             return Ok(self.steps);
@@ -345,20 +353,17 @@ impl<F: Frontend> Driver<'_, F> {
     }
 
     fn check_not_stopped(&self) -> Result<(), ProjectError> {
-        if !self.run.stop.load(Ordering::Relaxed) {
+        if !self.run.extent.stop.load(Ordering::Relaxed) {
             return Ok(());
         }
         Err(match self.steps.last() {
             Some(step) => stopped(step.clone(), "it was told to stop"),
-            None => Refusal::NotReady {
-                reason: "the rotation was told to stop before it began".to_owned(),
-            }
-            .into(),
+            None => not_ready("the rotation was told to stop before it began"),
         })
     }
 
     fn begin(&mut self, step: RunStep) {
-        (self.run.on_step)(&step);
+        (self.run.extent.on_step)(&step);
         self.steps.push(step);
     }
 
@@ -368,6 +373,14 @@ impl<F: Frontend> Driver<'_, F> {
 }
 
 fn stopped(step: RunStep, reason: impl ToString) -> ProjectError {
-    let reason = reason.to_string();
-    ProjectError::RunStopped { step, reason }
+    ErrorKind::RunStopped.error(format_args!(
+        "the rotation stopped at `{step}`: {}. Mend that and run it again, to go on from there",
+        printable(&reason.to_string())
+    ))
+}
+
+fn not_ready(reason: &str) -> ProjectError {
+    ErrorKind::NotReady
+        .error(printable(reason))
+        .suggest([Remedy::Probe])
 }

@@ -4,20 +4,19 @@ use std::time::Duration;
 
 use time::OffsetDateTime;
 
-use super::frontend::{Frontend, commit};
+use super::on_disk::OnDisk;
 use super::outcome::Outcome;
-use super::runner::{Run, Runner};
-use crate::input::Inputs;
+use super::probing;
+use super::runner::Run;
+use crate::error::ProjectError;
+use crate::input::{Index, Inputs};
 use crate::keyset::Request;
-use crate::layout::Spec;
-use crate::ops::{
-    self, ApplyOptions, Changed, Context, ImportOptions, PkiError, ProbeReport, ProjectError,
-    Revocation, Rotation, rollout,
-};
-use crate::output::{Pki, Rendered};
+use crate::layout::{Spec, Wanted};
+use crate::ops::{self, ApplyOptions, Context, ImportOptions, ProbeReport, Revocation, Rotation};
 use crate::plan::{Plan, Progress, Status};
-use crate::state::{Checkout, Pins};
-use crate::store::{AgeIdentity, Interrupted, Store, Transaction};
+use crate::spec::Recipients;
+use crate::spec::error::SpecError;
+use crate::store::{AgeIdentity, Store};
 use crate::tls::Probe;
 use crate::token::Pkcs11;
 use crate::x509::{Certificate, KeyProvider, PublicKey, TrustBundle};
@@ -46,24 +45,84 @@ use crate::x509::{Certificate, KeyProvider, PublicKey, TrustBundle};
 /// assert_eq!(engine.status(now)?.keysets()[0].revoked(), 1);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub struct Engine {
-    runner: Runner,
+pub struct Engine<D = InMemory> {
+    pub(super) spec: Spec,
+    pub(super) wanted: Wanted,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) delivery: D,
+    pub(super) observer: Box<dyn Fn(Progress) + Send + Sync>,
+    pub(super) lock_timeout: Option<Duration>,
+    pub(super) identity: Option<AgeIdentity>,
+    /// The store that this one was copied from, where no address leads to it.
+    pub(super) original: Option<Arc<dyn Store>>,
+    pub(super) recipients: Recipients,
+}
+
+/// Where an [`Engine`] puts its outputs: [`InMemory`], or [`OnDisk`] for a
+/// [`Project`](crate::Project). No other type can implement it.
+#[expect(private_bounds, reason = "it seals the trait")]
+pub trait Delivery: HasFolder + Sync {
+    /// What a change returns.
+    type Outcome: From<Outcome>;
+}
+
+pub(super) trait HasFolder {
+    fn folder(&self) -> Option<&OnDisk>;
+}
+
+/// Hands the outputs back as values, in an [`Outcome`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct InMemory;
+
+impl Delivery for InMemory {
+    type Outcome = Outcome;
+}
+
+impl HasFolder for InMemory {
+    fn folder(&self) -> Option<&OnDisk> {
+        None
+    }
 }
 
 impl Engine {
     /// Checks the spec. Its `store` and `out` are not used, and the store is not read yet.
     pub fn new(spec: &Spec, store: impl Store + 'static) -> Result<Self, ProjectError> {
-        let wanted = spec.wanted().map_err(PkiError::from)?;
-        Ok(Self {
-            runner: Runner::new(spec.clone(), wanted, Arc::new(store)),
-        })
+        Ok(Self::from_parts(
+            spec.clone(),
+            spec.wanted()?,
+            Arc::new(store),
+            InMemory,
+        ))
+    }
+}
+
+impl<D: Delivery> Engine<D> {
+    pub(super) fn from_parts(
+        spec: Spec,
+        wanted: Wanted,
+        store: Arc<dyn Store>,
+        delivery: D,
+    ) -> Self {
+        let recipients = spec.encryption.iter().flat_map(|each| &each.recipients);
+        Self {
+            recipients: recipients.cloned().collect(),
+            spec,
+            wanted,
+            store,
+            delivery,
+            observer: Box::new(|_| {}),
+            lock_timeout: None,
+            identity: None,
+            original: None,
+        }
     }
 
     /// Gives a keyset the CAs that it trusts beside its own. They take the place of the files under
     /// its `alsoTrust`, which an engine does not read.
     pub fn also_trust(mut self, keyset: &str, cas: &TrustBundle) -> Result<Self, ProjectError> {
-        let found = ops::find_keyset(&self.runner.wanted, keyset)?;
-        let wanted = &mut self.runner.wanted[found];
+        let found = ops::find_keyset(&self.wanted, keyset)?;
+        let wanted = &mut self.wanted[found];
         ops::check_anchors(keyset.as_ref(), cas.certificates())?;
         wanted.also_trust.clear();
         wanted.anchors = cas.certificates().to_vec();
@@ -74,22 +133,22 @@ impl Engine {
     /// counts as none.
     #[must_use]
     pub fn output_passphrase(mut self, passphrase: &str) -> Self {
-        self.runner.wanted.passphrase = (!passphrase.is_empty()).then(|| passphrase.into());
+        self.wanted.passphrase = (!passphrase.is_empty()).then(|| passphrase.into());
         self
     }
 
     /// Has `observer` told of work that takes a while. It is called from several threads.
     #[must_use]
     pub fn on_progress(mut self, observer: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.runner.observer = Box::new(observer);
+        self.observer = Box::new(observer);
         self
     }
 
-    /// Fails with [`ProjectError::Busy`] after waiting this long for the store's lock. By default a
+    /// Fails with [`Busy`](crate::ErrorKind::Busy) after waiting this long for the store's lock. By default a
     /// call waits until the lock is free.
     #[must_use]
     pub fn lock_timeout(mut self, timeout: Duration) -> Self {
-        self.runner.lock_timeout = Some(timeout);
+        self.lock_timeout = Some(timeout);
         self
     }
 
@@ -97,14 +156,14 @@ impl Engine {
     /// [`status`](Self::status), [`plan`](Self::plan) and [`probe`](Self::probe) do not.
     #[must_use]
     pub fn age_identity(mut self, identity: AgeIdentity) -> Self {
-        self.runner.identity = Some(identity);
+        self.identity = Some(identity);
         self
     }
 
     /// Sets the module and the PIN for the tokens that the spec names under `signer`.
     #[must_use]
     pub fn pkcs11(mut self, access: Pkcs11) -> Self {
-        self.runner.wanted.pkcs11 = access;
+        self.wanted.pkcs11 = access;
         self
     }
 
@@ -115,7 +174,10 @@ impl Engine {
         keyset: &str,
         provider: Arc<dyn KeyProvider>,
     ) -> Result<Self, ProjectError> {
-        self.runner.set_key_provider(keyset, provider)?;
+        let keyset = ops::find_keyset(&self.wanted, keyset)?;
+        let checked = self.wanted.check_external_key(keyset, self.spec.profile());
+        checked.map_err(SpecError::from)?;
+        self.wanted[keyset].provider = Some(provider);
         Ok(self)
     }
 
@@ -123,13 +185,13 @@ impl Engine {
     /// here stops all further work there. An engine finds a folder by itself, and no other store.
     #[must_use]
     pub fn migrated_from(mut self, original: impl Store + 'static) -> Self {
-        self.runner.original = Some(Arc::new(original));
+        self.original = Some(Arc::new(original));
         self
     }
 
     /// What [`apply`](Self::apply) would do at `now`, or how it would fail. Writes nothing.
     pub fn plan(&self, options: &ApplyOptions, now: OffsetDateTime) -> Result<Plan, ProjectError> {
-        Ok(Frontend::apply(self, Run::reading(now), options)?.plan)
+        Ok(self.apply_in(Run::reading(now), options)?.plan)
     }
 
     /// Issues what is missing or due, and nothing else.
@@ -137,21 +199,25 @@ impl Engine {
         &self,
         options: &ApplyOptions,
         now: OffsetDateTime,
-    ) -> Result<Outcome, ProjectError> {
-        Frontend::apply(self, Run::writing(now), options)
+    ) -> Result<D::Outcome, ProjectError> {
+        self.apply_in(Run::writing(now), options).map(Into::into)
     }
 
     /// Adopts the leaves among `inputs` that the spec describes, and the CAs that signed them.
     ///
     /// It issues nothing, so that the plan's notices can be acted on before
-    /// [`apply`](Self::apply). It never replaces a primary or a stored leaf.
+    /// [`apply`](Self::apply). It never replaces a primary or a stored leaf, and a project
+    /// writes no output.
     pub fn import(
         &self,
         inputs: &Inputs,
         options: &ImportOptions,
         now: OffsetDateTime,
-    ) -> Result<Outcome, ProjectError> {
-        Frontend::import(self, inputs, options, now)
+    ) -> Result<D::Outcome, ProjectError> {
+        let index = Index::new(inputs);
+        let import = |cx: &Context<'_>, state| ops::import::import(cx, state, &index, options);
+        self.change(Run::new(options.dry_run, now), import)
+            .map(Into::into)
     }
 
     /// Takes one step of a CA rotation, and brings the leaves into line with it.
@@ -162,20 +228,26 @@ impl Engine {
         &self,
         rotation: &Rotation,
         now: OffsetDateTime,
-    ) -> Result<Outcome, ProjectError> {
-        Frontend::rotate(self, rotation, now)
+    ) -> Result<D::Outcome, ProjectError> {
+        self.take_step(rotation, now).map(Into::into)
     }
 
     /// Revokes leaves for good, and reissues on new keys those that the spec still has.
     ///
     /// Renewals share a key, so each certificate of a revoked key goes on the CRL. Nothing else is
-    /// issued, and a fault in another keyset does not stop it.
+    /// issued, and a fault in another keyset does not stop it. A project writes only the outputs
+    /// that hold a CRL or a revoked leaf, and leaves one that someone has edited, with a notice.
     pub fn revoke(
         &self,
         revocation: &Revocation,
         now: OffsetDateTime,
-    ) -> Result<Outcome, ProjectError> {
-        Frontend::revoke(self, revocation, now)
+    ) -> Result<D::Outcome, ProjectError> {
+        let run = Run {
+            skips_unreadable: true,
+            ..Run::new(revocation.dry_run, now)
+        };
+        self.change(run, |cx, state| ops::revoke::revoke(cx, state, revocation))
+            .map(Into::into)
     }
 
     /// Signs a certificate outside the spec, and records its serial so that it can be revoked.
@@ -190,7 +262,13 @@ impl Engine {
         key: &PublicKey,
         now: OffsetDateTime,
     ) -> Result<Vec<Certificate>, ProjectError> {
-        Frontend::sign(self, keyset, request, key, now)
+        let run = Run::writing(now);
+        self.locked(run, |cx| {
+            let sign = |state| ops::sign::sign(cx, state, keyset, request, key);
+            let (transaction, (changed, chain)) = self.load(cx, run, sign)?;
+            self.deliver(cx, run, transaction, changed)?;
+            Ok(chain)
+        })
     }
 
     /// Issues a leaf of the spec that has `key: csr`. The store keeps `key`, and renews the leaf
@@ -200,67 +278,58 @@ impl Engine {
         leaf: &str,
         key: &PublicKey,
         now: OffsetDateTime,
-    ) -> Result<Outcome, ProjectError> {
-        Frontend::sign_leaf(self, leaf, key, now)
+    ) -> Result<D::Outcome, ProjectError> {
+        let sign = |cx: &Context<'_>, state| ops::sign::sign_leaf(cx, state, leaf, key);
+        self.change(Run::writing(now), sign).map(Into::into)
     }
 
     /// Describes the store as of `now`.
     pub fn status(&self, now: OffsetDateTime) -> Result<Status, ProjectError> {
-        Frontend::status(self, now)
+        self.read(now, |cx, state| ops::status::status(cx, &state))
     }
 
     /// Probes both ports of every member, and compares what they show with the store.
     ///
     /// With the store's keys it also asks for the cluster's membership, and whether each member
-    /// enforces the CRL.
+    /// enforces the CRL. It needs no store, so the spec alone will do on a machine that only
+    /// gathers evidence.
     pub fn probe(&self, probe: &Probe, now: OffsetDateTime) -> Result<ProbeReport, ProjectError> {
-        Frontend::probe(self, probe, now)
-    }
-}
-
-impl Frontend for Engine {
-    type Outcome = Outcome;
-
-    fn runner(&self) -> &Runner {
-        &self.runner
+        self.read(now, |cx, state| Ok(probing::report(cx, state, probe)))
     }
 
-    fn lock_file(&self) -> Result<(Pins, Option<Checkout>), ProjectError> {
-        Ok((Pins::new(), None))
-    }
-
-    fn deliver(
+    pub(super) fn apply_in(
         &self,
-        cx: &Context<'_>,
-        _: Run,
-        transaction: Transaction<'_>,
-        mut changed: Changed,
-    ) -> Result<Outcome, Interrupted> {
-        rollout::advise_without_folder(cx, &mut changed);
-        transaction.describe(&changed.state, cx.overrides, &mut changed.plan)?;
-        let (mut state, mut plan) = (changed.state, changed.plan);
-        // An output that cannot be made, such as a Secret that is too large, stores nothing.
-        let rendered = (!cx.is_preview)
-            .then(|| Rendered::new(cx.wanted, &state))
-            .transpose()?;
-        self.runner.replace_originals(cx, &state, &mut plan)?;
-        let Some(rendered) = rendered else {
-            return Ok(Outcome { plan, pki: None });
+        run: Run,
+        options: &ApplyOptions,
+    ) -> Result<Outcome, ProjectError> {
+        let run = Run {
+            is_locked: options.locked,
+            overrides: options.overrides,
+            skips_outputs: options.no_outputs,
+            ..run
         };
-        commit(transaction, &mut state, changed.trust_changes, || Ok(()))?;
-        let pki = Some(Pki::new(state, rendered, &plan));
-        Ok(Outcome { plan, pki })
+        self.change(run, |cx, state| ops::apply::apply(cx, state, options))
     }
 
-    fn plan_of(outcome: &Outcome) -> &Plan {
-        outcome.plan()
+    /// Probes the members between the step's two halves, unless the rotation brings evidence.
+    pub(super) fn take_step(
+        &self,
+        rotation: &Rotation,
+        now: OffsetDateTime,
+    ) -> Result<Outcome, ProjectError> {
+        self.change(Run::new(rotation.dry_run, now), |cx, state| {
+            let pending = ops::rotate::begin(cx, state, rotation)?;
+            let ports = pending.ports_to_probe();
+            let probed = probing::for_guards(cx, pending.state(), &ports, &rotation.probe);
+            pending.finish(&probed)
+        })
     }
 }
 
-impl fmt::Debug for Engine {
+impl<D> fmt::Debug for Engine<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Engine")
-            .field("spec", &self.runner.spec)
+            .field("spec", &self.spec)
             .finish_non_exhaustive()
     }
 }

@@ -2,13 +2,16 @@
 
 use time::OffsetDateTime;
 
+use crate::error::{ErrorKind, ProjectError};
 use crate::keyset::Keyset;
 use crate::layout::Spec;
-use crate::ops::{Choices, Context, PkiError, reconcile, require_anchors};
-use crate::output::{Pki, Rendered};
-use crate::plan::{Note, Plan};
+use crate::notice::NoticeKind;
+use crate::ops::{Choices, Context, reconcile, require_anchors};
+use crate::output::Pki;
+use crate::plan::Plan;
 use crate::state::{Pins, State};
 use crate::store::MemoryStore;
+use crate::text::list_some;
 
 impl Pki {
     /// Makes the keysets that `keysets` lacks, and every leaf but those with `key: csr`.
@@ -20,7 +23,7 @@ impl Pki {
         spec: &Spec,
         keysets: impl IntoIterator<Item = Keyset>,
         now: OffsetDateTime,
-    ) -> Result<Self, PkiError> {
+    ) -> Result<Self, ProjectError> {
         let wanted = spec.wanted()?;
         require_anchors(&wanted)?;
 
@@ -28,7 +31,9 @@ impl Pki {
         for keyset in keysets {
             let name = keyset.name().clone();
             if state.keyset(&name).is_some() {
-                return Err(PkiError::DuplicateKeyset { keyset: name });
+                return Err(ErrorKind::Argument.error(format_args!(
+                    "two keysets named {name} were given; pass one"
+                )));
             }
             state.load_keyset(name, keyset);
         }
@@ -39,7 +44,11 @@ impl Pki {
             .cloned()
             .collect();
         if !given.is_empty() {
-            plan.note(Note::CrlForgets { keysets: given });
+            let text = format!(
+                "the CRLs of {} are empty, because a keyset does not record revocations. Deploying them lets back in whoever was revoked. To keep revocations, use an Engine with a store",
+                list_some(&given)
+            );
+            plan.note(NoticeKind::CrlForgets, text);
         }
 
         let cx = Context {
@@ -55,7 +64,6 @@ impl Pki {
             locations: &MemoryStore::new(),
         };
         reconcile(&cx, &mut state, &Choices::default(), &mut plan)?;
-        let rendered = Rendered::new(&wanted, &state)?;
-        Ok(Self::new(state, rendered, &plan))
+        Self::new(&wanted, &wanted.outputs, state, &plan)
     }
 }

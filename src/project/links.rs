@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use crate::ops::ProjectError;
+use crate::error::{ErrorKind, ProjectError, shown};
 
 /// More links in a row than any system follows.
 const LINKS: usize = 40;
@@ -34,11 +34,11 @@ impl Places<'_> {
         let spec = real_path(self.spec);
         let spec_folder = real_path(self.spec.parent().unwrap_or(self.spec));
         let refuse = |link: &Path, danger: &'static str| {
-            Err(ProjectError::UnsafeLink {
-                link: link.to_owned(),
-                target: real_path(link),
-                danger,
-            })
+            Err(ErrorKind::Spec.error(format_args!(
+                "{} leads by a link to {}, which {danger}; remove the link, or point it elsewhere",
+                shown(link),
+                shown(&real_path(link))
+            )))
         };
         let holds_spec =
             |folder: &Path| spec.starts_with(folder) || spec_folder.starts_with(folder);

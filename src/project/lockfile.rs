@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::links::real_path;
-use crate::ops::ProjectError;
+use crate::error::{ErrorKind, ProjectError, shown};
 use crate::state::{Ca, CaStates, Pin, Pins, SeenStore};
 use crate::store::disk::{self, NewFile, Readers};
 use crate::text;
@@ -48,10 +48,7 @@ impl LockFile {
         }
         match lock.version {
             VERSION => Ok(lock),
-            version => Err(ProjectError::NewerFormat {
-                path: path.into(),
-                version,
-            }),
+            version => Err(ProjectError::newer_format(path, version)),
         }
     }
 
@@ -94,7 +91,10 @@ impl LockFile {
             .as_ref()
             .filter(|owner| owner.file != spec.file && owner.name != spec.name);
         match other.map(|owner| path.with_file_name(&owner.file)) {
-            Some(other) if other.exists() => Err(ProjectError::SharedFolder { other }),
+            Some(other) if other.exists() => Err(ErrorKind::Spec.error(format_args!(
+                "the pki.lock beside this spec belongs to {}; give each spec a folder of its own",
+                shown(&other)
+            ))),
             _ => Ok(()),
         }
     }

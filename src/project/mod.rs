@@ -6,7 +6,6 @@
 mod deploying;
 mod driver;
 mod engine;
-mod frontend;
 mod issue;
 mod links;
 mod lockfile;
@@ -17,6 +16,6 @@ mod probing;
 mod rotating;
 mod runner;
 
-pub use engine::Engine;
-pub use on_disk::Project;
+pub use engine::{Delivery, Engine, InMemory};
+pub use on_disk::{OnDisk, Project};
 pub use outcome::Outcome;

@@ -52,3 +52,9 @@ impl Outcome {
         self.pki().map_or(&[], Pki::outputs)
     }
 }
+
+impl From<Outcome> for Plan {
+    fn from(outcome: Outcome) -> Self {
+        outcome.plan
+    }
+}

@@ -3,8 +3,7 @@
 use time::OffsetDateTime;
 
 use crate::layout::Port;
-use crate::ops::rotate::Sighting;
-use crate::ops::{self, Context, ProbeReport};
+use crate::ops::{self, Context, ProbeReport, Sighting};
 use crate::state::State;
 use crate::tls::{Observation, Probe, side_by_side};
 use crate::value::Url;

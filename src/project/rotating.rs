@@ -5,11 +5,11 @@ use std::path::Path;
 
 use time::OffsetDateTime;
 
-use super::driver::drive;
 use super::engine::Engine;
 use super::on_disk::Project;
 use super::outcome::Outcome;
-use crate::ops::{ProjectError, RotationRun};
+use crate::error::ProjectError;
+use crate::ops::RotationRun;
 use crate::plan::RunStep;
 
 impl Engine {
@@ -46,7 +46,7 @@ impl Engine {
         mut restart: impl FnMut(&str) -> io::Result<()>,
         now: OffsetDateTime,
     ) -> Result<Vec<RunStep>, ProjectError> {
-        drive(self, run, &mut deploy, &mut restart, now)
+        self.drive(run, &mut deploy, &mut restart, now)
     }
 }
 
@@ -59,6 +59,6 @@ impl Project {
         mut restart: impl FnMut(&str) -> io::Result<()>,
         now: OffsetDateTime,
     ) -> Result<Vec<RunStep>, ProjectError> {
-        drive(self, run, &mut |_| deploy(self.out()), &mut restart, now)
+        self.drive(run, &mut |_| deploy(self.out()), &mut restart, now)
     }
 }

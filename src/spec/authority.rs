@@ -7,8 +7,7 @@ use super::record::{Key, record};
 use super::written::Written;
 use crate::text::yaml::Node;
 use crate::value::Name;
-use crate::x509::write::SubjectParts;
-use crate::x509::{NameConstraint, SubjectPart};
+use crate::x509::write::{NameConstraint, SubjectPart, SubjectParts};
 
 record! {
     /// The parts of a subject beside `commonName` and `organizations`, under cert-manager's names.

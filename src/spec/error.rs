@@ -1,11 +1,12 @@
 use std::error::Error;
 use std::fmt;
 
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::KeysetError;
 use crate::kube::{ManifestError, SecretError};
 use crate::text::yaml::Node;
 use crate::text::{TextError, printable};
-use crate::value::{Name, Remedy, Url, ValueError};
+use crate::value::{Name, Url, ValueError};
 use crate::x509::KeyAlgorithm;
 
 /// A spec is not valid, or cannot be made from the given manifests.
@@ -72,6 +73,15 @@ impl From<TextError> for SpecError {
 impl From<Fault> for SpecError {
     fn from(fault: Fault) -> Self {
         Self::new(Line::default(), fault)
+    }
+}
+
+impl From<SpecError> for ProjectError {
+    fn from(cause: SpecError) -> Self {
+        ErrorKind::Spec
+            .error(&cause)
+            .suggest(cause.remedies())
+            .caused_by(cause)
     }
 }
 

@@ -9,7 +9,8 @@ use super::profile::Profile;
 use super::written::{Written, WrittenField};
 use crate::text::yaml::Node;
 use crate::value::{FileMode, FileOwner, Host, Lifetime, Name, TokenUri, Url, ValueError};
-use crate::x509::{KeyAlgorithm, NameConstraint, Role, UriName};
+use crate::x509::write::NameConstraint;
+use crate::x509::{KeyAlgorithm, Role, UriName};
 
 /// A value that is read from a spec and written back. `read` undoes `write`.
 pub(crate) trait Field: Sized {

@@ -2,7 +2,6 @@
 //!
 //! [`Spec`](crate::Spec) itself is in `layout`, since it also holds one layout's settings.
 
-// The modules that are not private are named by the code that `record!` and `words!` expand to.
 mod authority;
 mod common;
 mod contents;
@@ -22,12 +21,7 @@ pub(crate) use common::{
 };
 pub(crate) use contents::{Contents, Format, LeafPart, Passphrase, Source};
 pub use error::SpecError;
-pub(crate) use error::{Fault, Line};
-pub(crate) use field::{Field, parsed, words};
 pub(crate) use outputs::{FileAccess, FileOutput, MEMBER, OutputPath, SecretOutput};
-pub(crate) use profile::{KeyFamily, KeyLimit, Profile};
-pub(crate) use record::{Binding, Flattened, Key, Record, record};
-#[cfg(feature = "age")]
-pub(crate) use store::Recipient;
-pub(crate) use store::{Encryption, Recipients, StoreAddress, check_encryption};
-pub(crate) use written::{Written, WrittenField};
+pub(crate) use store::{Encryption, Recipient, Recipients, StoreAddress, check_encryption};
+
+// The modules that are not private are named by the code that `record!` and `words!` expand to.

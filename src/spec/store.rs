@@ -13,8 +13,8 @@ use super::profile::Profile;
 use super::record::{Key, record};
 use super::written::Written;
 use crate::kube::names;
-use crate::text::printable;
 use crate::text::yaml::Node;
+use crate::text::{hide_secrets, printable};
 
 /// What `store` says.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +46,8 @@ pub(crate) enum AddressFault {
         "expected `kubernetes://NAMESPACE/NAME`, each of at most 63 lower-case letters, digits and inner dashes"
     )]
     Kubernetes,
+    #[error("it looks like a key or a password, which must not become the name of a folder")]
+    Secret,
 }
 
 impl StoreAddress {
@@ -62,6 +64,7 @@ impl StoreAddress {
             {
                 Err(AddressFault::Kind)
             }
+            Self::Folder(_) if hide_secrets(text) != text => Err(AddressFault::Secret),
             address => Ok(address),
         }
     }

@@ -120,10 +120,6 @@ impl State {
         self.keysets.iter()
     }
 
-    pub(crate) fn into_keysets(self) -> Vec<Keyset> {
-        self.keysets.into_values().collect()
-    }
-
     /// Whether any run has left a record of this keyset.
     pub(crate) fn has_ledger(&self, keyset: &Name) -> bool {
         self.records.ledgers.contains_key(keyset)

@@ -36,7 +36,7 @@ pub(crate) enum EditSource {
     Checkout,
     /// A locked run. It applies what is in git, and no `pki.lock` learns of that.
     Job,
-    /// It was in force before the store recorded editions, so every `pki.lock` has seen it.
+    /// A locked run found it in force before the store recorded editions, so no lock could show it.
     Earlier,
 }
 
@@ -97,19 +97,15 @@ impl Editions {
         &self,
         statements: &BTreeSet<String>,
         seen: Option<usize>,
-        source: EditSource,
     ) -> Vec<MissedEdit> {
-        let digest = digest_of(statements);
-        if self.is_newest(digest) {
+        if self.is_newest(digest_of(statements)) {
             return Vec::new();
         }
-        // Jobs apply one branch, so a spec that none has applied comes after those that one has.
-        let follows_jobs =
-            source == EditSource::Job && self.0.iter().all(|edition| edition.digest != digest);
+        let shown_seen = self.editions_before(statements);
         let has_seen = |index: usize| {
             seen.is_some_and(|seen| match self.0[index].source {
                 EditSource::Checkout => index < seen,
-                EditSource::Job => index < seen || follows_jobs,
+                EditSource::Job => index < seen.max(shown_seen),
                 EditSource::Earlier => true,
             })
         };
@@ -136,6 +132,23 @@ impl Editions {
             _ => false,
         });
         missed
+    }
+
+    /// How many editions a spec has provably seen. If it has a statement that some edition was the
+    /// first to make, it comes after all the editions before that one.
+    fn editions_before(&self, statements: &BTreeSet<String>) -> usize {
+        let mut known = BTreeSet::new();
+        let mut count = 0;
+        for (index, edition) in self.0.iter().enumerate() {
+            for statement in &edition.added {
+                // A field's bare name proves nothing, since another edit may give it another value.
+                let is_specific = statement.ends_with(']') || statement.contains(EQUALS);
+                if known.insert(statement) && is_specific && statements.contains(statement) {
+                    count = index;
+                }
+            }
+        }
+        count
     }
 
     fn is_newest(&self, digest: Fingerprint) -> bool {

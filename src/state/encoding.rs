@@ -5,14 +5,11 @@ pub(super) mod bytes {
     use data_encoding::BASE64;
     use serde::{Deserialize, Deserializer, Serializer, de};
 
-    pub(in crate::state) fn serialize<S: Serializer>(
-        bytes: &[u8],
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&BASE64.encode(bytes))
     }
 
-    pub(in crate::state) fn deserialize<'de, D: Deserializer<'de>>(
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Vec<u8>, D::Error> {
         let text = String::deserialize(deserializer)?;
@@ -26,14 +23,14 @@ pub(super) mod certificates {
 
     use crate::x509::Certificate;
 
-    pub(in crate::state) fn serialize<S: Serializer>(
+    pub(crate) fn serialize<S: Serializer>(
         certificates: &[Certificate],
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(certificates.iter().map(|each| BASE64.encode(each.der())))
     }
 
-    pub(in crate::state) fn deserialize<'de, D: Deserializer<'de>>(
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Vec<Certificate>, D::Error> {
         let read = |text: &String| {
@@ -49,7 +46,7 @@ pub(super) mod request {
 
     use crate::x509::CertificateRequest;
 
-    pub(in crate::state) fn serialize<S: Serializer>(
+    pub(crate) fn serialize<S: Serializer>(
         request: &Option<CertificateRequest>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
@@ -59,7 +56,7 @@ pub(super) mod request {
             .serialize(serializer)
     }
 
-    pub(in crate::state) fn deserialize<'de, D: Deserializer<'de>>(
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<CertificateRequest>, D::Error> {
         let read =

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::blobs::{Blobs, Interrupted, SAVED, keyset_in};
 use super::cipher::Cipher;
+use crate::error::ProjectError;
 use crate::keyset::{ENCRYPTED, Keyset};
-use crate::ops::ProjectError;
 use crate::state::State;
 use crate::text::Wiped;
 use crate::x509::Fingerprint;

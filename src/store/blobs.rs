@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::interface::{Blob, Store, Version};
-use crate::ops::{Locations, ProjectError};
+use crate::error::ProjectError;
+use crate::ops::Locations;
 use crate::text::{TextError, limits};
 use crate::value::Name;
 
@@ -137,7 +138,7 @@ impl Blobs<'_> {
     /// The same, or none if the store cannot list its blobs.
     pub(super) fn list_if_able(self) -> Result<Vec<String>, ProjectError> {
         match self.list() {
-            Err(ProjectError::Read { source, .. }) if source.kind() == ErrorKind::Unsupported => {
+            Err(error) if error.cause_as().map(io::Error::kind) == Some(ErrorKind::Unsupported) => {
                 Ok(Vec::new())
             }
             names => names,

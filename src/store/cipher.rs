@@ -5,13 +5,11 @@ use std::path::Path;
 use zeroize::Zeroizing;
 
 use super::identity::AgeIdentity;
+use crate::error::{ErrorKind, ProjectError, Remedy, shown};
 use crate::keyset::{Decrypted, Keyset};
-use crate::ops::ProjectError;
 use crate::spec::Recipients;
 use crate::text::Wiped;
 use crate::x509::PrivateKey;
-
-const NO_FEATURE: ProjectError = ProjectError::NoFeature { feature: "age" };
 
 /// How one run treats the store's keys.
 #[derive(Clone, Copy)]
@@ -29,7 +27,7 @@ impl Cipher<'_> {
         if cfg!(feature = "age") || self.recipients.is_empty() {
             return Ok(());
         }
-        Err(NO_FEATURE)
+        Err(ProjectError::no_feature("age"))
     }
 
     pub(super) fn encrypt(self, path: &Path, clear: &[u8]) -> Result<String, ProjectError> {
@@ -39,8 +37,16 @@ impl Cipher<'_> {
     pub(super) fn decrypt(self, path: &Path, encrypted: &[u8]) -> Result<Wiped, ProjectError> {
         match self.identity {
             Some(identity) => backend::decrypt(path, identity, encrypted),
-            None if cfg!(feature = "age") => Err(ProjectError::NoIdentity { path: path.into() }),
-            None => Err(NO_FEATURE),
+            None if cfg!(feature = "age") => {
+                let message = format!(
+                    "the keys in {} are encrypted; give the age identity of one of the store's recipients",
+                    shown(path)
+                );
+                Err(ErrorKind::Identity
+                    .error(message)
+                    .suggest([Remedy::AgeIdentity]))
+            }
+            None => Err(ProjectError::no_feature("age")),
         }
     }
 
@@ -94,7 +100,7 @@ mod backend {
     use age::{DecryptError, Decryptor, Encryptor, pq, x25519};
     use zeroize::Zeroizing;
 
-    use crate::ops::ProjectError;
+    use crate::error::{ErrorKind, ProjectError, shown};
     use crate::spec::{Recipient, Recipients};
     use crate::store::identity::{AgeIdentity, parse_key};
     use crate::text::Wiped;
@@ -135,7 +141,10 @@ mod backend {
             Ok(clear)
         };
         attempt().map_err(|error| match error {
-            DecryptError::NoMatchingKeys => ProjectError::WrongIdentity { path: path.into() },
+            DecryptError::NoMatchingKeys => ErrorKind::Identity.error(format_args!(
+                "the age identity does not open {}; give that of one of its recipients",
+                shown(path)
+            )),
             error => ProjectError::damaged(path, format!("age cannot decrypt it ({error})")),
         })
     }
@@ -158,18 +167,17 @@ mod backend {
 mod backend {
     use std::path::Path;
 
-    use super::NO_FEATURE;
-    use crate::ops::ProjectError;
+    use crate::error::ProjectError;
     use crate::spec::Recipients;
     use crate::store::identity::AgeIdentity;
     use crate::text::Wiped;
 
     pub(super) fn encrypt(_: &Path, _: &Recipients, _: &[u8]) -> Result<String, ProjectError> {
-        Err(NO_FEATURE)
+        Err(ProjectError::no_feature("age"))
     }
 
     pub(super) fn decrypt(_: &Path, _: &AgeIdentity, _: &[u8]) -> Result<Wiped, ProjectError> {
-        Err(NO_FEATURE)
+        Err(ProjectError::no_feature("age"))
     }
 
     pub(super) fn recipients(_: &AgeIdentity) -> Recipients {

@@ -12,7 +12,7 @@ use super::blobs::{Blobs, COPY, Interrupted, LEASE, STATE};
 use super::disk;
 use super::interface::{Blob, Store, Version};
 use super::transaction::{Loaded, Transaction};
-use crate::ops::{ProjectError, Refusal};
+use crate::error::{ErrorKind, ProjectError, lines};
 use crate::state::State;
 use crate::x509::{Fingerprint, random_id};
 
@@ -132,7 +132,12 @@ impl<'a> Copier<'a> {
             paths.push(self.to.location(STATE));
         }
         if !paths.is_empty() {
-            return Err(Refusal::StoreExists { paths }.into());
+            let message = format!(
+                "the destination has something else in:{}\n\
+                 Choose an empty place. If that is an earlier copy which nothing has run on, delete it first",
+                lines(paths.iter().map(|path| path.display()))
+            );
+            return Err(ErrorKind::StoreExists.error(message).into());
         }
 
         // The state goes first. A run on a copy that was cut short then misses a keyset and is
@@ -183,8 +188,7 @@ impl<'a> Copier<'a> {
             .write_json(COPY, &note, there.as_ref().map(Blob::version))?;
         if has_note(self.from, &note)? {
             self.to.write_json(COPY, &own, Some(&version))?;
-            let reason = "it is the present store".to_owned();
-            return Err(ProjectError::Destination { reason }.into());
+            return Err(unfit_destination("it is the present store").into());
         }
         Ok(())
     }
@@ -205,4 +209,8 @@ fn read_all(blobs: Blobs<'_>) -> Result<BTreeMap<String, Blob>, ProjectError> {
         }
     }
     Ok(all)
+}
+
+pub(crate) fn unfit_destination(reason: impl std::fmt::Display) -> ProjectError {
+    ErrorKind::Argument.error(format_args!("cannot copy the store there: {reason}"))
 }

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 
 use super::blobs::malformed;
 use super::cipher::Cipher;
-use crate::ops::ProjectError;
+use crate::error::ProjectError;
 use crate::spec::Recipients;
 use crate::state::{
     Clock, Editions, Inherited, Leaf, Ledger, Lineage, Material, Records, State, WrittenOutputs,
@@ -235,10 +235,7 @@ pub(super) fn decode(
         state,
     } = serde_json::from_slice(bytes).map_err(malformed(path))?;
     if version > VERSION {
-        return Err(ProjectError::NewerFormat {
-            path: path.into(),
-            version,
-        });
+        return Err(ProjectError::newer_format(path, version));
     }
 
     let stated = sha256.and_then(|raw| serde_json::from_str(raw.get()).ok());

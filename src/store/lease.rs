@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::{Blobs, Interrupted, LEASE};
 use super::interface::{Store, Version};
-use crate::ops::{ProjectError, Refusal};
+use crate::error::{ErrorKind, ProjectError, shown};
 use crate::x509::random_id;
 
 /// How long a lease must stay unchanged before it is taken from its holder.
@@ -108,7 +108,9 @@ impl<'a> Lease<'a> {
     }
 
     fn lost(&self) -> ProjectError {
-        let store = self.blobs.location("");
-        Refusal::RunInProgress { store }.into()
+        let store = shown(&self.blobs.location(""));
+        ErrorKind::RunInProgress.error(format_args!(
+            "another rotation run is at work on {store}; wait until it has ended"
+        ))
     }
 }

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 use super::blobs::malformed;
 use super::interface::{Blob, Store, Version};
-use crate::ops::ProjectError;
+use crate::error::ProjectError;
 use crate::text::Wiped;
 
 const FORMAT_VERSION: u64 = 1;
@@ -74,10 +74,7 @@ impl MemoryStore {
         let path = Path::new("the store");
         let Head { version } = serde_json::from_slice(bytes).map_err(malformed(path))?;
         if version > FORMAT_VERSION {
-            return Err(ProjectError::NewerFormat {
-                path: path.into(),
-                version,
-            });
+            return Err(ProjectError::newer_format(path, version));
         }
         let Body { blobs } = serde_json::from_slice(bytes).map_err(malformed(path))?;
         let store = Self::new();

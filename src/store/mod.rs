@@ -22,7 +22,7 @@ mod transaction;
 
 pub(crate) use blobs::{Interrupted, SAVED};
 pub(crate) use cipher::Cipher;
-pub(crate) use copy::{Copier, UnusedCopy};
+pub(crate) use copy::{Copier, UnusedCopy, unfit_destination};
 pub use folder::FolderStore;
 pub use identity::{AgeIdentity, AgeIdentityError};
 pub use interface::{Access, Blob, Store, Version};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use super::interface::{Access, Blob, Store, Version};
-use crate::ops::ProjectError;
+use crate::error::ProjectError;
 use crate::spec::StoreAddress;
 
 /// Connects by the environment when it is first used, since verifying the outputs needs no store.
@@ -55,7 +55,7 @@ fn connect(address: &StoreAddress) -> io::Result<Box<dyn Store>> {
         StoreAddress::Kubernetes { .. } => "kubernetes",
         StoreAddress::S3 { .. } | StoreAddress::Folder(_) => "s3",
     };
-    Err(io::Error::other(ProjectError::NoFeature { feature }))
+    Err(io::Error::other(ProjectError::no_feature(feature)))
 }
 
 impl Store for RemoteStore {

@@ -19,7 +19,6 @@
 //! ones alone once the commit has landed. What opens the state can then always finish the job.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use zeroize::Zeroizing;
@@ -29,11 +28,14 @@ use super::blobs::{Blobs, Interrupted, STATE, keyset_blob, keyset_in};
 use super::cipher::Cipher;
 use super::format::{self, Encryption, Journal, JournalEntry, Storage};
 use super::interface::{Blob, Store, Version};
+use crate::error::{ErrorKind, ProjectError, Remedy, shown};
 use crate::keyset::Keyset;
-use crate::ops::{Overrides, ProjectError, Refusal};
-use crate::plan::{Action, Note, Plan, Reason, Target};
+use crate::notice::NoticeKind;
+use crate::ops::Overrides;
+use crate::plan::{Action, Plan, Reason, Target};
 use crate::spec::Recipients;
 use crate::state::State;
+use crate::text::list_some;
 use crate::value::Name;
 use crate::x509::{Certificate, Fingerprint, random_id};
 
@@ -105,7 +107,8 @@ impl<'a> Transaction<'a> {
             match this.load_keyset(name, &state) {
                 Ok(Some(keyset)) => state.load_keyset(name.clone(), keyset),
                 Ok(None) => {}
-                Err(error) if is_outage(&error) => return Err(error.into()),
+                // Waiting for each further keyset would only make the run slow to fail.
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error.into()),
                 Err(error) => unreadable.push(error),
             }
         }
@@ -214,7 +217,13 @@ impl Transaction<'_> {
         let store = self.blobs.location("");
         if self.cipher.recipients.is_empty() {
             if !overrides.decrypt {
-                return Err(Refusal::Encrypted { store }.into());
+                let message = format!(
+                    "{} is encrypted, and the spec has no `encryption`, so going on would put its keys in the clear; bring the spec up to date",
+                    shown(&store)
+                );
+                return Err(ErrorKind::Encrypted
+                    .error(message)
+                    .suggest([Remedy::Decrypt]));
             }
             plan.step(
                 Action::Decrypt,
@@ -226,17 +235,29 @@ impl Transaction<'_> {
         let was_encrypted = self.storage.encryption.is_some() || self.has_encrypted_keyset;
         if self.cipher.locks_identity_out() {
             if !overrides.hand_over {
-                return Err(Refusal::LockedOut { store }.into());
+                let message = format!(
+                    "no age identity at hand would open {} once it is encrypted to the spec's recipients; check them, and give the identity of one. To change recipients, put the old identity and the new one in one file",
+                    shown(&store)
+                );
+                return Err(ErrorKind::LockedOut
+                    .error(message)
+                    .suggest([Remedy::AgeIdentity, Remedy::HandOver]));
             }
-            plan.note(Note::IdentityLockedOut);
+            let text = "the identity of this run is not among the new recipients, and no longer opens the store";
+            plan.note(NoticeKind::IdentityLockedOut, text);
         }
         let had_clear_keys = !was_encrypted && !self.as_read.is_empty();
         if had_clear_keys || !self.stored_recipients().is_subset(self.cipher.recipients) {
-            plan.note(Note::OldCopies);
+            let text = "whoever could read the keys before still can in backups, in a bucket's older versions and in copies of their own. To shut them out, rotate the CAs and give the leaves new keys";
+            plan.note(NoticeKind::OldCopies, text);
         }
         let keysets = self.unknown_keysets(state)?;
         if !keysets.is_empty() {
-            plan.note(Note::NotEncrypted { keysets });
+            let text = format!(
+                "the store also has {}, which the spec has never named, and whose keys are left as they are",
+                list_some(&keysets)
+            );
+            plan.note(NoticeKind::NotEncrypted, text);
         }
         let reason = if self.changes_recipients() {
             Reason::RecipientsChanged
@@ -475,10 +496,4 @@ impl Transaction<'_> {
 
 fn digest(keyset: &Keyset) -> Fingerprint {
     Fingerprint::of(Zeroizing::new(keyset.to_kops_yaml()).as_bytes())
-}
-
-/// Waiting for each further keyset would only make the run slow to fail.
-fn is_outage(error: &ProjectError) -> bool {
-    matches!(error, ProjectError::Read { source, .. }
-        if matches!(source.kind(), ErrorKind::TimedOut | ErrorKind::NotConnected))
 }

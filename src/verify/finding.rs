@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::code::Code;
 use crate::deployment::EtcdVersion;
+use crate::error::Remedy;
 use crate::text::{hide_secrets, printable};
-use crate::value::Remedy;
 
 /// One thing that etcd will refuse, or that will hurt later: where, why, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -114,7 +114,7 @@ impl Finding {
     }
 
     /// Adds the caller's words for the remedy to the fix.
-    pub(super) fn word_remedy(&mut self, word: impl Fn(&Remedy) -> String) {
+    pub(super) fn add_command(&mut self, word: impl Fn(&Remedy) -> String) {
         if let Some(remedy) = &self.remedy {
             self.fix = format!("{}: `{}`", self.fix, printable(&word(remedy)));
         }

@@ -1,7 +1,7 @@
 use super::container::ContainerError;
 use super::go::Defect;
+use crate::error::Remedy;
 use crate::text::{limits, printable};
-use crate::value::Remedy;
 
 /// A certificate, or a name, public key or CRL, could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -48,4 +48,3 @@ pub(crate) use signer::SigningKey;
 pub use signer::{KeyProvider, Signer};
 pub use uri_name::UriName;
 pub use write::{NameConstraint, SubjectPart};
-pub(crate) use x509_parser::num_bigint::BigUint;

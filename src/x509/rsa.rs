@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use aws_lc_rs::digest::digest;
-use aws_lc_rs::signature::{self as lc, RsaParameters};
+use aws_lc_rs::signature as lc;
+use aws_lc_rs::signature::RsaParameters;
 use x509_parser::num_bigint::BigUint;
 
 use super::der::{self, Element, INTEGER, NULL, OCTET_STRING};

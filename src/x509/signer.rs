@@ -1,8 +1,7 @@
 //! Keys that sign from somewhere else.
 
-use std::fmt;
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use super::algorithm::KeyAlgorithm;
 use super::curve::Curve;

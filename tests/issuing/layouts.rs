@@ -220,7 +220,7 @@ fn kubeadm_has_the_signer_first_and_its_key_on_request() {
         "crl crt"
     );
 
-    let mut keysets = pki.into_keysets();
+    let mut keysets = kept_keysets(&pki);
     keysets[0].stage(Default::default(), NOW).unwrap();
     keysets[0].promote(NOW).unwrap();
     let mut expected = keysets[0].trust_bundle().certificates().to_vec();
@@ -243,7 +243,7 @@ fn kubeadm_has_the_signer_first_and_its_key_on_request() {
 #[test]
 fn given_keysets_are_reused_and_missing_ones_made() {
     let spec = Spec::parse("version: 1\nlayout: etcd\nname: d\nmembers: [{name: a}]").unwrap();
-    let mut keysets = Pki::issue(&spec, [], NOW).unwrap().into_keysets();
+    let mut keysets = kept_keysets(&Pki::issue(&spec, [], NOW).unwrap());
     let before: Vec<_> = keysets.iter().map(|keyset| keyset.trust_bundle()).collect();
     keysets.pop();
     let again = Pki::issue(&spec, keysets, NOW).unwrap();
@@ -279,4 +279,12 @@ fn exactly_the_outputs_with_a_key_are_private() {
             "members/a/peer.key"
         ]
     );
+}
+
+/// The keysets as a program would have them after it has stored them.
+fn kept_keysets(pki: &Pki) -> Vec<etcd_pki::Keyset> {
+    let stored = pki.keysets().map(|keyset| keyset.to_kops_yaml());
+    stored
+        .map(|yaml| etcd_pki::Keyset::from_kops_yaml(yaml.as_bytes()).unwrap())
+        .collect()
 }

@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use etcd_pki::{
-    Access, ApplyOptions, Blob, Code, Engine, Keyset, Outcome, Phase, ProjectError, Revocation,
-    Rotation, Store, Version,
+    Access, ApplyOptions, Blob, Code, Engine, ErrorKind, Keyset, Outcome, Phase, ProjectError,
+    Revocation, Rotation, Store, Version,
 };
 
 use crate::Stores;
 use crate::fixture::{
     CLIENTS, NOW, PEERS, SPEC, apply, engine, engine_for, faults, files, leaf, seeing, steps, trust,
 };
+use crate::support::assert_error;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -97,10 +98,7 @@ fn spoil_each_write(stores: Stores<'_>, job: Job, check: fn(&Engine, &Outcome, &
             }
             match (fault, result) {
                 (Fault::AnswerIsWrong, result) => drop(result.unwrap()),
-                (_, result) => assert!(
-                    matches!(result, Err(ProjectError::Write { .. })),
-                    "{result:?}"
-                ),
+                (_, result) => assert_error(result, ErrorKind::Write, "cannot write"),
             }
 
             let after = apply(&sound, NOW);

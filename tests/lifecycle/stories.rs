@@ -100,7 +100,7 @@ pub(crate) fn the_guards_refuse_and_then_pass(stores: Stores<'_>) {
         .rotate(&seeing(Rotation::promote(), &staged, NOW), NOW)
         .unwrap();
     assert!(matches!(
-        promoted.plan().next().last().unwrap().remedy(),
+        promoted.plan().next().last().unwrap().remedy.as_ref(),
         Some(Remedy::Retire { .. })
     ));
     assert_eq!(
@@ -201,7 +201,7 @@ pub(crate) fn an_expired_ca_is_renewed(stores: Stores<'_>) {
     let stalled = apply(&engine, later);
     assert!(!stalled.plan().is_ok());
     assert!(matches!(
-        stalled.plan().next()[0].remedy(),
+        stalled.plan().next()[0].remedy.as_ref(),
         Some(Remedy::RenewCa { .. })
     ));
 

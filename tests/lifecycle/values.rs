@@ -4,15 +4,16 @@ use std::error::Error;
 use std::time::Duration;
 
 use etcd_pki::{
-    Access, ApplyOptions, CaState, Code, Engine, FolderStore, KeyAlgorithm, Keyset, KeysetError,
-    LeafState, MemoryStore, Observation, Pki, PkiError, ProbeFailure, ProbeReport, ProjectError,
-    Rotation, Spec, Store, Target,
+    Access, ApplyOptions, CaState, Code, Engine, ErrorKind, FolderStore, KeyAlgorithm, Keyset,
+    KeysetError, LeafState, MemoryStore, Observation, Pki, ProbeFailure, ProbeReport, Rotation,
+    Spec, Store, Target,
 };
 use serde_json::json;
 
 use crate::fixture::{
     CLIENTS, NOW, PEERS, SPEC, Subject, apply, engine, engine_for, seeing, trust,
 };
+use crate::support::assert_error;
 
 fn memory() -> Subject {
     Subject::plain(MemoryStore::new())
@@ -24,8 +25,10 @@ fn waiting_for_the_lock_can_time_out() {
     let store = Subject::plain(FolderStore::new(folder.path()));
     let engine = engine(&store).lock_timeout(Duration::from_millis(20));
     let held = store.try_lock(Access::Write).unwrap();
-    assert!(
-        matches!(engine.status(NOW), Err(ProjectError::Busy { store, .. }) if store == folder.path())
+    assert_error(
+        engine.status(NOW),
+        ErrorKind::Busy,
+        folder.path().to_str().unwrap(),
     );
     drop(held);
     apply(&engine, NOW);
@@ -133,10 +136,7 @@ fn also_trust_takes_the_place_of_files() {
         format!("{SPEC}keysets: [{{name: etcd-peers-ca, alsoTrust: [x.crt]}}]"),
     );
     let refused = engine_for(&spec, &store).apply(&ApplyOptions::default(), NOW);
-    assert!(matches!(
-        refused,
-        Err(ProjectError::Pki(PkiError::NeedsFiles { .. }))
-    ));
+    assert_error(refused, ErrorKind::Spec, "file");
 
     let other = Keyset::generate("other", KeyAlgorithm::EcdsaP256, NOW)
         .unwrap()

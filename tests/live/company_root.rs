@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use etcd_pki::{Party, Project, ProjectError, Refusal, RotationRun};
+use etcd_pki::{ErrorKind, Party, Project, ProjectError, RotationRun};
 
 use crate::fixture::{Running, assert_refuses, chain, keep_client, now, spec, with_etcd};
 use crate::support::{Cluster, Credentials, Folder, Outcome, snapshot, system_program};
@@ -93,13 +93,7 @@ fn etcd_runs_under_the_root_through_a_rotation_and_refuses_its_other_certificate
         assert_only_ours(&live, &[&other]);
 
         let error = rotate(&mut live).unwrap_err();
-        assert!(
-            matches!(
-                error,
-                ProjectError::Refused(Refusal::AwaitsCertificate { .. })
-            ),
-            "{error}"
-        );
+        assert_eq!(error.kind(), ErrorKind::AwaitsCertificate, "{error}");
         Company::new(&live.project).unwrap().answer_all();
         rotate(&mut live).unwrap();
         let trusted = chain(&live.app.ca);

@@ -6,10 +6,11 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use etcd_pki::{
-    ApplyOptions, Engine, MemoryStore, Outcome, Party, ProjectError, RotationRun, RunStep, Spec,
+    ApplyOptions, Engine, ErrorKind, MemoryStore, Outcome, Party, RotationRun, RunStep, Spec,
 };
 
 use crate::fixture::{Running, assert_refuses, keep_client, now, shell_blocks, spec, with_etcd};
+use crate::support::assert_error;
 use crate::support::{BINARY, Cluster, Credentials, Folder, copy_tree, eventually, run, snapshot};
 use crate::traffic::Traffic;
 
@@ -281,7 +282,7 @@ fn an_engine_does_the_same_with_callbacks() {
         let run = RotationRun::new().cross_sign(true).confirm(Party::Clients);
         let failed = engine.run_rotation(&run, deploy, |_| Err(io::Error::other("no")), now());
         let alpha = RunStep::Restart("alpha".parse().unwrap());
-        assert!(matches!(failed, Err(ProjectError::RunStopped { step, .. }) if step == alpha));
+        assert_error(failed, ErrorKind::RunStopped, &alpha.to_string());
         let restart = |name: &str| {
             cluster.launch(name);
             Ok(())

@@ -432,10 +432,12 @@ impl History {
                 Err(Refusal::Guards { objections }.into())
             }
             // Evidence in which no member answered does not show the unlisted one.
-            Err(ProjectError::Unknown { what: "member", .. }) => Err(Refusal::Guards {
-                objections: Vec::new(),
+            Err(error) if error.to_string().starts_with("the spec has no member") => {
+                Err(Refusal::Guards {
+                    objections: Vec::new(),
+                }
+                .into())
             }
-            .into()),
             result => result,
         });
         self.happened.extend(objected);

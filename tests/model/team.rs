@@ -95,8 +95,8 @@ impl Team<'_> {
         ));
         match result {
             Ok(_) => true,
-            Err(ProjectError::Refused(refusal)) => {
-                self.refusals.insert(refusal.code());
+            Err(refusal @ ProjectError::Refused(_)) => {
+                self.refusals.insert(refusal.kind().into());
                 false
             }
             Err(error) => panic!("{error} after {:#?}", self.log),

@@ -1,8 +1,8 @@
 //! Deriving a spec from settings, and importing by settings, by signers and by names.
 
 use etcd_pki::{
-    Action, ApplyOptions, Certificate, Derivation, ImportOptions, Inputs, Phase, Plan, Project,
-    ProjectError, Spec,
+    Action, ApplyOptions, Certificate, Derivation, ErrorKind, ImportOptions, Inputs, Phase, Plan,
+    Project, ProjectError, Spec,
 };
 
 use crate::installers::{Ca, NOW, Pair, Profile, Usages};
@@ -204,7 +204,7 @@ fn without_settings_the_ca_of_the_clients_shows_which_leaf_serves_them() {
     let message = refused
         .to_string()
         .replace(&format!("{}/", site.root().display()), "");
-    assert_eq!(refused.code(), "two-readings");
+    assert_eq!(refused.kind(), ErrorKind::TwoReadings);
     assert!(
         message.contains("a/server: old/one.pem (CN=a) or old/two.pem (CN=a)"),
         "{message}"

@@ -1,14 +1,15 @@
 //! Lost keys, leaks, dead members and wrong clocks, one kind of fault at a time.
 
 use etcd_pki::{
-    Action, ApplyOptions, Certificate, ImportOptions, Inputs, KeysetError, Phase, ProjectError,
-    RawFile, Refusal, Remedy, Revocation, Role, Rotation, Verifier,
+    Action, ApplyOptions, Certificate, ErrorKind, ImportOptions, Inputs, KeysetError, Phase,
+    RawFile, Remedy, Revocation, Role, Rotation, Verifier,
 };
 use serde_json::json;
 use time::Duration;
 
 use crate::cluster::Cluster;
 use crate::guards::{objections, own_ca, promoted, staged};
+use crate::support::assert_error;
 use crate::support::snapshot;
 use crate::{NOW, SPEC, Site, notices, refusal, steps};
 
@@ -128,12 +129,10 @@ fn a_subject_that_a_former_anchor_had_is_no_evidence() {
         site.project()
             .rotate(&Rotation::stage_existing(twin, key).keyset(PEERS), NOW),
     );
+    assert_eq!(refused.kind(), ErrorKind::Rotation);
     assert!(matches!(
-        refused,
-        Refusal::Rotation {
-            cause: KeysetError::Twin { .. },
-            ..
-        }
+        std::error::Error::source(&refused).unwrap().downcast_ref(),
+        Some(KeysetError::Twin { .. })
     ));
 }
 
@@ -232,7 +231,7 @@ fn a_ca_without_its_key_is_imported_and_can_get_it_later() {
         .apply_with(ApplyOptions::default(), NOW + Duration::days(300))
         .unwrap();
     assert_eq!((due.is_ok(), notices(&due)), (false, vec!["postponed"; 2]));
-    assert!(matches!(due.next()[0].remedy(), Some(Remedy::Stage { .. })));
+    assert!(matches!(due.next()[0].remedy, Some(Remedy::Stage { .. })));
 
     // The revocation is kept, and a staged CA can sign the list.
     let leaked = site.certificate(APP);
@@ -287,7 +286,8 @@ fn several_leaves_and_members_are_revoked_in_one_crl() {
     let mistyped = site
         .project()
         .revoke(&Revocation::new("c/peer").also("ap"), NOW);
-    assert!(matches!(mistyped, Err(ProjectError::NeverIssued { .. })) && site.files() == before);
+    assert_error(mistyped, ErrorKind::Argument, "`ap`");
+    assert!(site.files() == before);
 }
 
 #[test]
@@ -438,9 +438,7 @@ fn a_keyset_that_lost_its_end_or_its_primary_is_no_promotion() {
         ),
     ] {
         cluster.site.write(path, damaged);
-        assert!(
-            matches!(cluster.site.apply(), Err(ProjectError::Damaged { reason, .. }) if reason.contains(why))
-        );
+        assert_error(cluster.site.apply(), ErrorKind::Damaged, why);
     }
 }
 
@@ -455,9 +453,7 @@ fn a_staged_key_that_does_not_fit_shows_at_once() {
         .collect();
     cluster.site.write(path, whole.replace(keys[1], keys[0]));
     let status = cluster.site.project().status(NOW);
-    assert!(
-        matches!(status, Err(ProjectError::Damaged { reason, .. }) if reason.contains("does not fit its certificate"))
-    );
+    assert_error(status, ErrorKind::Damaged, "does not fit its certificate");
 }
 
 #[test]

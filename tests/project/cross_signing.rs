@@ -1,8 +1,8 @@
 //! The short rotation, judged on evidence that is made up here.
 
 use etcd_pki::{
-    Action, Certificate, Observation, Party, Phase, Plan, ProbeReport, ProjectError, Refusal, Role,
-    Rotation, Verifier,
+    Action, Certificate, ErrorKind, Observation, Party, Phase, Plan, ProbeReport, ProjectError,
+    Refusal, Role, Rotation, Verifier,
 };
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 
@@ -34,7 +34,7 @@ fn take(site: &Site, step: Rotation, served: &str, loaded: &str) -> Result<Plan,
 }
 
 fn objections(result: Result<Plan, ProjectError>) -> Vec<&'static str> {
-    let Refusal::Guards { objections } = refusal(result) else {
+    let ProjectError::Refused(Refusal::Guards { objections }) = refusal(result) else {
         panic!("not the guards");
     };
     let mut codes = Vec::from_iter(objections.iter().map(|objection| objection.code()));
@@ -152,7 +152,7 @@ fn it_is_refused_where_it_cannot_work() {
     let reason = |site: &Site| {
         let before = site.files();
         let refused = refusal(site.project().rotate(&cross_sign(), NOW));
-        assert_eq!(refused.code(), "no-cross-signing");
+        assert_eq!(refused.kind(), ErrorKind::NoCrossSigning);
         assert!(before == site.files());
         refused.to_string()
     };

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use etcd_pki::{
-    Action, ApplyOptions, Engine, KeyAlgorithm, MemoryStore, Plan, PrivateKey, Refusal, Request,
+    Action, ApplyOptions, Engine, ErrorKind, KeyAlgorithm, MemoryStore, Plan, PrivateKey, Request,
     Revocation, Spec, Store,
 };
 use time::{Duration, OffsetDateTime};
 
-use crate::{NOW, Site, refusal};
+use crate::{NOW, Site, listed};
 
 /// The leaves are due after 16 hours, so each daily run renews them.
 const SPEC: &str = "version: 1
@@ -115,10 +115,8 @@ fn an_old_copy_of_the_outputs_is_ours_until_its_leaves_have_long_expired() {
     site.copy("first", "out");
     let paths = ["out/a.pem", "out/app.crt"].map(|path| site.path(path));
     assert_eq!(
-        refusal(site.project().apply(&options, day(40))),
-        Refusal::Edited {
-            paths: paths.into()
-        }
+        listed(site.project().apply(&options, day(40)), ErrorKind::Edited),
+        paths.map(|path| path.display().to_string())
     );
     site.copy("recent", "out");
     let plan = site.project().apply(&options, day(40)).unwrap();

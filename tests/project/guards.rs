@@ -1,13 +1,14 @@
 //! Rotation and its guards, as stories.
 
 use etcd_pki::{
-    ApplyOptions, KeyAlgorithm, KeyEncoding, Keyset, KeysetError, Party, Phase, Plan, PrivateKey,
-    ProbeReport, ProjectError, Refusal, Rotation,
+    ApplyOptions, ErrorKind, KeyAlgorithm, KeyEncoding, Keyset, KeysetError, Party, Phase, Plan,
+    PrivateKey, ProbeReport, ProjectError, Refusal, Rotation,
 };
 use serde_json::json;
 use time::Duration;
 
 use crate::cluster::Cluster;
+use crate::support::assert_error;
 use crate::{NOW, Site, gaps, notices, refusal, steps};
 
 const PEERS: &str = "etcd-peers-ca";
@@ -15,12 +16,12 @@ const PEERS: &str = "etcd-peers-ca";
 /// Each objection's code and member.
 #[track_caller]
 pub(crate) fn objections(result: Result<Plan, ProjectError>) -> Vec<String> {
-    let Refusal::Guards { objections } = refusal(result) else {
+    let ProjectError::Refused(Refusal::Guards { objections }) = refusal(result) else {
         panic!("not the guards")
     };
     objections
         .iter()
-        .map(|o| format!("{} {}", o.code(), o.member().unwrap_or("-")))
+        .map(|o| format!("{} {}", o.code(), o.member.as_deref().unwrap_or("-")))
         .collect()
 }
 
@@ -142,10 +143,11 @@ fn what_is_not_seen_is_no_evidence() {
         objections(cluster.step_on(Rotation::promote().keyset(PEERS), &evidence)),
         ["no-evidence a", "no-evidence b", "evidence-incomplete c"]
     );
-    assert!(matches!(
+    assert_error(
         ProbeReport::from_json(b"{}"),
-        Err(ProjectError::Evidence { .. })
-    ));
+        ErrorKind::Argument,
+        "not the JSON of a probe",
+    );
 }
 
 #[test]
@@ -237,26 +239,23 @@ fn a_retired_ca_is_trusted_again_but_signs_only_by_force() {
 
 #[test]
 fn steps_out_of_order_are_refused() {
-    let wrong = |phase| Refusal::Rotation {
-        keyset: PEERS.parse().unwrap(),
-        cause: KeysetError::WrongPhase { phase },
-    };
+    let wrong = |phase| format!("{PEERS}: {}", KeysetError::WrongPhase { phase });
     let mut cluster = Cluster::start();
     assert_eq!(
-        refusal(cluster.step(Rotation::promote().keyset(PEERS))),
+        refusal(cluster.step(Rotation::promote().keyset(PEERS))).to_string(),
         wrong(Phase::Steady)
     );
     assert_eq!(
-        refusal(cluster.step(Rotation::promote())).code(),
-        "rotation"
+        refusal(cluster.step(Rotation::promote())).kind(),
+        ErrorKind::Rotation
     );
     assert_eq!(
-        refusal(cluster.step(Rotation::rollback(Phase::Promoted))).code(),
-        "no-way-back"
+        refusal(cluster.step(Rotation::rollback(Phase::Promoted))).kind(),
+        ErrorKind::NoWayBack
     );
     cluster.step(Rotation::stage().keyset(PEERS)).unwrap();
     assert_eq!(
-        refusal(cluster.step(Rotation::retire())),
+        refusal(cluster.step(Rotation::retire())).to_string(),
         wrong(Phase::Staged)
     );
 
@@ -266,7 +265,7 @@ fn steps_out_of_order_are_refused() {
         "rotate etcd-peers-ca: to promoted"
     );
     assert_eq!(
-        refusal(cluster.step(Rotation::stage())),
+        refusal(cluster.step(Rotation::stage())).to_string(),
         wrong(Phase::Promoted)
     );
 }
@@ -301,10 +300,7 @@ fn a_ca_of_ones_own_can_be_staged_for_one_keyset() {
     let key = key.expose_pem(KeyEncoding::Pkcs8);
     let stage = || Rotation::stage_existing(ca.clone(), PrivateKey::parse(key.as_bytes()).unwrap());
 
-    assert!(matches!(
-        cluster.step(stage()),
-        Err(ProjectError::WhichKeyset { .. })
-    ));
+    assert_error(cluster.step(stage()), ErrorKind::Argument, "keyset");
     cluster.step(stage().keyset(PEERS)).unwrap();
     assert_eq!(cluster.step(stage().keyset(PEERS)).unwrap().steps(), []);
     cluster.step(Rotation::rollback(Phase::Steady)).unwrap();
@@ -423,12 +419,10 @@ fn a_twin_of_an_anchor_cannot_be_staged() {
     );
     let (twin, key) = own_ca();
     let refused = refusal(cluster.step(Rotation::stage_existing(twin, key).keyset(PEERS)));
+    assert_eq!(refused.kind(), ErrorKind::Rotation);
     assert!(matches!(
-        refused,
-        Refusal::Rotation {
-            cause: KeysetError::Twin { .. },
-            ..
-        }
+        std::error::Error::source(&refused).unwrap().downcast_ref(),
+        Some(KeysetError::Twin { .. })
     ));
 }
 

@@ -1,11 +1,12 @@
 use etcd_pki::{
-    ApplyOptions, Certificate, ImportOptions, Inputs, KeyAlgorithm, KeyEncoding, Plan, PrivateKey,
-    ProjectError, Remedy, Revocation,
+    ApplyOptions, Certificate, ErrorKind, ImportOptions, Inputs, KeyAlgorithm, KeyEncoding, Plan,
+    PrivateKey, ProjectError, Remedy, Revocation,
 };
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use time::Duration;
 
+use crate::support::assert_error;
 use crate::support::{snapshot, system_program};
 use crate::{NOW, SPEC, Site, gaps, notices, refusal, steps};
 
@@ -231,7 +232,7 @@ fn a_primary_is_never_replaced() {
     site.apply().unwrap();
     let before = site.files();
     let refused = refusal(import(&site, &["old"], ImportOptions::default()));
-    assert_eq!(refused.code(), "primary-exists");
+    assert_eq!(refused.kind(), ErrorKind::PrimaryExists);
     assert!(
         matches!(&refused.remedies()[..], [Remedy::StageExisting { keyset, .. }] if keyset.as_str() == "etcd-ca")
     );
@@ -268,11 +269,17 @@ fn an_encrypted_intermediate_signs_and_its_root_is_not_trusted() {
     let files = ["sub.crt", "sub.key"];
     let peers = || ImportOptions::default().keyset("etcd-peers-ca");
 
-    let unclear = import(&site, &files, ImportOptions::default().passphrase(b"open"));
-    assert!(
-        matches!(unclear, Err(ProjectError::WhichKeyset { .. })),
-        "{unclear:?}"
-    );
+    let with = |passphrase: &[u8], options| {
+        let mut inputs = Inputs::new();
+        inputs.passphrase(passphrase);
+        for file in files {
+            inputs.add_path(site.path(file)).unwrap();
+        }
+        site.project().import(&inputs, &options, NOW)
+    };
+
+    let unclear = with(b"open", ImportOptions::default());
+    assert_error(unclear, ErrorKind::Argument, "keyset");
     assert!(
         import(&site, &files, peers())
             .unwrap_err()
@@ -280,13 +287,13 @@ fn an_encrypted_intermediate_signs_and_its_root_is_not_trusted() {
             .contains("sub.key: the private key is encrypted")
     );
     assert!(
-        import(&site, &files, peers().passphrase(b"shut"))
+        with(b"shut", peers())
             .unwrap_err()
             .to_string()
             .contains("sub.key: the passphrase does not open")
     );
     assert_eq!(
-        notices(&import(&site, &files, peers().passphrase(b"open")).unwrap()),
+        notices(&with(b"open", peers()).unwrap()),
         ["not-imported", "no-ca-yet"]
     );
 
@@ -438,10 +445,11 @@ fn separate_cas_are_not_merged_unless_a_trust_file_holds_them_together() {
     );
     make(&site, "old/server", "a", &["192.0.2.1"], Some(&servers));
     make(&site, "old/app", "app", &[], Some(&clients));
-    assert!(matches!(
+    assert_error(
         import(&site, &["old"], ImportOptions::default()),
-        Err(ProjectError::SplitCas { .. })
-    ));
+        ErrorKind::Import,
+        "no trust file holds those together",
+    );
 
     site.write(
         "old/trust.crt",

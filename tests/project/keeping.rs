@@ -5,12 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::mpsc;
 
 use etcd_pki::{
-    ApplyOptions, KeyAlgorithm, Keyset, Phase, Progress, Project, ProjectError, Reason, Refusal,
-    Rotation,
+    ApplyOptions, ErrorKind, KeyAlgorithm, Keyset, Phase, Progress, Project, Reason, Rotation,
 };
 
+use crate::support::assert_error;
 use crate::support::snapshot;
-use crate::{NOW, SPEC, Site, gaps, notices, refusal, steps};
+use crate::{NOW, SPEC, Site, gaps, listed, notices, refusal, steps};
 
 const PEERS: &str = "store/private/etcd-peers-ca/keyset.yaml";
 
@@ -48,7 +48,10 @@ fn an_edited_output_stops_everything_until_it_is_saved() {
     let original = site.bytes("out/members/a/peer.crt");
     let path = site.write("out/members/a/peer.crt", "my work");
     site.edit("[192.0.2.2]", "[192.0.2.9]");
-    assert_eq!(refusal(site.apply()), Refusal::Edited { paths: vec![path] });
+    assert_eq!(
+        listed(site.apply(), ErrorKind::Edited),
+        [path.display().to_string()]
+    );
 
     site.apply_with(ApplyOptions::default().overwrite(true), NOW)
         .unwrap();
@@ -64,7 +67,10 @@ fn an_edited_output_is_not_removed_either() {
     let site = Site::applied(SPEC);
     let path = site.write("out/clients/app/tls.key", "my work");
     site.edit("  - {name: app}\n", "");
-    assert_eq!(refusal(site.apply()), Refusal::Edited { paths: vec![path] });
+    assert_eq!(
+        listed(site.apply(), ErrorKind::Edited),
+        [path.display().to_string()]
+    );
 }
 
 #[test]
@@ -89,7 +95,7 @@ fn a_lost_store_is_refused_and_none_is_made() {
     );
     assert_eq!(gaps(site.project().status(NOW)).len(), 2);
     fs::remove_file(site.path("pki.lock")).unwrap();
-    assert!(matches!(refusal(site.apply()), Refusal::Edited { .. }));
+    assert_eq!(refusal(site.apply()).kind(), ErrorKind::Edited);
     assert!(!site.path("store").exists());
 }
 
@@ -142,11 +148,10 @@ fn new_ca_starts_over_and_deletes_no_key() {
 fn locked_makes_no_ca_and_leaves_the_lock() {
     let locked = || ApplyOptions::default().locked(true);
     let site = Site::new(SPEC);
-    assert_eq!(
-        refusal(site.apply_with(locked(), NOW)),
-        Refusal::NoCa {
-            keyset: "etcd-clients-ca".parse().unwrap()
-        }
+    assert_error(
+        site.apply_with(locked(), NOW),
+        ErrorKind::NoCa,
+        "etcd-clients-ca",
     );
 
     site.apply().unwrap();
@@ -216,18 +221,18 @@ fn a_damaged_file_is_named_and_never_taken_for_absent() {
             .replace("primary", "primery");
         for damaged in ["", &whole[..whole.len() / 2], &altered] {
             site.write(file, damaged);
-            match site.apply() {
-                Err(ProjectError::Damaged { path, .. }) => assert_eq!(path, site.path(file)),
-                other => panic!("{file}: {other:?}"),
-            }
+            let words = format!("{} is damaged", site.path(file).display());
+            assert_error(site.apply(), ErrorKind::Damaged, &words);
         }
         site.write(file, whole);
     }
 
     fs::remove_file(site.path(PEERS)).unwrap();
     std::os::unix::fs::symlink("nowhere", site.path(PEERS)).unwrap();
-    assert!(
-        matches!(site.apply(), Err(ProjectError::Read { path, .. }) if path == site.path(PEERS))
+    assert_error(
+        site.apply(),
+        ErrorKind::Read,
+        &format!("cannot read {}:", site.path(PEERS).display()),
     );
 }
 
@@ -295,8 +300,10 @@ fn a_second_cluster_needs_its_own_folder() {
             .unwrap()
             .apply(&ApplyOptions::default(), NOW)
     };
-    assert!(
-        matches!(apply(), Err(ProjectError::SharedFolder { other }) if other == site.path("pki.yaml"))
+    assert_error(
+        apply(),
+        ErrorKind::Spec,
+        site.path("pki.yaml").to_str().unwrap(),
     );
     fs::remove_file(site.path("pki.yaml")).unwrap();
     assert_eq!(steps(&apply().unwrap()), [""; 0]);
@@ -324,10 +331,11 @@ fn the_run_that_finishes_a_job_says_who_must_restart() {
             }
         }
     });
-    assert!(matches!(
+    assert_error(
         project.rotate(&Rotation::stage(), NOW),
-        Err(ProjectError::Write { .. })
-    ));
+        ErrorKind::Write,
+        "cannot write",
+    );
     assert_eq!(
         site.project()
             .rotate(&Rotation::stage(), NOW)

@@ -31,7 +31,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use etcd_pki::{Action, ApplyOptions, Certificate, Keyset, Plan, Project, ProjectError, Refusal};
+use etcd_pki::{Action, ApplyOptions, Certificate, ErrorKind, Keyset, Plan, Project, ProjectError};
 use support::{Folder, snapshot};
 use time::OffsetDateTime;
 use time::macros::datetime;
@@ -151,21 +151,27 @@ fn notices(plan: &Plan) -> Vec<&'static str> {
 }
 
 #[track_caller]
-fn refusal<T: std::fmt::Debug>(result: Result<T, ProjectError>) -> Refusal {
+fn refusal<T: std::fmt::Debug>(result: Result<T, ProjectError>) -> ProjectError {
     match result {
-        Err(ProjectError::Refused(refusal)) => refusal,
+        Err(refusal @ ProjectError::Refused(_)) => refusal,
         other => panic!("not a refusal: {other:?}"),
     }
+}
+
+/// What a refusal of this kind lists.
+#[track_caller]
+fn listed<T: std::fmt::Debug>(result: Result<T, ProjectError>, kind: ErrorKind) -> Vec<String> {
+    let refusal = refusal(result);
+    assert_eq!(refusal.kind(), kind, "{refusal}");
+    let text = refusal.to_string();
+    text.lines()
+        .filter_map(|line| line.strip_prefix("  "))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// What the store lacks, for each keyset that is behind.
 #[track_caller]
 fn gaps<T: std::fmt::Debug>(result: Result<T, ProjectError>) -> Vec<String> {
-    match refusal(result) {
-        Refusal::StoreBehind { keysets, .. } => keysets
-            .iter()
-            .map(|(name, gap)| format!("{name}: {gap}"))
-            .collect(),
-        other => panic!("not behind: {other}"),
-    }
+    listed(result, ErrorKind::StoreBehind)
 }

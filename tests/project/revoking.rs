@@ -1,12 +1,13 @@
 //! Revocation, and leaves whose keys stay with their holders.
 
 use etcd_pki::{
-    ApplyOptions, Certificate, Code, KeyAlgorithm, Phase, PrivateKey, ProjectError, PublicKey,
-    RawFile, Refusal, Request, Revocation, Role, Rotation, Verifier,
+    ApplyOptions, Certificate, Code, ErrorKind, KeyAlgorithm, Phase, PrivateKey, PublicKey,
+    RawFile, Request, Revocation, Role, Rotation, Verifier,
 };
 use time::Duration;
 
 use crate::cluster::Cluster;
+use crate::support::assert_error;
 use crate::support::snapshot;
 use crate::{NOW, SPEC, Site, gaps, notices, refusal, steps};
 
@@ -125,10 +126,11 @@ fn a_serial_from_elsewhere_needs_its_keyset() {
         .issue(&Request::client("x"), NOW)
         .unwrap();
     let serial = stranger.certificate().serial().to_string();
-    assert!(matches!(
+    assert_error(
         site.project().revoke(&Revocation::new(&serial), NOW),
-        Err(ProjectError::WhichKeyset { .. })
-    ));
+        ErrorKind::Argument,
+        "keyset",
+    );
     site.project()
         .revoke(&Revocation::new(&serial).keyset("etcd-clients-ca"), NOW)
         .unwrap();
@@ -195,14 +197,15 @@ fn a_leaf_from_a_request_is_renewed_without_its_key() {
     );
     assert!(!site.path(APP).exists());
     assert_eq!(
-        refusal(site.project().sign_leaf("app", &key, later)),
-        Refusal::RevokedKey
+        refusal(site.project().sign_leaf("app", &key, later)).kind(),
+        ErrorKind::RevokedKey
     );
     site.project().sign_leaf("app", &new_key(), later).unwrap();
-    assert!(matches!(
+    assert_error(
         site.project().sign_leaf("a/peer", &key, later),
-        Err(ProjectError::NotFromCsr { .. })
-    ));
+        ErrorKind::Argument,
+        "a/peer",
+    );
 }
 
 #[test]
@@ -236,7 +239,7 @@ fn a_certificate_outside_the_spec_is_remembered() {
         .revoke(&Revocation::new(&first[0].serial().to_string()), NOW)
         .unwrap();
     assert!(is_revoked(&site, &second[0]));
-    assert_eq!(refusal(sign()), Refusal::RevokedKey);
+    assert_eq!(refusal(sign()).kind(), ErrorKind::RevokedKey);
 }
 
 #[test]
@@ -251,13 +254,8 @@ fn a_mistyped_name_is_no_serial_and_a_dry_run_revokes_nothing() {
             NOW,
         )
     };
-    assert!(matches!(
-        revoke("db1"),
-        Err(ProjectError::NeverIssued { .. })
-    ));
-    assert!(
-        matches!(revoke("a"), Err(ProjectError::NeverIssued { nearest, .. }) if nearest == "a/server")
-    );
+    assert_error(revoke("db1"), ErrorKind::Argument, "`db1`");
+    assert_error(revoke("a"), ErrorKind::Argument, "`a/server`");
     assert_eq!(steps(&revoke("0xdb").unwrap())[0], "revoke db: asked for");
     assert!(site.files() == before);
 }

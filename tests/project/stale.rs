@@ -3,14 +3,15 @@
 use std::fs;
 
 use etcd_pki::{
-    ApplyOptions, Engine, FolderStore, MemoryStore, Plan, ProjectError, Refusal, Revocation,
+    ApplyOptions, Engine, ErrorKind, FolderStore, MemoryStore, Plan, ProjectError, Revocation,
     Rotation, Spec,
 };
 use serde_json::Value;
 use time::Duration;
 
+use crate::support::assert_error;
 use crate::support::{Folder, snapshot};
-use crate::{NOW, SPEC, Site, notices, refusal, steps};
+use crate::{NOW, SPEC, Site, listed, notices, refusal, steps};
 
 /// A laptop whose store lies outside its folder, so that other checkouts share it.
 fn laptop(shared: &Folder) -> Site {
@@ -36,10 +37,7 @@ fn add_client(site: &Site, name: &str) {
 
 #[track_caller]
 fn missed(result: Result<Plan, ProjectError>) -> Vec<String> {
-    match refusal(result) {
-        Refusal::StaleSpec { edits, .. } => edits,
-        other => panic!("not stale: {other}"),
-    }
+    listed(result, ErrorKind::StaleSpec)
 }
 
 #[test]
@@ -158,6 +156,19 @@ fn a_job_applies_each_edit_with_a_lock_that_nobody_refreshes() {
 }
 
 #[test]
+fn a_late_job_for_a_commit_that_was_skipped_undoes_nothing() {
+    let shared = Folder::new();
+    let git = clone_of(&laptop(&shared));
+    add_client(&git, "one");
+    let skipped = clone_of(&git);
+    add_client(&git, "two");
+    job(&git).unwrap();
+    assert_eq!(missed(job(&skipped)), ["clients[two] was added"]);
+    add_client(&skipped, "mine");
+    assert_eq!(missed(job(&skipped)), ["clients[two] was added"]);
+}
+
+#[test]
 fn a_checkout_goes_back_on_an_edit_that_it_has_seen() {
     let site = Site::applied(SPEC);
     add_client(&site, "brief");
@@ -206,16 +217,14 @@ fn another_clusters_spec_gets_nothing_from_the_store() {
     for site in [&copied, &fresh] {
         let revoked = site.project().revoke(&Revocation::new("app"), NOW);
         for result in [site.apply(), revoked] {
-            assert!(
-                matches!(refusal(result), Refusal::ForeignSpec { owner, .. } if owner.as_str() == "demo")
-            );
+            assert_error(result, ErrorKind::ForeignSpec, "belongs to the spec `demo`");
         }
     }
     let spec = Spec::parse(fresh.read("pki.yaml")).unwrap();
     let engine = Engine::new(&spec, FolderStore::new(shared.path("store"))).unwrap();
     assert_eq!(
-        refusal(engine.apply(&ApplyOptions::default(), NOW)).code(),
-        "foreign-spec"
+        refusal(engine.apply(&ApplyOptions::default(), NOW)).kind(),
+        ErrorKind::ForeignSpec
     );
 
     // With the same name and no lock file, it is still not the store's spec.
@@ -230,7 +239,13 @@ fn a_cluster_is_renamed_by_its_own_checkout() {
     let laptop = laptop(&shared);
     let stale = clone_of(&laptop);
     laptop.edit("name: demo", "name: prod");
-    assert_eq!(steps(&laptop.apply().unwrap()), [""; 0]);
+    // Its store is shared, so this could be a copy of the spec that is meant for another cluster.
+    assert_eq!(refusal(laptop.apply()).kind(), ErrorKind::ForeignSpec);
+    let meant = ApplyOptions::default().use_this_spec(true);
+    assert_eq!(steps(&laptop.apply_with(meant, NOW).unwrap()), [""; 0]);
+    let alone = Site::applied(SPEC);
+    alone.edit("name: demo", "name: prod");
+    assert_eq!(steps(&alone.apply().unwrap()), [""; 0]);
     assert_eq!(
         laptop
             .project()
@@ -242,7 +257,7 @@ fn a_cluster_is_renamed_by_its_own_checkout() {
             .as_str(),
         "prod"
     );
-    assert_eq!(refusal(job(&stale)).code(), "foreign-spec");
+    assert_eq!(refusal(job(&stale)).kind(), ErrorKind::ForeignSpec);
 }
 
 /// Takes out of the store and the lock file what formats 1 and 2 lack.
@@ -275,10 +290,15 @@ fn a_store_of_an_earlier_release_is_protected_from_its_first_write() {
     laptop.apply().unwrap();
     assert!(missed(job(&stale)).contains(&"clients[new] was added".to_owned()));
 
-    // What it had before that write, an old lock file has seen.
+    // That write protects what was added before it too.
+    as_released(&laptop, &shared);
+    laptop.apply().unwrap();
+    assert!(missed(job(&stale)).contains(&"clients[new] was added".to_owned()));
+
+    // If a job makes it, nobody has a newer lock file, so the old one will do.
     as_released(&laptop, &shared);
     let git = clone_of(&laptop);
-    laptop.apply().unwrap();
+    job(&git).unwrap();
     git.edit("  - {name: new}\n", "");
     assert_eq!(
         steps(&job(&git).unwrap()),
@@ -310,7 +330,7 @@ fn the_original_stops_once_its_copy_is_in_use() {
         .plan(&ApplyOptions::default(), NOW)
         .unwrap();
     old.project().revoke(&Revocation::new("app"), NOW).unwrap();
-    assert_eq!(refusal(backup.apply()).code(), "copy-behind");
+    assert_eq!(refusal(backup.apply()).kind(), ErrorKind::CopyBehind);
 
     // A copy of a copy that was never used stops both.
     let between = on_a_copy(&old, &shared, "between");
@@ -322,7 +342,11 @@ fn the_original_stops_once_its_copy_is_in_use() {
             job(site),
             site.project().revoke(&Revocation::new("app"), NOW),
         ] {
-            assert!(matches!(refusal(result), Refusal::Moved { copy: named, .. } if named == copy));
+            assert_error(
+                result,
+                ErrorKind::StoreMoved,
+                &format!("was copied to {copy},"),
+            );
         }
     }
 
@@ -364,7 +388,7 @@ fn an_engine_stops_the_original_that_it_is_given() {
     engine.migrate(&new, NOW).unwrap();
     let moved = Engine::new(&spec, new).unwrap().migrated_from(old);
     moved.apply(&ApplyOptions::default(), NOW).unwrap();
-    assert_eq!(refusal(engine.status(NOW)).code(), "store-moved");
+    assert_eq!(refusal(engine.status(NOW)).kind(), ErrorKind::StoreMoved);
 }
 
 #[test]
@@ -389,12 +413,18 @@ fn a_copy_goes_to_no_mistyped_address_and_not_into_the_store() {
         FolderStore::new(site.path("store")),
     )
     .unwrap();
+    let key = format!("AGE-SECRET-KEY-1{}", "Q".repeat(58));
+    let pasted = site
+        .project()
+        .migrate(site.path(&key).to_str().unwrap(), NOW);
+    assert_error(
+        pasted,
+        ErrorKind::Argument,
+        "looks like a key or a password",
+    );
     for to in ["store", "out/../store", "store/etcd-pki/backup", "."] {
         let result = engine.migrate(&FolderStore::new(site.path(to)), NOW);
-        assert!(
-            matches!(result, Err(ProjectError::Destination { .. })),
-            "{to}"
-        );
+        assert_error(result, ErrorKind::Argument, "cannot copy the store there");
     }
     assert!(site.files() == before);
     site.pki("migrate --to backup-2030-06-01T12:00").ok();

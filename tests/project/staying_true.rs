@@ -3,9 +3,10 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 
-use etcd_pki::{ApplyOptions, Phase, Project, ProjectError, Reason, Revocation, Rotation};
+use etcd_pki::{ApplyOptions, ErrorKind, Phase, Project, Reason, Revocation, Rotation};
 
 use crate::guards::staged;
+use crate::support::assert_error;
 use crate::{NOW, SPEC, Site, gaps};
 
 fn mode(site: &Site, path: &str) -> u32 {
@@ -126,10 +127,7 @@ fn a_link_may_not_join_the_spec_the_store_and_the_outputs() {
         fs::create_dir_all(site.path(link).parent().unwrap()).unwrap();
         symlink(target, site.path(link)).unwrap();
         let opened = Project::open(site.path("pki.yaml"));
-        assert!(
-            matches!(&opened, Err(ProjectError::UnsafeLink { link: found, .. }) if *found == site.path(link)),
-            "{link}: {opened:?}"
-        );
+        assert_error(opened, ErrorKind::Spec, site.path(link).to_str().unwrap());
     }
 }
 
@@ -191,9 +189,14 @@ fn a_file_past_the_size_limit_is_refused_unread() {
             .project()
             .apply(&ApplyOptions::default(), NOW)
             .unwrap_err();
-        assert!(
-            matches!(&error, ProjectError::Read { path, source } if *path == site.path(file) && source.kind() == std::io::ErrorKind::FileTooLarge),
-            "{error}"
+        let cause = std::error::Error::source(&error)
+            .unwrap()
+            .downcast_ref::<std::io::Error>();
+        assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::FileTooLarge);
+        assert_error(
+            Err::<(), _>(error),
+            ErrorKind::Read,
+            &format!("cannot read {}:", site.path(file).display()),
         );
     }
 }

@@ -158,6 +158,38 @@ fn a_slow_run_replaces_nothing_newer(tenant: &Tenant<'_>, server: &Server) {
 
     site.pki("deploy --replace-newer").ok();
     tenant.assert_deployed();
+
+    // A run that only prunes leaves its mark too.
+    let newer = Folder::new();
+    copy_tree(site.folder.root(), newer.root());
+    newer.write(
+        "pki.yaml",
+        newer.read("pki.yaml").replace("{name: c0}", "{name: gone}"),
+    );
+    newer.pki("apply").ok();
+    let deploy = |folder: &Folder, args: &[&str]| {
+        let mut command = folder.command(BINARY);
+        run(command
+            .arg("deploy")
+            .args(args)
+            .env("KUBECONFIG", tenant.api.kubeconfig()))
+    };
+    deploy(&newer, &[]).ok();
+    let older = Folder::new();
+    copy_tree(newer.root(), older.root());
+    newer.write(
+        "pki.yaml",
+        newer
+            .read("pki.yaml")
+            .replace("{name: gone}, ", "")
+            .replace("{name: gone}", ""),
+    );
+    newer.pki("apply").ok();
+    deploy(&newer, &["--prune"]).ok();
+    deploy(&older, &[])
+        .exits(1)
+        .says("hold work that store lacks");
+    assert!(tenant.secret("demo-gone-client").is_none());
 }
 
 fn marks_of_the_last_release_are_ours(tenant: &Tenant<'_>) {

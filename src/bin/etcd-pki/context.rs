@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use etcd_pki::{
-    AgeIdentity, KeyError, Lifetime, Pkcs11, Plan, Project, ProjectError, Refusal, Remedy,
-    SpecError,
+    AgeIdentity, ErrorKind, KeyError, Lifetime, Pkcs11, Plan, Project, ProjectError, Refusal,
+    Remedy, SpecError,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -101,7 +101,7 @@ impl Context {
 
     /// Prints a plan, and answers whether its operation did its job.
     pub(crate) fn show_plan(&self, plan: Plan) -> Outcome {
-        let plan = plan.word_remedies(|remedy| self.command(remedy));
+        let plan = plan.with_commands(|remedy| self.command(remedy));
         self.show(&plan)?;
         Ok(plan.is_ok().into())
     }
@@ -168,7 +168,8 @@ impl Context {
             Ok(Answer::No) => return ExitCode::from(1),
             Err(error) => error,
         };
-        let refusal: Option<&Refusal> = match error.downcast_ref() {
+        let known: Option<&ProjectError> = error.downcast_ref();
+        let refusal = match known {
             Some(ProjectError::Refused(refusal)) => Some(refusal),
             _ => None,
         };
@@ -184,8 +185,11 @@ impl Context {
             let _ = Stream::Errors.advise(remedy::condition(each), Some(&self.command(each)));
         }
         if self.format == Format::Json {
+            let kind = known.map(ProjectError::kind);
             let mut details = json!({
-                "code": refusal.map_or("failed", Refusal::code),
+                "code": refusal.and(kind).map_or("failed", Into::into),
+                "kind": kind.map(|kind| kind.to_string()),
+                "passing": kind.is_some_and(ErrorKind::is_passing),
                 "message": hide_secrets(&error.to_string()),
                 "next": remedies.iter().map(|each| self.command(each)).collect::<Vec<_>>(),
             });

@@ -2,7 +2,9 @@
 
 use super::base::LayoutBuilder;
 use crate::layout::wanted::{Content, KeysetRef, Shape, SignedBy, Wanted};
-use crate::spec::{Fault, Parent, Profile, SpecError};
+use crate::spec::Parent;
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::profile::Profile;
 use crate::value::Host;
 use crate::x509::KeyAlgorithm;
 

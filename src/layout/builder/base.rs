@@ -2,7 +2,9 @@ use std::collections::{HashMap, HashSet};
 
 use crate::kube::names;
 use crate::layout::wanted::Wanted;
-use crate::spec::{CommonFields, Fault, LeafOptions, Line, Member, Profile, SpecError};
+use crate::spec::error::{Fault, Line, SpecError};
+use crate::spec::profile::Profile;
+use crate::spec::{CommonFields, LeafOptions, Member};
 use crate::text::{is_near, list_some, nearest};
 use crate::value::{Host, Name, Url};
 

@@ -3,7 +3,8 @@ use std::collections::HashSet;
 use super::base::LayoutBuilder;
 use crate::keyset::CaProfile;
 use crate::layout::wanted::{Content, KeysetRef, Shape, SignedBy, WantedKeyset};
-use crate::spec::{Fault, KeysetOptions, Parent, SpecError};
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::{KeysetOptions, Parent};
 use crate::value::{Name, Party};
 
 impl LayoutBuilder<'_> {

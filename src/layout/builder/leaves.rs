@@ -3,7 +3,8 @@
 use super::base::LayoutBuilder;
 use crate::keyset::Request;
 use crate::layout::wanted::{KeysetRef, LeafRef, Stated, Wanted, WantedLeaf};
-use crate::spec::{Fault, KeySource, LeafOptions, Member, SpecError};
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::{KeySource, LeafOptions, Member};
 use crate::value::{LeafId, LeafKind, Name, Party};
 use crate::x509::Role;
 

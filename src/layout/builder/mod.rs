@@ -11,6 +11,6 @@ mod outputs;
 mod ports;
 mod stated;
 
-pub(super) use base::LayoutBuilder;
-pub(super) use leaves::DefaultKeysets;
-pub(super) use outputs::secret_name;
+pub(crate) use base::LayoutBuilder;
+pub(crate) use leaves::DefaultKeysets;
+pub(crate) use outputs::secret_name;

@@ -3,7 +3,7 @@
 use super::base::LayoutBuilder;
 use crate::kube::names;
 use crate::layout::wanted::{Content, Entries, LeafRef, Payload, Shape, WantedOutput};
-use crate::spec::{Fault, SpecError};
+use crate::spec::error::{Fault, SpecError};
 
 /// Joins names into a Secret's name, which takes neither capitals nor `_`.
 pub(crate) fn secret_name(parts: &[&str]) -> String {

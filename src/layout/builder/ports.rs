@@ -1,6 +1,7 @@
 use super::base::LayoutBuilder;
 use crate::layout::wanted::{LeafRef, Port};
-use crate::spec::{Fault, Member, SpecError};
+use crate::spec::Member;
+use crate::spec::error::{Fault, SpecError};
 use crate::value::{Host, Url};
 use crate::x509::Role;
 

@@ -8,9 +8,9 @@ use crate::kube::{Secret, SecretError, names};
 use crate::layout::wanted::{
     Content, Form, LeafRef, Payload, SecretMetadata, Shape, StatedOutput, WantedOutput,
 };
+use crate::spec::error::{Fault, SpecError};
 use crate::spec::{
-    Contents, Fault, FileAccess, FileOutput, Format, LeafPart, MEMBER, SecretOutput, Source,
-    SpecError,
+    Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, SecretOutput, Source,
 };
 use crate::value::Name;
 

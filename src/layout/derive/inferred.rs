@@ -6,7 +6,8 @@ use std::path::Path;
 use crate::deployment::{Home, Job, Lookup, Program, Side, TlsUse, UsedFile};
 use crate::input::{File, Group, Index, has_word, stem};
 use crate::layout::rules::member_name;
-use crate::spec::{CommonFields, SpecError};
+use crate::spec::CommonFields;
+use crate::spec::error::SpecError;
 use crate::value::{Host, Name};
 use crate::x509::{Certificate, Role};
 

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::deployment::{Home, TlsUse};
-use crate::layout::rules::{LayoutNotice, Manifests};
+use crate::layout::rules::Manifests;
+use crate::notice::{Notice, NoticeKind};
 use crate::text::list_some;
 
 /// A part of a path on a node or of `SECRET/KEY`, and what the installer that has it does.
@@ -38,7 +39,7 @@ const INSTALLERS: &[(&str, &str)] = &[
     ),
 ];
 
-pub(super) fn notices(manifests: &Manifests<'_>) -> Vec<LayoutNotice> {
+pub(super) fn notices(manifests: &Manifests<'_>) -> Vec<Notice> {
     let homes = manifests.uses.iter().filter_map(TlsUse::home);
     let places = homes.clone().map(|home| match home {
         Home::Node(path) => path.clone(),
@@ -49,7 +50,7 @@ pub(super) fn notices(manifests: &Manifests<'_>) -> Vec<LayoutNotice> {
         .iter()
         .filter(|(mark, _)| places.iter().any(|place| place.contains(mark)));
     let mut notices: Vec<_> = found
-        .map(|(_, message)| LayoutNotice::reissues(*message))
+        .map(|(_, message)| Notice::new(NoticeKind::InstallerReissues, *message))
         .collect();
 
     let used = homes.filter_map(|home| match home {
@@ -62,7 +63,7 @@ pub(super) fn notices(manifests: &Manifests<'_>) -> Vec<LayoutNotice> {
         secrets.filter(|secret| secret.is_from_cert_manager && used.contains(&secret.name));
     let managed: Vec<_> = managed.map(|secret| &secret.name).collect();
     if !managed.is_empty() {
-        notices.push(LayoutNotice::reissues(format!(
+        notices.push(Notice::new(NoticeKind::InstallerReissues, format!(
             "cert-manager reissues {}, and would replace ours. Delete their Certificates first, and keep the Secrets",
             list_some(&managed)
         )));

@@ -6,7 +6,8 @@ use crate::deployment::{Home, Job, Program, TlsUse};
 use crate::input::stem;
 use crate::layout::rules::member_name;
 use crate::layout::wanted::Wanted;
-use crate::spec::{Member, SpecError};
+use crate::spec::Member;
+use crate::spec::error::SpecError;
 use crate::value::Name;
 
 pub(super) struct LeafNames {

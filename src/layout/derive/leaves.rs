@@ -5,10 +5,12 @@ use std::collections::{HashMap, HashSet};
 use super::holders::{Holder, Holders};
 use super::leaf_names::LeafNames;
 use crate::deployment::{Job, Program, Side, TlsUse};
-use crate::layout::rules::{LayoutNotice, Manifests, member_name};
+use crate::layout::rules::{Manifests, member_name};
 use crate::layout::spec::Spec;
 use crate::layout::wanted::{Content, LeafRef, Port, Wanted};
-use crate::spec::{Client, CommonFields, KeysetOptions, LeafOptions, OtherLeaf, SpecError};
+use crate::notice::{Notice, NoticeKind};
+use crate::spec::error::SpecError;
+use crate::spec::{Client, CommonFields, KeysetOptions, LeafOptions, OtherLeaf};
 use crate::value::{Host, LeafId, LeafKind, Name, Url};
 use crate::x509::{Certificate, Role};
 
@@ -19,7 +21,7 @@ const OTHER_CA: &str = "etcd-other-ca";
 pub(super) fn assign<'a>(
     spec: &mut Spec,
     manifests: &'a Manifests<'_>,
-    notices: &mut Vec<LayoutNotice>,
+    notices: &mut Vec<Notice>,
 ) -> Result<Vec<Holder<'a>>, SpecError> {
     let wanted = spec.wanted()?;
     let mut assigner = Assigner {
@@ -50,7 +52,7 @@ pub(super) fn assign<'a>(
                 "{} in {} has a certificate that these members do not trust, so it was left out",
                 used.program, used.manifest
             );
-            notices.push(LayoutNotice::new("left-out", message));
+            notices.push(Notice::new(NoticeKind::LeftOut, message));
         } else {
             assigner.add_other(used)?;
         }

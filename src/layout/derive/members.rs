@@ -4,9 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use crate::deployment::{Kind, Server, Workload};
 use crate::layout::kinds::Layout;
-use crate::layout::rules::{LayoutNotice, Manifests, Rules, member_name, name_in};
+use crate::layout::rules::{Manifests, Rules, member_name, name_in};
 use crate::layout::spec::Spec;
-use crate::spec::{Fault, Member, SpecError};
+use crate::notice::{Notice, NoticeKind};
+use crate::spec::Member;
+use crate::spec::error::{Fault, SpecError};
 use crate::text::list_some;
 use crate::value::{Name, Url};
 use crate::x509::Role;
@@ -166,10 +168,10 @@ pub(super) fn drop_needless_urls(spec: &mut Spec) -> Result<(), SpecError> {
 }
 
 /// Says so if the cluster may have more members than the spec.
-pub(super) fn notice(spec: &Spec, manifests: &Manifests<'_>) -> Option<LayoutNotice> {
+pub(super) fn notice(spec: &Spec, manifests: &Manifests<'_>) -> Option<Notice> {
     if spec.common.members.len() == 1 {
         let message = "these files show only one member. If the cluster has more, give every node's files or add the others to the spec; `etcdctl member list` names them";
-        return Some(LayoutNotice::new("one-member", message));
+        return Some(Notice::new(NoticeKind::OneMember, message));
     }
 
     let servers = manifests.servers.iter();
@@ -187,6 +189,6 @@ pub(super) fn notice(spec: &Spec, manifests: &Manifests<'_>) -> Option<LayoutNot
             "the settings of {} are not among these files, so their hosts and paths are modelled on another member's. A member that joined later may be missing too. Give every node's files, or compare the spec with `etcdctl member list`",
             list_some(&unseen)
         );
-        LayoutNotice::new("unseen-members", message)
+        Notice::new(NoticeKind::UnseenMembers, message)
     })
 }

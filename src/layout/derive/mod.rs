@@ -14,4 +14,4 @@ mod renaming;
 mod run;
 mod trust;
 
-pub(crate) use run::derive;
+pub(crate) use run::derive_spec;

@@ -8,12 +8,14 @@ use super::remark::Remark;
 use super::renaming::{home_for, replace_word};
 use super::trust::TrustFiles;
 use crate::deployment::{Home, Job, UsedFile};
-use crate::layout::rules::{LayoutNotice, Manifests, member_name};
+use crate::layout::rules::{Manifests, member_name};
 use crate::layout::spec::Spec;
 use crate::layout::wanted::{Shape, Wanted};
+use crate::notice::Notice;
+use crate::spec::error::SpecError;
 use crate::spec::{
     Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, Member, OutputPath, SecretOutput,
-    Source, SpecError,
+    Source,
 };
 use crate::text::list_some;
 use crate::value::Name;
@@ -34,7 +36,7 @@ pub(super) fn add(
     spec: &mut Spec,
     manifests: &Manifests<'_>,
     holders: &[Holder<'_>],
-    notices: &mut Vec<LayoutNotice>,
+    notices: &mut Vec<Notice>,
 ) -> Result<(), SpecError> {
     let wanted = spec.wanted()?;
     let mut collector = Collector {

@@ -1,6 +1,6 @@
 //! What a user must know about the derived `outputs`.
 
-use crate::layout::rules::LayoutNotice;
+use crate::notice::{Notice, NoticeKind};
 
 /// The ways in which the outputs may differ from what is deployed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,39 +13,39 @@ pub(super) enum Remark {
 }
 
 impl Remark {
-    pub(super) fn notice(self, subjects: &str) -> LayoutNotice {
+    pub(super) fn notice(self, subjects: &str) -> Notice {
         let (code, message) = match self {
             Self::NotWritten => (
-                "not-written",
+                NoticeKind::NotWritten,
                 format!(
                     "no output replaces {subjects}: the place is unknown or is neither a node nor a Secret, or the CA is not one of the spec's. Add an entry under `outputs` where you need one"
                 ),
             ),
             Self::OtherCas => (
-                "other-cas",
+                NoticeKind::OtherCas,
                 format!(
                     "the trust bundles will have only the CAs that sign the spec's leaves, and so not {subjects}. If etcd must go on trusting it, list it under the keyset's `alsoTrust`"
                 ),
             ),
             Self::OtherKeys => (
-                "other-keys",
+                NoticeKind::OtherKeys,
                 format!(
                     "the outputs have only etcd's keys of {subjects}. Deploy them with `kubectl apply --server-side --force-conflicts`, which keeps the other keys, and never with `kubectl replace`"
                 ),
             ),
             Self::NoNamespace => (
-                "no-namespace",
+                NoticeKind::NoNamespace,
                 format!(
                     "the manifests do not say which namespace has {subjects}; set `namespace` in the spec"
                 ),
             ),
             Self::RunsAs => (
-                "runs-as",
+                NoticeKind::RunsAs,
                 format!(
                     "a new key can be read by its owner alone, and programs here run as {subjects}. Give the keys an `owner` or a `mode` under `outputs`, or set those when you deploy"
                 ),
             ),
         };
-        LayoutNotice::new(code, message)
+        Notice::new(code, message)
     }
 }

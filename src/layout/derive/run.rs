@@ -4,9 +4,10 @@ use super::{inferred, installers, leaves, members, outputs};
 use crate::deployment::{Deployment, Job, Lookup, Overrun, Server, TlsUse};
 use crate::input::{Body, Index, InputError, Inputs, parse_documents};
 use crate::layout::kinds::Layout;
-use crate::layout::rules::{LayoutNotice, Manifests};
+use crate::layout::rules::Manifests;
 use crate::layout::spec::Spec;
-use crate::spec::{Fault, SpecError};
+use crate::notice::{Notice, NoticeKind};
+use crate::spec::error::{Fault, SpecError};
 use crate::text::{self, list_some};
 use crate::value::{Host, Name};
 
@@ -32,16 +33,16 @@ impl Spec {
             }
         }
         let members = Vec::from_iter(members);
-        Ok(derive(&inputs, &Lookup::default(), &members)?.0)
+        Ok(derive_spec(&inputs, &Lookup::default(), &members)?.0)
     }
 }
 
 /// The spec for what `inputs` describe, and what its user should know.
-pub(crate) fn derive(
+pub(crate) fn derive_spec(
     inputs: &Inputs,
     lookup: &Lookup,
     members: &[(Name, Vec<Host>)],
-) -> Result<(Spec, Vec<LayoutNotice>), SpecError> {
+) -> Result<(Spec, Vec<Notice>), SpecError> {
     let index = Index::new(inputs);
     let Deployment {
         workloads,
@@ -92,7 +93,7 @@ fn from_own_files(manifests: &Manifests<'_>) -> Result<Option<Spec>, SpecError> 
 fn from_settings(
     manifests: &mut Manifests<'_>,
     lookup: &Lookup,
-    notices: &mut Vec<LayoutNotice>,
+    notices: &mut Vec<Notice>,
 ) -> Result<Spec, SpecError> {
     let mut spec = members::from_servers(manifests)?;
     let mut uses = manifests.uses.iter();
@@ -100,7 +101,7 @@ fn from_settings(
         let found = inferred::uses(manifests.index, lookup, &mut spec.common)?;
         if !found.is_empty() {
             let message = "no settings of etcd name a certificate, so the members and their files were inferred from the certificates' names. Check `members` and the paths under `outputs`";
-            notices.push(LayoutNotice::new("inferred", message));
+            notices.push(Notice::new(NoticeKind::Inferred, message));
         }
         manifests.uses.splice(..0, found);
     }
@@ -120,7 +121,7 @@ fn from_settings(
     Ok(spec)
 }
 
-fn unread(inputs: &Inputs, overruns: &[Overrun]) -> Vec<LayoutNotice> {
+fn unread(inputs: &Inputs, overruns: &[Overrun]) -> Vec<Notice> {
     let mut errors: Vec<_> = inputs
         .unreadable()
         .iter()
@@ -139,5 +140,5 @@ fn unread(inputs: &Inputs, overruns: &[Overrun]) -> Vec<LayoutNotice> {
         "the spec has nothing from the files that could not be read: {}",
         list_some(&errors)
     );
-    vec![LayoutNotice::new("unreadable", message)]
+    vec![Notice::new(NoticeKind::Unreadable, message)]
 }

@@ -5,9 +5,13 @@ use std::collections::HashSet;
 use crate::deployment::{Invocation, Program, Workload};
 use crate::keyset::Request;
 use crate::layout::builder::{DefaultKeysets, LayoutBuilder};
-use crate::layout::rules::{LayoutNotice, Manifests, Rules, name_in};
+use crate::layout::rules::{Manifests, Rules, name_in};
 use crate::layout::wanted::Content;
-use crate::spec::{CommonFields, Fault, Key, Profile, SpecError, record};
+use crate::notice::{Notice, NoticeKind};
+use crate::spec::CommonFields;
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::profile::Profile;
+use crate::spec::record::{Key, record};
 use crate::value::{Name, Party};
 use crate::x509::Role;
 
@@ -85,14 +89,9 @@ impl Rules for Settings {
         Some("caas has one CA for the whole platform")
     }
 
-    fn notices_on_deriving(
-        &self,
-        _: &Name,
-        _: &CommonFields,
-        _: &Manifests<'_>,
-    ) -> Vec<LayoutNotice> {
+    fn notices_on_deriving(&self, _: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
         let message = "on a caas node, the users caas_etcd and kube read these files through an ACL, which a new file lacks. After you copy them, run `setfacl -m u:caas_etcd:r,u:kube:r,m::rx /etc/etcd/ssl/*`";
-        vec![LayoutNotice::new("runs-as", message)]
+        vec![Notice::new(NoticeKind::RunsAs, message)]
     }
 
     fn recognizes(&self, _: &Workload, etcd: &Invocation) -> bool {

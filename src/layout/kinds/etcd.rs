@@ -7,7 +7,11 @@ use crate::keyset::Request;
 use crate::layout::builder::{DefaultKeysets, LayoutBuilder};
 use crate::layout::rules::{Manifests, Rules, name_in};
 use crate::layout::wanted::{KeysetRef, LeafRef};
-use crate::spec::{CommonFields, Fault, Key, Member, Profile, SpecError, record, words};
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::field::words;
+use crate::spec::profile::Profile;
+use crate::spec::record::{Key, record};
+use crate::spec::{CommonFields, Member};
 use crate::value::{Host, Name, Party};
 use crate::x509::{KeyAlgorithm, Role};
 

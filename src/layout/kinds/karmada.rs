@@ -3,10 +3,16 @@
 use crate::deployment::{Invocation, Program, Workload};
 use crate::keyset::Request;
 use crate::layout::builder::{DefaultKeysets, LayoutBuilder, secret_name};
-use crate::layout::rollout::{Instruction, Rollout};
-use crate::layout::rules::{LayoutNotice, Manifests, Rules};
+use crate::layout::rollout::Rollout;
+use crate::layout::rules::{Manifests, Rules};
 use crate::layout::wanted::Content;
-use crate::spec::{CommonFields, Fault, Field, Key, Profile, SpecError, Written, parsed, record};
+use crate::notice::{Advice, Notice, NoticeKind};
+use crate::spec::CommonFields;
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::field::{Field, parsed};
+use crate::spec::profile::Profile;
+use crate::spec::record::{Key, record};
+use crate::spec::written::Written;
 use crate::text::yaml::Node;
 use crate::value::{Host, Name, Party, Url};
 use crate::x509::{KeyAlgorithm, Role};
@@ -110,7 +116,7 @@ impl Rules for Settings {
         name: &Name,
         common: &CommonFields,
         rollout: &Rollout<'_>,
-    ) -> Vec<Instruction> {
+    ) -> Vec<Advice> {
         let secret = format!("{}-cert", prefix(name));
         let Some(patch) = (rollout.written)(&format!("patches/{secret}.json")) else {
             return Vec::new();
@@ -118,33 +124,34 @@ impl Rules for Settings {
         let file = shlex::try_quote(&patch).unwrap_or_default();
         let namespace = common.namespace_or_default(&PROFILE);
         vec![
-            Instruction::Text(format!(
-                "the operator copies {secret} over the mounted Secret, and drops the CRL there, so patch that one too:"
-            )),
-            Instruction::Command(format!(
+            Advice::new(
+                format!(
+                    "the operator copies {secret} over the mounted Secret, and drops the CRL there, so patch that one too:"
+                ),
+                None,
+            ),
+            Advice::run(format!(
                 "kubectl patch secret {secret} -n {namespace} --type merge --patch-file {file}"
             )),
         ]
     }
 
-    fn notices_on_applying(&self, _: &CommonFields) -> Vec<LayoutNotice> {
+    fn notices_on_applying(&self, _: &CommonFields) -> Vec<Notice> {
         let message = "Karmada's operator rewrites the StatefulSet, and copies no peer leaf to the mounted Secret. TLS between members lasts only where the operator does not manage etcd";
         Vec::from_iter(
             self.peers
-                .then(|| LayoutNotice::new("operator-overwrites", message)),
+                .then(|| Notice::new(NoticeKind::OperatorOverwrites, message)),
         )
     }
 
-    fn notices_on_deriving(
-        &self,
-        name: &Name,
-        _: &CommonFields,
-        _: &Manifests<'_>,
-    ) -> Vec<LayoutNotice> {
+    fn notices_on_deriving(&self, name: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
         let prefix = prefix(name);
-        vec![LayoutNotice::reissues(format!(
-            "Karmada's operator overwrites {prefix}-etcd-cert from {prefix}-cert at each reconcile, with the CA and the server and client pairs only. It also overwrites the StatefulSet, and reissues everything under a new CA if {prefix}-cert is deleted. Import {prefix}-cert, and deploy the patch for it"
-        ))]
+        vec![Notice::new(
+            NoticeKind::InstallerReissues,
+            format!(
+                "Karmada's operator overwrites {prefix}-etcd-cert from {prefix}-cert at each reconcile, with the CA and the server and client pairs only. It also overwrites the StatefulSet, and reissues everything under a new CA if {prefix}-cert is deleted. Import {prefix}-cert, and deploy the patch for it"
+            ),
+        )]
     }
 
     fn recognizes(&self, workload: &Workload, etcd: &Invocation) -> bool {

@@ -6,17 +6,21 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::deployment::Program;
+use crate::error::Remedy;
 use crate::keyset::Request;
 use crate::layout::builder::{DefaultKeysets, LayoutBuilder};
-use crate::layout::rollout::{ChangedKeyset, Instruction, Rollout};
-use crate::layout::rules::{LayoutNotice, Manifests, Rules, name_in};
+use crate::layout::rollout::{ChangedKeyset, Rollout};
+use crate::layout::rules::{Manifests, Rules, name_in};
 use crate::layout::wanted::{Content, KeysetRef, LeafRef};
-use crate::spec::{
-    CommonFields, Fault, Field, Key, KeyFamily, KeyLimit, Member, Profile, SpecError, Written,
-    parsed, record,
-};
+use crate::notice::{Advice, Notice, NoticeKind};
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::field::{Field, parsed};
+use crate::spec::profile::{KeyFamily, KeyLimit, Profile};
+use crate::spec::record::{Key, record};
+use crate::spec::written::Written;
+use crate::spec::{CommonFields, Member};
 use crate::text::yaml::{self, Node};
-use crate::value::{Name, Party, Remedy, ValueError, choose};
+use crate::value::{Name, Party, ValueError, choose};
 use crate::x509::{Certificate, Role};
 
 const PROFILE: Profile = Profile {
@@ -113,12 +117,7 @@ impl Rules for Settings {
         })
     }
 
-    fn instructions(
-        &self,
-        name: &Name,
-        _: &CommonFields,
-        rollout: &Rollout<'_>,
-    ) -> Vec<Instruction> {
+    fn instructions(&self, name: &Name, _: &CommonFields, rollout: &Rollout<'_>) -> Vec<Advice> {
         if rollout.keysets.is_empty() {
             return Vec::new();
         }
@@ -130,16 +129,17 @@ impl Rules for Settings {
             .iter()
             .filter(|keyset| !is_in_place(keyset))
             .map(|ChangedKeyset { name, location, .. }| {
-                Instruction::Text(format!(
-                    "copy {location} to <configBase>/pki/private/{name}/keyset.yaml"
-                ))
+                Advice::new(
+                    format!("copy {location} to <configBase>/pki/private/{name}/keyset.yaml"),
+                    None,
+                )
             });
         let commands = ["update", "rolling-update"]
-            .map(|verb| Instruction::Command(format!("kops {verb} cluster --name {name} --yes")));
+            .map(|verb| Advice::run(format!("kops {verb} cluster --name {name} --yes")));
         copies.chain(commands).collect()
     }
 
-    fn warning_about(&self, ca: &Certificate) -> Option<LayoutNotice> {
+    fn warning_about(&self, ca: &Certificate) -> Option<Notice> {
         if ca.has_kops_ca_usages() {
             return None;
         }
@@ -147,10 +147,10 @@ impl Rules for Settings {
             "{} has usages other than keyCertSign and cRLSign, so `kops update cluster` would replace it with a self-signed certificate on the same key",
             ca.subject()
         );
-        Some(LayoutNotice::new("kops-will-reissue", message))
+        Some(Notice::new(NoticeKind::KopsWillReissue, message))
     }
 
-    fn notices_on_applying(&self, common: &CommonFields) -> Vec<LayoutNotice> {
+    fn notices_on_applying(&self, common: &CommonFields) -> Vec<Notice> {
         let keysets = common
             .keysets
             .iter()
@@ -160,7 +160,7 @@ impl Rules for Settings {
             let message = format!(
                 "nodeup builds the nodes' trust files from the keyset alone, so the `alsoTrust` CAs of {name} never reach them. To have the nodes trust one, run `kops create keypair {name} --cert FILE`"
             );
-            LayoutNotice::new("also-trust-unused", message)
+            Notice::new(NoticeKind::AlsoTrustUnused, message)
         });
         notices.collect()
     }
@@ -170,8 +170,9 @@ impl Rules for Settings {
         _: &Name,
         common: &CommonFields,
         manifests: &Manifests<'_>,
-    ) -> Vec<LayoutNotice> {
-        let mut notices = vec![LayoutNotice::reissues(
+    ) -> Vec<Notice> {
+        let mut notices = vec![Notice::new(
+            NoticeKind::InstallerReissues,
             "etcd-manager reissues its members' leaves at each start, and nodeup the API server's. What kOps takes from here is the keysets",
         )];
         let cloud = Description::read(manifests)
@@ -181,11 +182,11 @@ impl Rules for Settings {
             let message = format!(
                 "on {cloud}, etcd-manager names members after their volumes, and those names cannot be derived from these files. Add the names that `etcdctl member list` shows to each member's `hosts`, after its address"
             );
-            notices.push(LayoutNotice::new("member-names-unknown", message));
+            notices.push(Notice::new(NoticeKind::MemberNamesUnknown, message));
         }
         if common.members.iter().any(|member| member.hosts.is_empty()) {
             let message = "etcd-manager's names for the members resolve only inside its pod. Before you probe or rotate, add each node's address to its member's `hosts`";
-            notices.push(LayoutNotice::new("no-address", message));
+            notices.push(Notice::new(NoticeKind::NoAddress, message));
         }
         notices
     }

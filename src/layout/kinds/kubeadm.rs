@@ -3,10 +3,14 @@
 use crate::deployment::{Invocation, Workload};
 use crate::keyset::Request;
 use crate::layout::builder::{DefaultKeysets, LayoutBuilder};
-use crate::layout::rollout::{Instruction, Rollout};
-use crate::layout::rules::{LayoutNotice, Manifests, Rules};
+use crate::layout::rollout::Rollout;
+use crate::layout::rules::{Manifests, Rules};
 use crate::layout::wanted::Content;
-use crate::spec::{CommonFields, Key, KeyFamily, KeyLimit, Profile, SpecError, record};
+use crate::notice::{Advice, Notice, NoticeKind};
+use crate::spec::CommonFields;
+use crate::spec::error::SpecError;
+use crate::spec::profile::{KeyFamily, KeyLimit, Profile};
+use crate::spec::record::{Key, record};
 use crate::value::{Name, Party};
 use crate::x509::Role;
 
@@ -78,7 +82,7 @@ impl Rules for Settings {
         Ok(DefaultKeysets::single(ca))
     }
 
-    fn instructions(&self, _: &Name, _: &CommonFields, rollout: &Rollout<'_>) -> Vec<Instruction> {
+    fn instructions(&self, _: &Name, _: &CommonFields, rollout: &Rollout<'_>) -> Vec<Advice> {
         if !rollout.keysets.iter().any(|keyset| keyset.has_new_primary) {
             return Vec::new();
         }
@@ -87,16 +91,12 @@ impl Rules for Settings {
         } else {
             "delete /etc/kubernetes/pki/etcd/ca.key from every node that has it: it no longer matches the first CA in ca.crt"
         };
-        vec![Instruction::Text(advice.to_owned())]
+        vec![Advice::new(advice, None)]
     }
 
-    fn notices_on_deriving(
-        &self,
-        _: &Name,
-        _: &CommonFields,
-        _: &Manifests<'_>,
-    ) -> Vec<LayoutNotice> {
-        vec![LayoutNotice::reissues(
+    fn notices_on_deriving(&self, _: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
+        vec![Notice::new(
+            NoticeKind::InstallerReissues,
             "kubeadm reissues these leaves in an upgrade, on each node that has etcd/ca.key. Cluster API also gives that key to each new machine, from the Secret <cluster>-etcd",
         )]
     }

@@ -1,20 +1,28 @@
 //! The list of layouts. Each has a file here, with a record named `Settings` that implements
 //! [`Rules`].
 
+mod caas;
+mod etcd;
+mod karmada;
+mod kops;
+mod kubeadm;
+
 use std::fmt;
 use std::str::FromStr;
 
 use super::rules::Rules;
-use crate::spec::{Field, Profile, Record, SpecError, WrittenField};
+use crate::spec::error::SpecError;
+use crate::spec::field::Field;
+use crate::spec::profile::Profile;
+use crate::spec::record::Record;
+use crate::spec::written::WrittenField;
 use crate::text::yaml::Node;
 use crate::value::{ValueError, choose, serde_as_text};
 use crate::x509::KeyAlgorithm;
 
-/// Declares each layout's module, its variant of [`Layout`] and its variant of [`Section`].
+/// Declares each layout's variant of [`Layout`] and its variant of [`Section`].
 macro_rules! layouts {
     ($($variant:ident in $module:ident: $summary:literal,)+) => {
-        $(mod $module;)+
-
         /// The kind of deployment, which decides the keysets, leaves and file names.
         ///
         /// Its text and its serde form are the value of `layout` in a spec.

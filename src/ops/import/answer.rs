@@ -1,16 +1,15 @@
 //! Takes the certificates that answer the keysets' requests, and the keys that are on their tokens.
 
 use super::importer::{Importer, unusable};
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::input::Found;
 use crate::keyset::{Keyset, KeysetError, check_path_length, check_valid_ca, has_twin};
 use crate::layout::{KeysetRef, SignedBy};
+use crate::notice::NoticeKind;
 use crate::ops::ca_keys::Keeper;
-use crate::ops::error::ProjectError;
 use crate::ops::parents;
-use crate::ops::pki_error::PkiError;
-use crate::ops::refusal::Refusal;
 use crate::ops::rotate::{cas_ever_trusted, check_foreign_ca};
-use crate::plan::{Action, Note, Reason, Target};
+use crate::plan::{Action, Reason, Target};
 use crate::state::chain_above;
 use crate::x509::{Certificate, KeyError};
 
@@ -54,7 +53,10 @@ impl<'a> Importer<'a> {
 
     fn wrong_answer(&self, keyset: KeysetRef, reason: String) -> ProjectError {
         let keyset = self.cx.wanted[keyset].name.clone();
-        Refusal::WrongAnswer { keyset, reason }.into()
+        let message = format!("{keyset} awaits the certificate for its request, and {reason}");
+        ErrorKind::WrongAnswer
+            .error(message)
+            .suggest([Remedy::AnswerRequest])
     }
 
     fn holds(&self, keyset: KeysetRef, ca: &Certificate) -> bool {
@@ -169,10 +171,12 @@ impl<'a> Importer<'a> {
             );
             return Err(self.wrong_answer(keyset, reason));
         }
-        self.plan.note(Note::NoIssuer {
-            subject: ca.subject().clone(),
-            issuer: ca.issuer().clone(),
-        });
+        let text = format!(
+            "{} was not among the files, so its signature on {} was not checked. Members trust the new CA alone and do not need it. To keep the chain, import both files",
+            ca.issuer(),
+            ca.subject()
+        );
+        self.plan.note(NoticeKind::NoIssuer, text);
         Ok(())
     }
 
@@ -187,7 +191,7 @@ impl<'a> Importer<'a> {
         &mut self,
         keyset: KeysetRef,
         cas: &mut Keyset,
-    ) -> Result<bool, PkiError> {
+    ) -> Result<bool, ProjectError> {
         let name = &self.cx.wanted[keyset].name;
         let Some(keeper) = Keeper::of(self.cx.wanted, keyset) else {
             return Ok(false);
@@ -202,7 +206,7 @@ impl<'a> Importer<'a> {
         let mut has_any = false;
         for key in keys {
             let found = keeper.provider.find(&key).map_err(KeyError::signer);
-            if let Some(signer) = found.map_err(|cause| PkiError::keyset(name, cause.into()))? {
+            if let Some(signer) = found.map_err(|cause| ProjectError::keyset(name, cause.into()))? {
                 has_any |= cas.attach_signer(signer);
                 self.state
                     .ledger_mut(name)
@@ -213,7 +217,7 @@ impl<'a> Importer<'a> {
     }
 
     /// The same for a stored keyset, whose keys may have reached the token since it was imported.
-    pub(super) fn supply_signers(&mut self, keyset: KeysetRef) -> Result<(), PkiError> {
+    pub(super) fn supply_signers(&mut self, keyset: KeysetRef) -> Result<(), ProjectError> {
         let name = &self.cx.wanted[keyset].name;
         if let Some(mut stored) = self.state.take_keyset(name) {
             if self.attach_signers(keyset, &mut stored)? {

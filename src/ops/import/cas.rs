@@ -2,13 +2,14 @@
 
 use super::importer::{Importer, unusable};
 use super::kubernetes::{is_kubernetes, kubernetes_use};
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::input::{Entry, Found};
 use crate::keyset::{Generation, Keyset, KeysetError, check_certificate, check_signer};
 use crate::layout::{Content, KeysetRef};
-use crate::ops::error::ProjectError;
-use crate::ops::refusal::Refusal;
+use crate::notice::NoticeKind;
 use crate::ops::rotate::check_foreign_ca;
-use crate::plan::{Action, Note, Reason, Target};
+use crate::plan::{Action, Reason, Target};
+use crate::text::list_some;
 use crate::value::Name;
 use crate::x509::{Certificate, KeyError, PrivateKey, Serial};
 
@@ -37,7 +38,12 @@ impl<'a> Importer<'a> {
         match self.state.keyset(name) {
             Some(held) if held.certificates().all(|ca| ca != offered) => {
                 let (keyset, subject) = (name.clone(), offered.subject().clone());
-                return Err(Refusal::PrimaryExists { keyset, subject }.into());
+                let message = format!(
+                    "{keyset} already has another primary, so {subject} is not imported. To move to it safely, stage it; if nothing uses the present CA, import into an empty store, without its pki.lock and outputs"
+                );
+                return Err(ErrorKind::PrimaryExists
+                    .error(message)
+                    .suggest([Remedy::StageExisting { keyset }]));
             }
             Some(_) => {
                 self.supply_keys(name, whole)?;
@@ -57,9 +63,12 @@ impl<'a> Importer<'a> {
                     self.take_up_staged(keyset, &cas)?;
                 }
                 if cas.len() > 1 {
-                    self.plan.note(Note::MidRotation {
-                        keyset: name.clone(),
-                    });
+                    let text = format!(
+                        "the leaves of {name} have several CAs, as in a rotation. Applying the spec reissues them under the primary. The status shows which that is, and the next step"
+                    );
+                    self.plan
+                        .note(NoticeKind::MidRotation, text)
+                        .suggest(Remedy::Status);
                 }
             }
         }
@@ -104,23 +113,37 @@ impl<'a> Importer<'a> {
             .step(Action::Import, Target::Keyset(name.clone()), vec![reason]);
         let evidence = kubernetes_use(self.index, ca).map(Found::to_string);
         if let Some(evidence) = evidence.or(self.cx.spec.why_ca_is_shared().map(str::to_owned)) {
-            self.plan.note(Note::SharedCa {
-                keyset: name.clone(),
-                subject: ca.subject().clone(),
-                evidence,
-                replaces_trust_file: self.writes_bundle_in_place(keyset),
-            });
+            let (advice, remedy) = if self.writes_bundle_in_place(keyset) {
+                (
+                    "Kubernetes may read the files that `outputs` replace, so give etcd files of its own before you rotate",
+                    None,
+                )
+            } else {
+                (
+                    "Rotate to give etcd its own CA",
+                    Some(Remedy::Stage {
+                        keysets: vec![name.clone()],
+                    }),
+                )
+            };
+            let text = format!(
+                "{} also signs for Kubernetes ({evidence}), so every certificate of that cluster opens etcd. {advice}",
+                ca.subject()
+            );
+            self.plan.note(NoticeKind::SharedCa, text).suggest(remedy);
         }
         if key.is_none() {
-            self.plan.note(Note::NoCaKey {
-                keyset: name.clone(),
-                subject: ca.subject().clone(),
-            });
-            for (file, fault) in self.index.key_faults() {
-                self.plan.note(Note::NotImported {
-                    source: file.to_owned(),
-                    why: fault.to_string(),
+            let text = format!(
+                "the key of {} was not found. Its leaves keep working, but {name} can renew none until a rotation has brought a new CA. If you do have the key, import it",
+                ca.subject()
+            );
+            self.plan
+                .note(NoticeKind::NoCaKey, text)
+                .suggest(Remedy::ImportCa {
+                    keyset: name.clone(),
                 });
+            for (file, fault) in self.index.key_faults() {
+                self.plan.note_skipped(file, fault);
             }
         }
         self.state.put_keyset(name.clone(), adopted);
@@ -301,11 +324,8 @@ impl<'a> Importer<'a> {
             .first()
             .is_some_and(|ca| !ca.entries.iter().any(|entry| holds_all(entry)));
         if is_split && self.state.keyset(name).is_none() {
-            let signers = cas.iter().map(ToString::to_string).collect();
-            return Err(ProjectError::SplitCas {
-                keyset: name.clone(),
-                signers,
-            });
+            let signers = Vec::from_iter(cas.iter().map(ToString::to_string));
+            return Err(ErrorKind::Import.error(format_args!("the leaves of {name} are signed by {}, and no trust file holds those together. Give each CA its own keyset, with `keyset` on its clients and `alsoTrust` both ways; or if this is a rotation, add the trust file that the members load", signers.join(" and "))));
         }
         // Everyone trusts the oldest, and moving on from it is then a guarded promotion.
         let primary = cas
@@ -329,9 +349,10 @@ impl<'a> Importer<'a> {
         };
         let cas: Vec<_> = self.cas_with_keys().filter(may_be_etcds).collect();
         match (&cas[..], self.index.certificates()) {
-            ([_, _, ..], _) => Err(ProjectError::WhichCa {
-                choices: cas.iter().map(ToString::to_string).collect(),
-            }),
+            ([_, _, ..], _) => Err(ErrorKind::Import.error(format_args!(
+                "it is not clear which CA to import: {}; give only that one's certificate and key",
+                list_some(&cas)
+            ))),
             // The user must have meant this one. If it will not do, they learn why.
             ([], [only]) if !only.entries.is_empty() && !is_kubernetes(only.certificate) => {
                 Ok(vec![only])

@@ -2,11 +2,12 @@
 
 use super::importer::{Importer, unusable};
 use super::kubernetes::is_kubernetes;
+use crate::error::ProjectError;
 use crate::input::Found;
 use crate::keyset::{Keyset, check_certificate};
 use crate::layout::KeysetRef;
-use crate::ops::error::ProjectError;
-use crate::plan::{Action, Note, Reason, Target};
+use crate::notice::NoticeKind;
+use crate::plan::{Action, Reason, Target};
 use crate::value::Name;
 use crate::x509::{Certificate, KeyError};
 
@@ -36,11 +37,12 @@ impl<'a> Importer<'a> {
         if let (Ok(theirs), Ok(ours)) = (other.ca(), held.ca())
             && held.newer().any(|ca| ca == theirs)
         {
-            self.plan.note(Note::PromotedElsewhere {
-                file: file.to_owned(),
-                theirs: theirs.subject().clone(),
-                ours: ours.subject().clone(),
-            });
+            let text = format!(
+                "{} signs in {file}, and {} still signs here, since an import never changes the primary. Promote it before you deploy any leaf",
+                theirs.subject(),
+                ours.subject()
+            );
+            self.plan.note(NoticeKind::PromotedElsewhere, text);
         }
         for ca in added {
             self.note_generation(name, &ca, file);

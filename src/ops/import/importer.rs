@@ -1,13 +1,14 @@
 use std::collections::HashSet;
 
 use super::matching::Match;
+use crate::error::{ErrorKind, ProjectError};
 use crate::input::{Found, Index};
 use crate::keyset::KeysetError;
 use crate::layout::KeysetRef;
 use crate::ops::context::Context;
-use crate::ops::error::ProjectError;
 use crate::plan::Plan;
 use crate::state::State;
+use crate::text::printable;
 use crate::x509::{Fingerprint, KeyError, PrivateKey};
 
 type KeyOrFault<'a> = Result<&'a PrivateKey, (&'a str, KeysetError)>;
@@ -74,6 +75,13 @@ impl<'a> Importer<'a> {
 }
 
 pub(super) fn unusable(file: &str, cause: KeysetError) -> ProjectError {
-    let file = file.to_owned();
-    ProjectError::Import { file, cause }
+    let remedies = match &cause {
+        KeysetError::Key(cause) => cause.remedies(),
+        _ => Vec::new(),
+    };
+    let message = format!("{}: {cause}", printable(file));
+    ErrorKind::Import
+        .error(message)
+        .suggest(remedies)
+        .caused_by(cause)
 }

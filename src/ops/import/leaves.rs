@@ -2,13 +2,14 @@
 
 use super::importer::{Importer, unusable};
 use super::matching::{Match, Tenure};
+use crate::error::{ErrorKind, ProjectError, lines};
 use crate::input::Found;
 use crate::keyset::KeysetError;
 use crate::layout::WantedLeaf;
-use crate::ops::error::ProjectError;
-use crate::ops::refusal::Refusal;
-use crate::plan::{Action, Note, Reason, Target};
+use crate::notice::NoticeKind;
+use crate::plan::{Action, Reason, Target};
 use crate::state::{Inherited, Leaf, Material};
+use crate::value::LeafId;
 use crate::verify::{Code, Severity, Verifier};
 use crate::x509::write::Subject;
 use crate::x509::{Certificate, Identity};
@@ -17,7 +18,7 @@ impl<'a> Importer<'a> {
     /// Refuses to choose between certificates that fit a leaf equally well.
     ///
     /// Of clients with one name and one issuer any will do, so the newest is taken, with a notice.
-    pub(super) fn refuse_two_readings(&mut self) -> Result<(), Refusal> {
+    pub(super) fn refuse_two_readings(&mut self) -> Result<(), ProjectError> {
         let mut leaves = Vec::new();
         for each in self.matches.iter().filter(|each| !each.rivals.is_empty()) {
             let (wanted, taken) = (&self.cx.wanted[each.leaf], each.found.certificate);
@@ -39,20 +40,26 @@ impl<'a> Importer<'a> {
             }
             for rival in &each.rivals {
                 self.taken.insert(rival.certificate.fingerprint());
-                self.plan.note(Note::NotImported {
-                    source: rival.to_string(),
-                    why: format!(
-                        "{} has one key, and {} was taken for it. To keep this key too, list another client for it",
-                        wanted.id,
-                        each.found.name()
-                    ),
-                });
+                let why = format!(
+                    "{} has one key, and {} was taken for it. To keep this key too, list another client for it",
+                    wanted.id,
+                    each.found.name()
+                );
+                self.plan.note_skipped(rival, why);
             }
         }
         if leaves.is_empty() {
             Ok(())
         } else {
-            Err(Refusal::TwoReadings { leaves })
+            let choice = |(leaf, choices): &(LeafId, Vec<String>)| {
+                format!("{leaf}: {}", choices.join(" or "))
+            };
+            Err(ErrorKind::TwoReadings.error(format_args!(
+    "it is not clear which certificate is meant:{}\n\
+                 Add the manifests or units that name them, name each leaf's file under `outputs` in the spec, or give only the right files. \
+                 If members have certificates of their own, the spec must not have them share one",
+    lines(leaves.iter().map(choice))
+)))
         }
     }
 
@@ -87,18 +94,16 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
         if let Some(why) = self.why_not(wanted, found, &signer) {
-            self.plan.note(Note::NotImported {
-                source: found.to_string(),
-                why,
-            });
+            self.plan.note_skipped(found, why);
             return Ok(());
         }
 
         if tenure == Tenure::Shared {
-            self.plan.note(Note::SharedKey {
-                leaf: wanted.id.clone(),
-                source: found.to_string(),
-            });
+            let text = format!(
+                "{} takes {found} and its key, as another member does: it has this member's hosts, and lies at this member's path. If the member has a certificate of its own, import that node's files too, into an empty store",
+                wanted.id
+            );
+            self.plan.note(NoticeKind::SharedKey, text);
         }
         let material = self.material(wanted, found, is_borrowed)?;
         let inherited = Inherited {
@@ -107,10 +112,7 @@ impl<'a> Importer<'a> {
         };
         let inherited = inherited.beyond(wanted);
         if !inherited.is_empty() {
-            self.plan.note(Note::Inherited {
-                leaf: wanted.id.clone(),
-                inherited: inherited.clone(),
-            });
+            self.plan.note_unlisted(&wanted.id, &inherited);
         }
         let reason = Reason::Found {
             source: found.name().to_owned(),
@@ -196,7 +198,7 @@ impl<'a> Importer<'a> {
                 )
             }
         };
-        self.plan.note(Note::NotImported { source, why });
+        self.plan.note_skipped(source, why);
         Ok(Material::WithoutKey(chain))
     }
 }

@@ -1,7 +1,5 @@
 use std::fmt;
 
-use crate::text::Wiped;
-
 /// How [`Engine::import`](crate::Engine::import) reads its inputs.
 ///
 /// ```
@@ -25,7 +23,6 @@ use crate::text::Wiped;
 #[derive(Default)]
 pub struct ImportOptions {
     pub(super) keyset: Option<String>,
-    pub(crate) passphrase: Option<Wiped>,
     pub(crate) dry_run: bool,
 }
 
@@ -34,15 +31,6 @@ impl ImportOptions {
     #[must_use]
     pub fn keyset(mut self, name: &str) -> Self {
         self.keyset = Some(name.to_owned());
-        self
-    }
-
-    /// Opens encrypted keys with this. They are stored decrypted.
-    ///
-    /// PKCS#12 files are opened as they are read, with [`Inputs::passphrase`](crate::Inputs::passphrase).
-    #[must_use]
-    pub fn passphrase(mut self, passphrase: &[u8]) -> Self {
-        self.passphrase = Some(Wiped::new(passphrase.to_vec()));
         self
     }
 

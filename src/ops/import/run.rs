@@ -5,14 +5,13 @@ use std::collections::HashSet;
 use super::importer::{Importer, unusable};
 use super::matching;
 use super::options::ImportOptions;
+use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::input::{Entry, Found, Index};
+use crate::notice::{Advice, NoticeKind};
 use crate::ops::changed::Changed;
 use crate::ops::context::Context;
-use crate::ops::error::ProjectError;
-use crate::ops::refusal::Refusal;
-use crate::plan::{Advice, Note, Plan};
+use crate::plan::Plan;
 use crate::state::State;
-use crate::value::Remedy;
 use crate::x509::{Certificate, KeyError};
 
 pub(crate) fn import(
@@ -76,12 +75,15 @@ pub(crate) fn import(
         state, mut plan, ..
     } = importer;
     for (source, why) in skipped {
-        plan.note(Note::NotImported { source, why });
+        plan.note_skipped(source, why);
     }
     for keyset in absent {
-        plan.note(Note::NoCaYet {
-            keyset: wanted[keyset].name.clone(),
-        });
+        let keyset = wanted[keyset].name.clone();
+        let text = format!(
+            "{keyset} has no CA yet, and applying the spec would make a new one. If the cluster has one, import it"
+        );
+        plan.note(NoticeKind::NoCaYet, text)
+            .suggest(Remedy::ImportCa { keyset });
     }
     plan.next.extend([
         Advice::new("see what the spec would change", Some(Remedy::Plan)),
@@ -104,10 +106,13 @@ fn why_no_ca(importer: &Importer<'_>) -> ProjectError {
         }
         _ => {
             let skipped = skipped(importer).map(|(found, why)| format!("{found}: {why}"));
-            Refusal::NothingToImport {
-                skipped: skipped.collect(),
-            }
-            .into()
+            let message = format!(
+                "found no CA to import; give the CA's certificate and key, with leaves that it signed or with the name of its keyset{}",
+                lines(skipped)
+            );
+            ErrorKind::NothingToImport
+                .error(message)
+                .suggest([Remedy::NameKeyset])
         }
     }
 }

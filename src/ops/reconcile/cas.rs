@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use super::decisions::Decisions;
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{CaKey, Phase};
 use crate::layout::{KeysetRef, SignedBy};
+use crate::notice::NoticeKind;
 use crate::ops::ca_keys::Keeper;
 use crate::ops::context::Context;
 use crate::ops::next_step::NextStep;
 use crate::ops::parents;
-use crate::ops::pki_error::PkiError;
-use crate::plan::{Action, Note, Plan, Reason, Target};
+use crate::plan::{Action, Plan, Reason, Target};
 use crate::state::State;
 
 /// Decides, and returns the keysets that can issue nothing until a request is answered.
@@ -21,7 +22,7 @@ pub(super) fn decide_cas(
     starting_over: &HashSet<KeysetRef>,
     decisions: &mut Decisions,
     plan: &mut Plan,
-) -> Result<HashSet<KeysetRef>, PkiError> {
+) -> Result<HashSet<KeysetRef>, ProjectError> {
     let mut keysets = Vec::from_iter(cx.wanted.keyset_refs());
     parents::parents_first(cx, &mut keysets);
     let (mut waiting, mut is_first_ca) = (HashSet::new(), false);
@@ -39,9 +40,13 @@ pub(super) fn decide_cas(
 
         match cx.wanted[keyset].signed_by {
             SignedBy::Request if has_ca => {
-                return Err(PkiError::StartsOverByRequest {
-                    keyset: name.clone(),
-                });
+                let message = format!(
+                    "keyset {name} has `parent: csr`, so it cannot get a new CA at once; stage one, import its certificate, and promote it by force"
+                );
+                let keysets = vec![name.clone()];
+                return Err(ErrorKind::Issuing
+                    .error(message)
+                    .suggest([Remedy::Stage { keysets }]));
             }
             SignedBy::Request => {
                 if !parents::awaits_new_ca(cx, state, keyset) {
@@ -67,13 +72,13 @@ pub(super) fn decide_cas(
             }
         }
         if waiting.contains(&keyset) {
-            plan.note(Note::AwaitsCa {
-                keyset: name.clone(),
-            });
+            let text = format!("{name} awaits a CA's certificate, and has no leaves until then");
+            plan.note(NoticeKind::AwaitsCa, text);
         }
     }
     if is_first_ca {
-        plan.note(Note::NewCa);
+        let text = "no running cluster trusts a new CA. If yours already runs, deploy none of this. Import its files first, into an empty store";
+        plan.note(NoticeKind::NewCa, text).suggest(Remedy::Import);
     }
     Ok(waiting)
 }
@@ -89,8 +94,12 @@ fn note_unmoved_key(cx: &Context<'_>, state: &State, keyset: KeysetRef, plan: &m
         && Keeper::of(cx.wanted, keyset).is_some()
         && !parents::awaits_new_ca(cx, state, keyset)
     {
-        plan.note(Note::KeyStillInStore {
-            keyset: name.clone(),
-        });
+        let text = format!(
+            "the key of {name}'s CA is still in the store. A rotation makes the next one with its signer"
+        );
+        plan.note(NoticeKind::KeyStillInStore, text)
+            .suggest(Remedy::Stage {
+                keysets: vec![name.clone()],
+            });
     }
 }

@@ -7,29 +7,31 @@ use time::{Duration, OffsetDateTime};
 use super::cas::decide_cas;
 use super::decisions::{Decisions, Issue};
 use super::reasons::reasons;
+use crate::error::{ProjectError, Remedy};
 use crate::keyset::{Keyset, KeysetError, Phase, Request};
 use crate::layout::{KeysetRef, LeafRef, WantedLeaf};
+use crate::notice::NoticeKind;
 use crate::ops::context::Context;
-use crate::ops::pki_error::PkiError;
 use crate::ops::{ca_keys, next_step};
-use crate::plan::{Action, Note, Plan, Reason, Target};
+use crate::plan::{Action, Plan, Reason, Target};
 use crate::state::State;
-use crate::value::LeafId;
+use crate::text::list_some;
+use crate::value::{LeafId, show_date};
 use crate::x509::{Certificate, PublicKey};
 
 /// What the caller asks for beyond the spec.
 #[derive(Debug, Default)]
 pub(crate) struct Choices {
-    pub(in crate::ops) renew: HashSet<LeafRef>,
+    pub(crate) renew: HashSet<LeafRef>,
     /// Whether the leaves in `renew` get new keys.
-    pub(in crate::ops) rekey: bool,
-    pub(in crate::ops) new_cas: HashSet<KeysetRef>,
-    pub(in crate::ops) drop_unlisted: bool,
+    pub(crate) rekey: bool,
+    pub(crate) new_cas: HashSet<KeysetRef>,
+    pub(crate) drop_unlisted: bool,
     /// The keys of requests that have just come in.
-    pub(in crate::ops) requests: HashMap<LeafRef, PublicKey>,
+    pub(crate) requests: HashMap<LeafRef, PublicKey>,
     /// The keysets that are taking a rotation step. While there are any, a leaf that a CA cannot
     /// issue waits, since the step may be what mends that.
-    pub(in crate::ops) rotating: Vec<KeysetRef>,
+    pub(crate) rotating: Vec<KeysetRef>,
 }
 
 /// Decides, and describes each decision in `plan`.
@@ -38,7 +40,7 @@ pub(super) fn decide(
     state: &State,
     choices: &Choices,
     plan: &mut Plan,
-) -> Result<Decisions, PkiError> {
+) -> Result<Decisions, ProjectError> {
     let mut decisions = Decisions::default();
     let waiting = decide_cas(cx, state, &choices.new_cas, &mut decisions, plan)?;
     let mut decider = Decider {
@@ -107,7 +109,7 @@ impl<'a> Decider<'a> {
             .map_or(self.cx.now.saturating_add(validity), Certificate::not_after)
     }
 
-    fn leaf(&mut self, leaf: LeafRef) -> Result<(), PkiError> {
+    fn leaf(&mut self, leaf: LeafRef) -> Result<(), ProjectError> {
         let wanted = &self.cx.wanted[leaf];
         let stored = self.state.leaf(wanted.id.as_str());
         let target = || Target::Leaf(wanted.id.clone());
@@ -122,10 +124,7 @@ impl<'a> Decider<'a> {
             .hosts(inherited.hosts.iter().cloned());
         request.subject = inherited.subject.clone().unwrap_or(request.subject);
         if !inherited.is_empty() {
-            self.plan.note(Note::Inherited {
-                leaf: wanted.id.clone(),
-                inherited: inherited.clone(),
-            });
+            self.plan.note_unlisted(&wanted.id, &inherited);
         }
 
         let mut reasons = match stored {
@@ -157,9 +156,7 @@ impl<'a> Decider<'a> {
 
         if wanted.is_from_csr() {
             if key.is_none() || is_rekeyed {
-                self.plan.note(Note::AwaitsCsr {
-                    leaf: wanted.id.clone(),
-                });
+                self.plan.note_awaits_csr(&wanted.id);
             }
             if key.is_none() {
                 if stored.is_some() {
@@ -176,7 +173,9 @@ impl<'a> Decider<'a> {
 
         if reasons.is_empty() || !self.can_issue(wanted, &request, &reasons)? {
             if stored.is_some_and(|stored| stored.inherited != inherited) {
-                self.decisions.disinherit.push((leaf, inherited));
+                self.decisions
+                    .imported_names_to_update
+                    .push((leaf, inherited));
             }
             return Ok(());
         }
@@ -205,7 +204,7 @@ impl<'a> Decider<'a> {
         wanted: &WantedLeaf,
         request: &Request,
         reasons: &[Reason],
-    ) -> Result<bool, PkiError> {
+    ) -> Result<bool, ProjectError> {
         let (now, end) = (self.cx.now, self.ca_end(wanted.keyset));
         if matches!(reasons, [Reason::Due { not_after }] if end <= now.max(*not_after)) {
             self.limits
@@ -230,7 +229,7 @@ impl<'a> Decider<'a> {
                 || signer.phase() == Phase::Staged
                 || (is_spent && !self.choices.rotating.is_empty());
             if !may_wait {
-                return Err(PkiError::issuing(
+                return Err(ProjectError::issuing(
                     &self.cx.wanted[wanted.keyset].name,
                     &wanted.id,
                     cause,
@@ -263,10 +262,13 @@ impl<'a> Decider<'a> {
                 .remove(id, vec![Reason::NotInSpec], self.plan);
             let not_after = leaf.certificate().not_after();
             if not_after > self.cx.now && !self.state.is_revoked(leaf.certificate().public_key()) {
-                self.plan.note(Note::StillValid {
-                    leaf: id.clone(),
-                    not_after,
-                });
+                let text = format!(
+                    "the certificate of {id} stays valid until {}. To shut its holder out, revoke it",
+                    show_date(not_after)
+                );
+                self.plan
+                    .note(NoticeKind::StillValid, text)
+                    .suggest(Remedy::Revoke { leaf: id.clone() });
             }
         }
     }
@@ -280,7 +282,8 @@ impl<'a> Decider<'a> {
                 .leaves()
                 .any(|(_, leaf)| now < leaf.certificate().not_before())
         {
-            self.plan.note(Note::ClockBehind);
+            let text = "this clock is more than 30 days behind earlier runs, so leaves that seem to start in the future were left alone. Set the clock";
+            self.plan.note(NoticeKind::ClockBehind, text);
         }
 
         let limits = std::mem::take(&mut self.limits);
@@ -306,23 +309,23 @@ impl<'a> Decider<'a> {
             let not_after = self.ca_end(keyset);
             if limits.shortened > 0 {
                 let keyset = self.cx.wanted[keyset].name.clone();
-                self.plan.note(Note::Shortened {
-                    keyset,
-                    leaves: limits.shortened,
-                    not_after,
-                });
+                let text = format!(
+                    "{} of the leaves of {keyset} are shortened to end with their CA on {}",
+                    limits.shortened,
+                    show_date(not_after)
+                );
+                self.plan.note(NoticeKind::Shortened, text);
             }
             if !limits.stalled.is_empty() {
-                self.plan.note(Note::Stalled {
-                    leaves: limits.stalled,
-                    not_after,
-                });
+                let text = format!(
+                    "due and not renewed: {}. The CA ends on {}, so a renewal would gain no time",
+                    list_some(&limits.stalled),
+                    show_date(not_after)
+                );
+                self.plan.note(NoticeKind::Stalled, text);
             }
             if let Some(cause) = limits.cause {
-                self.plan.note(Note::Postponed {
-                    leaves: limits.postponed,
-                    cause,
-                });
+                self.plan.note_postponed(&limits.postponed, &cause);
             }
         }
         self.decisions

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use crate::keyset::Request;
 use crate::layout::{Content, KeysetRef, LeafRef};
+use crate::notice::NoticeKind;
 use crate::ops::context::Context;
-use crate::plan::{Action, Note, Plan, Reason, Target};
+use crate::plan::{Action, Plan, Reason, Target};
 use crate::state::{Inherited, State};
 use crate::value::{LeafId, Name};
 use crate::x509::PublicKey;
@@ -17,8 +18,8 @@ pub(crate) struct Decisions {
     /// The keysets whose first CA is to be requested.
     pub(super) requests: Vec<KeysetRef>,
     pub(super) issues: Vec<Issue>,
-    /// Leaves that stay as they are, but inherit less than they did.
-    pub(super) disinherit: Vec<(LeafRef, Inherited)>,
+    /// Leaves that are not reissued, but have fewer imported names that need keeping.
+    pub(super) imported_names_to_update: Vec<(LeafRef, Inherited)>,
     pub(super) drop_keys: Vec<LeafRef>,
     pub(super) removals: HashSet<LeafId>,
     pub(super) crls: Vec<KeysetRef>,
@@ -27,13 +28,13 @@ pub(crate) struct Decisions {
 }
 
 #[derive(Debug)]
-pub(in crate::ops) struct Issue {
-    pub(in crate::ops) leaf: LeafRef,
-    pub(in crate::ops) keyset: Name,
-    pub(in crate::ops) request: Request,
+pub(crate) struct Issue {
+    pub(crate) leaf: LeafRef,
+    pub(crate) keyset: Name,
+    pub(crate) request: Request,
     /// The key to certify, or `None` for a new one.
-    pub(in crate::ops) key: Option<PublicKey>,
-    pub(in crate::ops) inherited: Inherited,
+    pub(crate) key: Option<PublicKey>,
+    pub(crate) inherited: Inherited,
 }
 
 impl Decisions {
@@ -66,7 +67,7 @@ impl Decisions {
         self.changing.insert(Content::Request(keyset));
     }
 
-    pub(in crate::ops) fn issue(&mut self, issue: Issue) {
+    pub(crate) fn issue(&mut self, issue: Issue) {
         self.changing.insert(Content::Chain(issue.leaf));
         if issue.key.is_none() {
             self.changing.insert(Content::Key(issue.leaf));
@@ -74,13 +75,13 @@ impl Decisions {
         self.issues.push(issue);
     }
 
-    pub(in crate::ops) fn remove(&mut self, leaf: &LeafId, reasons: Vec<Reason>, plan: &mut Plan) {
+    pub(crate) fn remove(&mut self, leaf: &LeafId, reasons: Vec<Reason>, plan: &mut Plan) {
         plan.step(Action::Remove, Target::Leaf(leaf.clone()), reasons);
         self.removals.insert(leaf.clone());
     }
 
     /// Decides to sign the keyset's CRL if it needs that. Returns false if no key is here to do it.
-    pub(in crate::ops) fn update_crl(
+    pub(crate) fn update_crl(
         &mut self,
         cx: &Context<'_>,
         state: &State,
@@ -118,10 +119,16 @@ impl Decisions {
         };
         if !can_sign {
             let is_overdue = ledger.revoked_count() > 0;
-            plan.note(Note::NoCrl {
-                keyset: name.clone(),
-                is_overdue,
-            });
+            let text = if is_overdue {
+                format!(
+                    "{name} has no CA key to sign a CRL with. Its revocations are recorded, and take effect once a new CA is staged"
+                )
+            } else {
+                format!(
+                    "{name} has no CA key to sign a CRL with, so it has none until a new CA is staged"
+                )
+            };
+            plan.note(NoticeKind::NoCrl, text).leaves_work_undone = is_overdue;
             return false;
         }
         plan.step(Action::SignCrl, Target::Keyset(name.clone()), vec![reason]);

@@ -6,10 +6,10 @@ use rayon::prelude::*;
 use time::OffsetDateTime;
 
 use super::decisions::{Decisions, Issue};
+use crate::error::ProjectError;
 use crate::keyset::{Keyset, KeysetError};
 use crate::layout::KeysetRef;
 use crate::ops::context::Context;
-use crate::ops::pki_error::PkiError;
 use crate::ops::{ca_keys, parents};
 use crate::plan::Progress;
 use crate::state::{Leaf, Material, State};
@@ -17,11 +17,11 @@ use crate::value::Name;
 use crate::x509::{Fingerprint, Identity, PrivateKey, write};
 
 /// Returns the decisions that are left: all of them in a preview, and otherwise none.
-pub(in crate::ops) fn execute(
+pub(crate) fn execute(
     cx: &Context<'_>,
     state: &mut State,
     decisions: Decisions,
-) -> Result<Decisions, PkiError> {
+) -> Result<Decisions, ProjectError> {
     if cx.is_preview {
         return Ok(decisions);
     }
@@ -49,7 +49,7 @@ pub(in crate::ops) fn execute(
     created?;
     for &keyset in &decisions.requests {
         let requested = parents::request_new(cx, state, keyset);
-        requested.map_err(|cause| PkiError::keyset(&cx.wanted[keyset].name, cause))?;
+        requested.map_err(|cause| ProjectError::keyset(&cx.wanted[keyset].name, cause))?;
     }
     for id in &decisions.removals {
         state.remove_leaf(id);
@@ -59,7 +59,7 @@ pub(in crate::ops) fn execute(
             stored.material = Material::WithoutKey(stored.chain().to_vec());
         }
     }
-    for (leaf, inherited) in decisions.disinherit {
+    for (leaf, inherited) in decisions.imported_names_to_update {
         if let Some(stored) = state.leaf_mut(&cx.wanted[leaf].id) {
             stored.inherited = inherited;
         }
@@ -67,7 +67,7 @@ pub(in crate::ops) fn execute(
     issue(cx, state, decisions.issues.into_iter().zip(keys?), &tick)?;
     for keyset in decisions.crls {
         let name = &cx.wanted[keyset].name;
-        sign_crl(state, name, cx.now).map_err(|cause| PkiError::keyset(name, cause))?;
+        sign_crl(state, name, cx.now).map_err(|cause| ProjectError::keyset(name, cause))?;
     }
     Ok(Decisions::default())
 }
@@ -77,11 +77,11 @@ fn create_cas(
     state: &mut State,
     keysets: &[KeysetRef],
     tick: &(dyn Fn() + Sync),
-) -> Result<(), PkiError> {
+) -> Result<(), ProjectError> {
     let keys = keysets.par_iter().with_max_len(1).map(|&keyset| {
         let key = ca_keys::new_key(cx, state, keyset);
         tick();
-        key.map_err(|cause| PkiError::keyset(&cx.wanted[keyset].name, cause))
+        key.map_err(|cause| ProjectError::keyset(&cx.wanted[keyset].name, cause))
     });
     let keys: Vec<_> = keys.collect::<Result<_, _>>()?;
     for (&keyset, key) in keysets.iter().zip(keys) {
@@ -92,7 +92,7 @@ fn create_cas(
         let made = Keyset::start_over(name.clone(), state.take_keyset(name), new, had_cas, cx.now);
         state.put_keyset(
             name.clone(),
-            made.map_err(|cause| PkiError::keyset(name, cause))?,
+            made.map_err(|cause| ProjectError::keyset(name, cause))?,
         );
         state.ledger_mut(name).set_request(None);
         parents::record_issuers(cx, state);
@@ -105,7 +105,7 @@ fn make_keys(
     cx: &Context<'_>,
     issues: &[Issue],
     tick: &(dyn Fn() + Sync),
-) -> Result<Vec<Option<PrivateKey>>, PkiError> {
+) -> Result<Vec<Option<PrivateKey>>, ProjectError> {
     // One RSA key can take ten times as long as the next, so none waits behind another.
     let keys = issues.par_iter().with_max_len(1).map(|issue| {
         if issue.key.is_some() {
@@ -114,7 +114,7 @@ fn make_keys(
         let key = PrivateKey::generate(issue.request.algorithm.unwrap_or_default());
         tick();
         key.map(Some).map_err(|cause| {
-            PkiError::issuing(&issue.keyset, &cx.wanted[issue.leaf].id, cause.into())
+            ProjectError::issuing(&issue.keyset, &cx.wanted[issue.leaf].id, cause.into())
         })
     });
     keys.collect()
@@ -125,7 +125,7 @@ fn issue(
     state: &mut State,
     issues: impl Iterator<Item = (Issue, Option<PrivateKey>)>,
     tick: &(dyn Fn() + Sync),
-) -> Result<(), PkiError> {
+) -> Result<(), ProjectError> {
     let work = issues.map(|(issue, new_key)| {
         let old = state.remove_leaf(&cx.wanted[issue.leaf].id);
         (issue, new_key.or_else(|| old?.material.into_key()))
@@ -135,7 +135,7 @@ fn issue(
         let id = &cx.wanted[issue.leaf].id;
         let made = certify(state, &issue, key, cx.now);
         let (signer, material) =
-            made.map_err(|cause| PkiError::issuing(&issue.keyset, id, cause))?;
+            made.map_err(|cause| ProjectError::issuing(&issue.keyset, id, cause))?;
         tick();
         let leaf = Leaf {
             keyset: issue.keyset,
@@ -146,7 +146,7 @@ fn issue(
         };
         Ok((id.clone(), leaf))
     });
-    for (id, leaf) in made.collect::<Result<Vec<_>, PkiError>>()? {
+    for (id, leaf) in made.collect::<Result<Vec<_>, ProjectError>>()? {
         state.put_leaf(id, leaf);
     }
     Ok(())

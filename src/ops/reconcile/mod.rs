@@ -6,16 +6,15 @@ mod decisions;
 mod execute;
 mod reasons;
 
-pub(crate) use decide::Choices;
-pub(crate) use decisions::Decisions;
-pub(super) use decisions::Issue;
-pub(super) use execute::execute;
-
 use super::context::Context;
 use super::parents;
-use super::pki_error::PkiError;
+use crate::error::ProjectError;
 use crate::plan::Plan;
 use crate::state::State;
+
+pub(crate) use decide::Choices;
+pub(crate) use decisions::{Decisions, Issue};
+pub(crate) use execute::execute;
 
 /// Decides and, unless this is a preview, carries the decisions out. Returns those that are left.
 pub(crate) fn reconcile(
@@ -23,7 +22,7 @@ pub(crate) fn reconcile(
     state: &mut State,
     choices: &Choices,
     plan: &mut Plan,
-) -> Result<Decisions, PkiError> {
+) -> Result<Decisions, ProjectError> {
     cx.set_anchors(state);
     parents::record_issuers(cx, state);
     state.share_revocations();
@@ -37,7 +36,7 @@ pub(crate) fn reconcile(
 }
 
 /// What reconciling would do, without changing the state.
-pub(super) fn foresee(cx: &Context<'_>, state: &State) -> Result<Plan, PkiError> {
+pub(super) fn foresee(cx: &Context<'_>, state: &State) -> Result<Plan, ProjectError> {
     let mut plan = Plan::default();
     decide::decide(cx, state, &Choices::default(), &mut plan)?;
     Ok(plan)

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use super::options::Revocation;
 use super::targets::Targets;
+use crate::error::ProjectError;
 use crate::keyset::Request;
 use crate::layout::{Content, KeysetRef, LeafRef, WantedLeaf};
+use crate::notice::NoticeKind;
 use crate::ops::changed::{Changed, OutputScope};
 use crate::ops::context::Context;
-use crate::ops::error::ProjectError;
 use crate::ops::next_step;
 use crate::ops::reconcile::{Decisions, Issue, execute};
-use crate::plan::{Action, Note, Plan, Reason, Target};
+use crate::plan::{Action, Plan, Reason, Target};
 use crate::state::{Leaf, State};
 use crate::x509::write::{self, Subject, SubjectParts};
 
@@ -84,7 +85,8 @@ pub(crate) fn revoke(
         }
     }
 
-    plan.note(Note::RevocationLimits);
+    let text = "a revocation does nothing unless etcd runs with --client-crl-file and --peer-crl-file. It ends no connection that is already open; restarting the members does";
+    plan.note(NoticeKind::RevocationLimits, text);
     plan.next = next_step::advise(
         cx,
         &state,
@@ -142,9 +144,7 @@ fn replace(
     let wanted = &cx.wanted[leaf];
     if wanted.is_from_csr() {
         decisions.remove(&wanted.id, vec![Reason::Revoked], plan);
-        plan.note(Note::AwaitsCsr {
-            leaf: wanted.id.clone(),
-        });
+        plan.note_awaits_csr(&wanted.id);
         return true;
     }
     let Some(keyset) = state.keyset(&stored.keyset) else {
@@ -153,10 +153,7 @@ fn replace(
 
     let request = request_like(stored, wanted);
     if let Err(cause) = keyset.check(&request, cx.now) {
-        plan.note(Note::Postponed {
-            leaves: vec![wanted.id.clone()],
-            cause,
-        });
+        plan.note_postponed(std::slice::from_ref(&wanted.id), &cause);
         return false;
     }
     plan.step(

@@ -3,10 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::options::Revocation;
+use crate::error::{ErrorKind, ProjectError, suggestion};
 use crate::layout::{Content, KeysetRef, Wanted};
 use crate::ops::context::{Context, nearest_leaf};
-use crate::ops::error::ProjectError;
 use crate::state::{Issued, State};
+use crate::text::printable;
 use crate::value::LeafId;
 use crate::x509::{Fingerprint, Serial};
 
@@ -30,11 +31,15 @@ impl Targets {
         let issued = keysets.flat_map(|keyset| state.ledger(&keyset.name).issued());
         let never_issued = |target: &str| match cx.check_store(state) {
             // A lost store has issued nothing, and the user should hear that it is lost.
-            Err(refusal) => refusal.into(),
-            Ok(()) => ProjectError::NeverIssued {
-                target: target.to_owned(),
-                nearest: nearest_leaf(issued.clone().flat_map(|each| &each.leaf), target),
-            },
+            Err(refusal) => refusal,
+            Ok(()) => {
+                let nearest = nearest_leaf(issued.clone().flat_map(|each| &each.leaf), target);
+                ErrorKind::Argument.error(format_args!(
+                    "this store has issued nothing to `{}`; {}",
+                    printable(target),
+                    suggestion("the nearest leaf is", target, &nearest)
+                ))
+            }
         };
         let index = IssuedKeys::new(issued.clone());
         let mut targets = Self::default();

@@ -8,16 +8,16 @@ use super::members::{MixUps, unlisted_members};
 use super::need::Need;
 use super::options::Rotation;
 use super::step::cas_ever_trusted;
+use crate::error::{Objection, ObjectionKind, Remedy};
 use crate::keyset::has_twin;
 use crate::layout::Port;
 use crate::ops::context::Context;
 use crate::ops::evidence::ProbeReport;
 use crate::ops::next_step::relies_on;
-use crate::ops::objection::{Fault, Objection};
 use crate::state::State;
 use crate::text::list_some;
 use crate::tls::Observation;
-use crate::value::{Lifetime, Party};
+use crate::value::{Lifetime, Party, show_time};
 
 /// How far the clock of the machine that probed may be ahead of ours.
 const SKEW: Duration = Duration::MINUTE;
@@ -40,13 +40,13 @@ impl Guards<'_> {
             .collect();
         let ports = self.ports();
         if !ports.is_empty() {
-            if let Some((report, max_age)) = &self.rotation.evidence {
+            if let Some((report, max_age)) = &self.rotation.extent.evidence {
                 let fault = self.out_of_date(report, *max_age);
-                objections.extend(fault.map(|fault| Objection::about("the evidence", fault)));
+                objections.extend(fault.map(|fault| fault.about("the evidence")));
             }
             objections.extend(self.about_ports(&ports));
             objections.extend(self.members_not_in_spec());
-            if objections.is_empty() && self.rotation.evidence.is_some() {
+            if objections.is_empty() && self.rotation.extent.evidence.is_some() {
                 objections.extend(self.outdated_by_a_deployment(&ports));
             }
         }
@@ -63,7 +63,7 @@ impl Guards<'_> {
         let ports = wanted
             .ports
             .iter()
-            .filter(|port| !port.belongs_to_any(&self.rotation.skipped));
+            .filter(|port| !self.rotation.skips(port));
         let need_of = |port: &Port| {
             self.needs
                 .iter()
@@ -76,26 +76,31 @@ impl Guards<'_> {
 
     fn about_keyset(&self, need: &Need) -> Vec<Objection> {
         let name = &self.cx.wanted[need.keyset].name;
-        let subject = need.primary.subject().clone();
+        let subject = need.primary.subject();
         let mut faults = Vec::new();
         if need.has_new_primary && self.state.was_retired(name, &need.primary) {
-            faults.push(Fault::Retired(subject));
+            faults.push(ObjectionKind::Retired.because(format!("once distrusted {subject}, so a member may hold it in memory yet lose it at its next restart; it signs again only by force")));
         } else if need.has_new_primary
             && has_twin(cas_ever_trusted(self.state, name), &need.primary)
         {
-            faults.push(Fault::Twin(subject));
+            faults.push(ObjectionKind::Twin.because(format!("has trusted two CAs named {subject} with different keys, and no probe can tell which is loaded; rotate to a CA with its own subject")));
         }
         if self.cx.wanted.ports.is_empty() {
-            faults.push(Fault::NoMembers);
+            faults.push(
+                ObjectionKind::NoEvidence.because("has no member to probe; list them in the spec"),
+            );
         }
-        faults
-            .into_iter()
-            .map(|fault| Objection::about(name, fault))
-            .collect()
+        faults.into_iter().map(|fault| fault.about(name)).collect()
     }
 
-    fn out_of_date(&self, report: &ProbeReport, max_age: Lifetime) -> Option<Fault> {
+    fn out_of_date(&self, report: &ProbeReport, max_age: Lifetime) -> Option<Objection> {
         let time = report.time();
+        let stale = |why: String| {
+            let problem = format!("dates from {}, {why}; probe again", show_time(time));
+            ObjectionKind::EvidenceStale
+                .because(problem)
+                .suggest(Remedy::GatherEvidence)
+        };
         for keyset in self
             .needs
             .iter()
@@ -105,14 +110,11 @@ impl Guards<'_> {
             // The revision settles it even if the last step was taken under a wrong clock.
             let is_current = report.revision(keyset.as_str()) == Some(ledger.revision());
             if !is_current && ledger.stepped_at() > Some(time) {
-                return Some(Fault::BeforeLastStep {
-                    time,
-                    keyset: keyset.clone(),
-                });
+                return Some(stale(format!("before the last step of {keyset}")));
             }
         }
         let is_fresh = (-SKEW..=max_age.duration()).contains(&(self.cx.now - time));
-        (!is_fresh).then_some(Fault::Stale { time, max_age })
+        (!is_fresh).then(|| stale(format!("which is not within the last {max_age}")))
     }
 
     /// Saved evidence may show that no member serves the store's current leaves, yet they may have
@@ -122,8 +124,11 @@ impl Guards<'_> {
             let wanted = self.cx.wanted;
             let leaf = self.state.leaf(wanted[port.leaf].id.as_str())?;
             need.old_leaf(leaf.chain())?;
-            let keyset = wanted[need.keyset].name.clone();
-            Some(Objection::about("the evidence", Fault::Undeployed(keyset)))
+            let problem = format!(
+                "cannot show that the newest leaves of {} have not been deployed since; roll back to staged first, and deploy that",
+                wanted[need.keyset].name
+            );
+            Some(ObjectionKind::EvidenceStale.because(problem).about("the evidence"))
         })
     }
 
@@ -142,17 +147,20 @@ impl Guards<'_> {
         for &(port, need) in ports {
             let observations = seen_at.get(&port.url).map_or(&[][..], Vec::as_slice);
             let fault = if ports_at[&port.url] > 1 {
-                Some(Fault::SharedUrl)
+                Some(no_evidence(
+                    "another port has the same URL; set `clientUrl` and `peerUrl` in the spec",
+                ))
             } else if observations.is_empty() {
-                Some(Fault::NotProbed)
+                let objection = ObjectionKind::EvidenceIncomplete
+                    .because("is not in the evidence; probe with this spec");
+                Some(objection.suggest(Remedy::GatherEvidence))
             } else {
                 let mut all = observations.iter();
-                all.find_map(|seen| need.fault(seen).or_else(|| mix_ups.fault(port, seen)))
+                all.find_map(|seen| need.fault(port, seen).or_else(|| mix_ups.fault(port, seen)))
             };
-            objections.extend(fault.map(|fault| Objection {
-                member: Some(port.member.clone()),
-                place: port.to_string(),
-                fault,
+            objections.extend(fault.map(|mut fault| {
+                fault.member = Some(port.member.clone());
+                fault.about(port)
             }));
             for seen in observations {
                 mix_ups.note(port, seen);
@@ -170,10 +178,11 @@ impl Guards<'_> {
                 .iter()
                 .any(|name| name == member.name())
         });
-        unlisted.map(|member| Objection {
-            member: Some(member.name().to_owned()),
-            place: format!("{} ({})", member.name(), list_some(member.peer_urls())),
-            fault: Fault::NotInSpec,
+        unlisted.map(|member| {
+            let problem = "is a member of the cluster that the spec lacks, so it was not checked; add it to the spec";
+            let mut objection = ObjectionKind::MemberNotInSpec.because(problem);
+            objection.member = Some(member.name().to_owned());
+            objection.about(format!("{} ({})", member.name(), list_some(member.peer_urls())))
         })
     }
 
@@ -209,13 +218,15 @@ impl Guards<'_> {
         } else {
             list_some(&listed)
         };
-        Some(Objection::about(
-            party,
-            Fault::Unconfirmed {
-                party,
-                need,
-                listed,
-            },
-        ))
+        let problem =
+            format!("cannot be probed. Once each {need}, confirm that. Known here: {listed}");
+        let objection = ObjectionKind::Unconfirmed.because(problem).about(party);
+        Some(objection.suggest(Remedy::Confirm {
+            parties: vec![party],
+        }))
     }
+}
+
+pub(super) fn no_evidence(why: impl std::fmt::Display) -> Objection {
+    ObjectionKind::NoEvidence.because(format!("is no evidence: {why}"))
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::guards::no_evidence;
+use crate::error::{Objection, ProjectError};
 use crate::layout::{LeafRef, Port};
 use crate::ops::context::Context;
-use crate::ops::error::ProjectError;
-use crate::ops::objection::Fault;
 use crate::state::State;
 use crate::tls::{ClusterMember, Observation};
 use crate::value::Url;
@@ -15,7 +15,7 @@ use crate::x509::{Certificate, Fingerprint, PublicKey};
 type Match<'a> = &'a dyn Fn(&Port, &ClusterMember) -> bool;
 
 /// The members that the cluster lists and the spec lacks.
-pub(in crate::ops) fn unlisted_members<'a>(
+pub(crate) fn unlisted_members<'a>(
     cx: &Context<'_>,
     observations: &[&'a Observation],
 ) -> Vec<&'a ClusterMember> {
@@ -88,12 +88,12 @@ pub(super) struct MixUps<'a> {
     first_holders: HashMap<Fingerprint, &'a str>,
     /// What was seen at the ports that have been [noted](Self::note) so far.
     earlier: Vec<(&'a Port, &'a Observation)>,
-    earlier_by_clue: HashMap<Clue<'a>, Vec<usize>>,
+    earlier_by_sign: HashMap<MemberSign<'a>, Vec<usize>>,
 }
 
 /// Two observations can be of one member only if they have one of these in common.
 #[derive(PartialEq, Eq, Hash)]
-enum Clue<'a> {
+enum MemberSign<'a> {
     MemberId(&'a str),
     Key(&'a PublicKey),
 }
@@ -123,25 +123,30 @@ impl<'a> MixUps<'a> {
 
     /// Whether `port` serves another member's key, or cannot be told from a port that was noted
     /// before it.
-    pub(super) fn fault(&self, port: &Port, seen: &'a Observation) -> Option<Fault> {
+    pub(super) fn fault(&self, port: &Port, seen: &'a Observation) -> Option<Objection> {
         if let Some(key) = served_key(seen).map(PublicKey::fingerprint)
             && !self.keys_of_members.contains(&(port.member.as_str(), key))
             && let Some(&holder) = self.first_holders.get(&key)
         {
-            return Some(Fault::OtherMember(holder.to_owned()));
+            return Some(no_evidence(format!(
+                "it serves the leaf of {holder}; check its URL, or deploy its own files"
+            )));
         }
         let is_same_member = |&place: &usize| {
             let (other, theirs) = self.earlier[place];
             other.member != port.member && self.may_be_one_member([port, other], [seen, theirs])
         };
-        let alike = clues(seen).filter_map(|each| self.earlier_by_clue.get(&each));
+        let alike = signs(seen).filter_map(|each| self.earlier_by_sign.get(&each));
         let first = alike.flatten().copied().filter(is_same_member).min()?;
-        Some(Fault::SameMember(self.earlier[first].0.member.clone()))
+        Some(no_evidence(format!(
+            "it cannot be told from {}, so both URLs may lead to one member; check them",
+            self.earlier[first].0.member
+        )))
     }
 
     pub(super) fn note(&mut self, port: &'a Port, seen: &'a Observation) {
-        for each in clues(seen) {
-            let places = self.earlier_by_clue.entry(each).or_default();
+        for each in signs(seen) {
+            let places = self.earlier_by_sign.entry(each).or_default();
             places.push(self.earlier.len());
         }
         self.earlier.push((port, seen));
@@ -166,9 +171,9 @@ impl<'a> MixUps<'a> {
     }
 }
 
-fn clues(seen: &Observation) -> impl Iterator<Item = Clue<'_>> {
-    let id = seen.member_id().map(Clue::MemberId);
-    id.into_iter().chain(served_key(seen).map(Clue::Key))
+fn signs(seen: &Observation) -> impl Iterator<Item = MemberSign<'_>> {
+    let id = seen.member_id().map(MemberSign::MemberId);
+    id.into_iter().chain(served_key(seen).map(MemberSign::Key))
 }
 
 fn served_key(seen: &Observation) -> Option<&PublicKey> {

@@ -12,11 +12,11 @@ mod run;
 mod sighting;
 mod step;
 
-pub(super) use members::unlisted_members;
-pub use options::Rotation;
+pub(crate) use members::unlisted_members;
+pub use options::{OneStep, Rotation};
 pub(crate) use pending::begin;
 pub(crate) use position::Position;
-pub use run::RotationRun;
 pub(crate) use run::end_run;
+pub use run::{RotationRun, WholeRun};
 pub(crate) use sighting::Sighting;
-pub(super) use step::{cas_ever_trusted, check_foreign_ca};
+pub(crate) use step::{cas_ever_trusted, check_foreign_ca};

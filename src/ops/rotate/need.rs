@@ -4,9 +4,11 @@
 //! CA that stops being trusted while someone still serves its leaf. A need follows from what a
 //! step does, whatever its name, so a rollback meets the same guards.
 
-use crate::layout::KeysetRef;
+use super::guards::no_evidence;
+use crate::error::{Objection, ObjectionKind, Remedy};
+use crate::layout::{KeysetRef, Port};
 use crate::ops::context::Context;
-use crate::ops::objection::Fault;
+use crate::ops::probe::{LoadedCa, compare_loaded};
 use crate::state::{CaStates, State};
 use crate::tls::{Observation, ProbeFailure};
 use crate::x509::{Certificate, TrustBundle};
@@ -86,35 +88,40 @@ impl Need {
     }
 
     /// Why what was seen at one port does not meet this need.
-    pub(super) fn fault(&self, seen: &Observation) -> Option<Fault> {
+    pub(super) fn fault(&self, port: &Port, seen: &Observation) -> Option<Objection> {
         match seen.failure() {
             // The spec says that this port has no TLS, and the member agrees.
             Some(ProbeFailure::PlainHttp) if !seen.url().is_tls() => None,
-            Some(failure) => Some(Fault::Unreachable(failure.clone())),
+            Some(failure) => {
+                let members = vec![port.member.clone()];
+                Some(no_evidence(failure).suggest(Remedy::SkipMembers { members }))
+            }
             None => self
                 .not_loaded(seen)
                 .or_else(|| self.old_leaf(seen.chain())),
         }
     }
 
-    fn not_loaded(&self, seen: &Observation) -> Option<Fault> {
+    fn not_loaded(&self, seen: &Observation) -> Option<Objection> {
         if self.copies_to_load == 0 {
             return None;
         }
-        let Some(loaded) = seen.loaded_cas() else {
-            return Some(Fault::Silent);
-        };
-        let subject = self.primary.subject();
-        match loaded.iter().filter(|each| *each == subject).count() {
-            0 => Some(Fault::NotLoaded(subject.clone())),
-            copies if copies < self.copies_to_load => {
-                Some(Fault::RenewalNotLoaded(subject.clone()))
-            }
-            _ => None,
+        if seen.loaded_cas().is_none() {
+            return Some(no_evidence(
+                "it asks for no client certificate, so it does not say which CAs it has loaded",
+            ));
         }
+        let needed = std::iter::repeat_n(&self.primary, self.copies_to_load);
+        let missing = compare_loaded(seen, needed)
+            .into_iter()
+            .find(LoadedCa::is_missing)?;
+        Some(
+            ObjectionKind::NotLoaded
+                .because(format!("{missing}; deploy the trust bundle and restart it")),
+        )
     }
 
-    pub(super) fn old_leaf(&self, chain: &[Certificate]) -> Option<Fault> {
+    pub(super) fn old_leaf(&self, chain: &[Certificate]) -> Option<Objection> {
         let remaining = self.remaining.as_ref()?.certificates();
         let links = chain
             .windows(2)
@@ -124,6 +131,10 @@ impl Need {
         if path.any(|link| remaining.iter().any(|ca| link.is_signed_by(ca))) {
             return None;
         }
-        Some(Fault::OldLeaf(chain.first()?.issuer().clone()))
+        let problem = format!(
+            "serves a leaf of {}, which would not be trusted; deploy its current leaf",
+            chain.first()?.issuer()
+        );
+        Some(ObjectionKind::OldLeaf.because(problem))
     }
 }

@@ -1,4 +1,5 @@
 use crate::keyset::Phase;
+use crate::layout::Port;
 use crate::ops::evidence::ProbeReport;
 use crate::tls::Probe;
 use crate::value::{Lifetime, Party};
@@ -12,19 +13,25 @@ use crate::x509::{Certificate, PrivateKey};
 /// let step = Rotation::promote().confirm(Party::Clients).skip_member("c");
 /// ```
 #[derive(Debug)]
-pub struct Rotation {
-    pub(super) step: StepKind,
+pub struct Rotation<Extent = OneStep> {
+    pub(crate) extent: Extent,
     pub(super) keysets: Vec<String>,
-    pub(super) force: bool,
     pub(super) rekey: bool,
-    pub(super) cross_sign: bool,
-    /// Whether a rotation run takes this step, and so will restart the members after it.
-    pub(super) is_driven: bool,
+    pub(crate) cross_sign: bool,
     pub(super) confirmed: Vec<Party>,
     pub(super) skipped: Vec<String>,
-    pub(super) evidence: Option<(ProbeReport, Lifetime)>,
     pub(crate) probe: Probe,
     pub(crate) dry_run: bool,
+}
+
+/// The part of a [`Rotation`] that only a single step has.
+#[derive(Debug)]
+pub struct OneStep {
+    pub(super) kind: StepKind,
+    pub(super) force: bool,
+    /// Whether a rotation run takes this step, and so will restart the members after it.
+    pub(super) is_driven: bool,
+    pub(super) evidence: Option<(ProbeReport, Lifetime)>,
 }
 
 #[derive(Debug)]
@@ -48,28 +55,28 @@ impl StepKind {
 impl Rotation {
     /// Adds a new CA to the trust bundles.
     pub fn stage() -> Self {
-        Self::new(StepKind::Stage)
+        Self::step(StepKind::Stage)
     }
 
     /// Adds your own CA to the trust bundle of one keyset.
     pub fn stage_existing(certificate: Certificate, key: PrivateKey) -> Self {
-        Self::new(StepKind::StageExisting(certificate, Some(key)))
+        Self::step(StepKind::StageExisting(certificate, Some(key)))
     }
 
     /// Like [`stage_existing`](Self::stage_existing), for a CA whose key is on the keyset's token,
     /// or with its [`KeyProvider`](crate::KeyProvider).
     pub fn stage_with_signer(certificate: Certificate) -> Self {
-        Self::new(StepKind::StageExisting(certificate, None))
+        Self::step(StepKind::StageExisting(certificate, None))
     }
 
     /// Makes the staged CA sign, and reissues the leaves. Every member must have loaded it.
     pub fn promote() -> Self {
-        Self::new(StepKind::Promote)
+        Self::step(StepKind::Promote)
     }
 
     /// Distrusts the old CA. No member may still serve one of its leaves.
     pub fn retire() -> Self {
-        Self::new(StepKind::Retire)
+        Self::step(StepKind::Retire)
     }
 
     /// Ends a [cross-signed](Self::cross_sign) rotation: only the new CA stays trusted. It is
@@ -84,44 +91,80 @@ impl Rotation {
     /// valid. Both certificates are trusted until [`retire`](Self::retire), whose guards check that
     /// each member has loaded the new one.
     pub fn renew() -> Self {
-        Self::new(StepKind::Renew)
+        Self::step(StepKind::Renew)
     }
 
     /// Like [`renew`](Self::renew) for one keyset, with a certificate that the CA's issuer has
     /// signed again.
     pub fn renew_with(certificate: Certificate) -> Self {
-        Self::new(StepKind::RenewWith(certificate))
+        Self::step(StepKind::RenewWith(certificate))
     }
 
     /// Goes back to an earlier phase, under the same guards.
     pub fn rollback(to: Phase) -> Self {
-        Self::new(StepKind::Rollback(to))
+        Self::step(StepKind::Rollback(to))
     }
 
-    fn new(step: StepKind) -> Self {
-        Self {
-            step,
-            keysets: Vec::new(),
-            dry_run: false,
+    /// Has the guards rest on a probe made elsewhere, at most `max_age` ago, and dial nothing.
+    #[must_use]
+    pub fn evidence(mut self, report: ProbeReport, max_age: Lifetime) -> Self {
+        self.extent.evidence = Some((report, max_age));
+        self
+    }
+
+    /// Takes the step though guards fail. The plan's notices say which did.
+    #[must_use]
+    pub fn force(mut self, yes: bool) -> Self {
+        self.extent.force = yes;
+        self
+    }
+
+    pub(super) fn is_cross_signing(&self) -> bool {
+        self.cross_sign
+            && matches!(
+                self.extent.kind,
+                StepKind::Stage | StepKind::StageExisting(..)
+            )
+    }
+
+    fn step(kind: StepKind) -> Self {
+        Self::of(OneStep {
+            kind,
             force: false,
+            is_driven: false,
+            evidence: None,
+        })
+    }
+}
+
+/// The options that a single step and a [whole run](crate::RotationRun) share.
+impl<Extent> Rotation<Extent> {
+    pub(super) fn of(extent: Extent) -> Self {
+        Self {
+            extent,
+            keysets: Vec::new(),
             rekey: false,
             cross_sign: false,
-            is_driven: false,
-            skipped: Vec::new(),
             confirmed: Vec::new(),
+            skipped: Vec::new(),
             probe: Probe::new(),
-            evidence: None,
+            dry_run: false,
         }
     }
 
-    /// Takes the step for this keyset. If none is named, it is taken for all of the spec's.
+    pub(crate) fn skips(&self, port: &Port) -> bool {
+        port.belongs_to_any(&self.skipped)
+    }
+
+    /// Rotates this keyset. If none is named, all of the spec's are rotated.
     #[must_use]
     pub fn keyset(mut self, name: &str) -> Self {
         self.keysets.push(name.to_owned());
         self
     }
 
-    /// Vouches that `party` is ready for the step. No other guard is skipped.
+    /// Vouches that `party` is ready for the step or, in a run, that each deployment brings it up
+    /// to date too. No other guard is skipped.
     #[must_use]
     pub fn confirm(mut self, party: Party) -> Self {
         self.confirmed.push(party);
@@ -129,6 +172,7 @@ impl Rotation {
     }
 
     /// Waives the guards for one member, such as one that is dead. The others are still checked.
+    /// A run does not restart it, and is refused unless the others keep a quorum while one restarts.
     #[must_use]
     pub fn skip_member(mut self, name: &str) -> Self {
         if !self.skipped.iter().any(|skipped| skipped == name) {
@@ -137,16 +181,16 @@ impl Rotation {
         self
     }
 
-    /// Makes a [`stage`](Self::stage) the first step of the short rotation. The old CA signs the new
-    /// one, and the leaves move to that at once and carry the cross-certificate, so nobody restarts
-    /// until [`finish`](Self::finish). A CA that is staged already is cross-signed as it is.
+    /// Takes the short rotation, which starts with a [`stage`](Rotation::stage). The old CA signs the
+    /// new one, and the leaves move to that at once and carry the cross-certificate, so nobody restarts
+    /// until [`finish`](Rotation::finish). A CA that is staged already is cross-signed as it is.
     #[must_use]
     pub fn cross_sign(mut self, yes: bool) -> Self {
         self.cross_sign = yes;
         self
     }
 
-    /// Has a [`promote`](Self::promote) or a cross-signed stage give every leaf a new key too, as a
+    /// Has a [`promote`](Rotation::promote) or a cross-signed stage give every leaf a new key too, as a
     /// leak calls for.
     #[must_use]
     pub fn rekey(mut self, yes: bool) -> Self {
@@ -154,35 +198,17 @@ impl Rotation {
         self
     }
 
-    /// Sets how the guards probe the members.
+    /// Sets how the members are probed.
     #[must_use]
     pub fn probe(mut self, probe: Probe) -> Self {
         self.probe = probe;
         self
     }
 
-    /// Has the guards rest on a probe made elsewhere, at most `max_age` ago, and dial nothing.
-    #[must_use]
-    pub fn evidence(mut self, report: ProbeReport, max_age: Lifetime) -> Self {
-        self.evidence = Some((report, max_age));
-        self
-    }
-
-    /// Takes the step though guards fail. The plan's notices say which did.
-    #[must_use]
-    pub fn force(mut self, yes: bool) -> Self {
-        self.force = yes;
-        self
-    }
-
-    /// Runs the guards and shows the changes, but writes nothing.
+    /// Only shows what would be done. Nothing is written, deployed or restarted.
     #[must_use]
     pub fn dry_run(mut self, yes: bool) -> Self {
         self.dry_run = yes;
         self
-    }
-
-    pub(super) fn is_cross_signing(&self) -> bool {
-        self.cross_sign && matches!(self.step, StepKind::Stage | StepKind::StageExisting(..))
     }
 }

@@ -5,17 +5,16 @@ use super::members::{check_skipped_names, unlisted_members};
 use super::need::Need;
 use super::options::{Rotation, StepKind};
 use super::step::{Stepper, check_foreign_ca};
+use crate::error::{ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
 use crate::keyset::{KeysetError, Phase};
 use crate::layout::{KeysetRef, Port};
+use crate::notice::NoticeKind;
 use crate::ops::changed::{Changed, OutputScope};
 use crate::ops::context::Context;
-use crate::ops::error::ProjectError;
 use crate::ops::next_step::NextStep;
-use crate::ops::objection::{Fault, Objection};
 use crate::ops::parents;
 use crate::ops::reconcile::{Choices, reconcile};
-use crate::ops::refusal::Refusal;
-use crate::plan::{Action, Note, Plan, Reason, Target};
+use crate::plan::{Action, Plan, Reason, Target};
 use crate::state::{CaStates, State};
 use crate::tls::Observation;
 
@@ -42,7 +41,7 @@ pub(crate) fn begin<'a>(
 
     let mut plan = Plan::default();
     if let StepKind::StageExisting(certificate, _) | StepKind::RenewWith(certificate) =
-        &rotation.step
+        &rotation.extent.kind
     {
         let [keyset] = keysets[..] else {
             return Err(cx.which_keyset(certificate.subject()));
@@ -99,9 +98,7 @@ impl<'a> Pending<'a> {
             match stepper.take(rotation, may_reinstate) {
                 Ok(()) => {}
                 // With no keyset named, those outside the rotation are passed over.
-                Err(ProjectError::Refused(refusal))
-                    if was_steady && !is_named && is_out_of_turn(&refusal) =>
-                {
+                Err(refusal) if was_steady && !is_named && is_out_of_turn(&refusal) => {
                     passed_over.push(refusal)
                 }
                 Err(error) => return Err(error),
@@ -111,10 +108,8 @@ impl<'a> Pending<'a> {
             let phase = stored.phase();
             if before == CaStates::of(stored) {
                 if self.plan.steps().len() == steps {
-                    self.plan.note(Note::Unmoved {
-                        keyset: name.clone(),
-                        phase,
-                    });
+                    self.plan
+                        .note(NoticeKind::Unmoved, format!("{name} stays {phase}"));
                 }
                 continue;
             }
@@ -126,7 +121,7 @@ impl<'a> Pending<'a> {
                     self.needs
                         .extend(old.map(|old| Need::of_cross_signer(keyset, old)));
                 }
-            } else if rotation.step.is_renewal() {
+            } else if rotation.extent.kind.is_renewal() {
                 // The key and the subject stay, so nobody can be cut off.
                 self.plan.step(
                     Action::RenewCa,
@@ -144,7 +139,7 @@ impl<'a> Pending<'a> {
             }
             // Once the old CA is retired, only this mark shows that a run has yet to restart members.
             // Without it, running again would start a new rotation.
-            let is_run_ending = rotation.is_driven && phase == Phase::Steady;
+            let is_run_ending = rotation.extent.is_driven && phase == Phase::Steady;
             let primary = stored.ca().ok().cloned();
             self.state
                 .ledger_mut(name)
@@ -155,10 +150,7 @@ impl<'a> Pending<'a> {
                 });
         }
         if passed_over.len() == self.keysets.len() {
-            return passed_over
-                .into_iter()
-                .next()
-                .map_or(Ok(()), |refusal| Err(refusal.into()));
+            return passed_over.into_iter().next().map_or(Ok(()), Err);
         }
         Ok(())
     }
@@ -171,7 +163,7 @@ impl<'a> Pending<'a> {
     /// The ports to probe before [`finish`](Self::finish). There are none if the rotation has
     /// evidence of its own. A member's other ports are among them, since any may tell the membership.
     pub(crate) fn ports_to_probe(&self) -> Vec<&'a Port> {
-        if self.rotation.evidence.is_some() {
+        if self.rotation.extent.evidence.is_some() {
             return Vec::new();
         }
         let guards = self.guards(&[]);
@@ -196,7 +188,7 @@ impl<'a> Pending<'a> {
     /// Runs the guards on the rotation's evidence, or else on `probed`, and reissues the leaves.
     pub(crate) fn finish(mut self, probed: &[Observation]) -> Result<Changed, ProjectError> {
         let (cx, rotation) = (self.cx, self.rotation);
-        let observations: Vec<_> = match &rotation.evidence {
+        let observations: Vec<_> = match &rotation.extent.evidence {
             Some((report, _)) => report.observations().collect(),
             None => probed.iter().collect(),
         };
@@ -206,31 +198,33 @@ impl<'a> Pending<'a> {
 
         let guards = self.guards(&observations);
         let (mut objections, has_ports) = (guards.objections(), !guards.ports().is_empty());
-        if !objections.is_empty() && !rotation.force {
-            if objections
-                .iter()
-                .any(|objection| matches!(objection.fault, Fault::Unreachable(_)))
-            {
-                let expired = self.expired.iter().map(|&keyset| &cx.wanted[keyset].name);
-                objections.extend(
-                    expired.map(|name| Objection::about(name, Fault::SpentCa(name.clone()))),
-                );
+        if !objections.is_empty() && !rotation.extent.force {
+            let is_down =
+                |each: &Objection| matches!(each.remedy, Some(Remedy::SkipMembers { .. }));
+            if objections.iter().any(is_down) {
+                objections.extend(self.expired.iter().map(|&keyset| {
+                    let name = &cx.wanted[keyset].name;
+                    let problem = "has a CA that is not valid at this time, so its members cannot work together; renew the CA first";
+                    let keysets = vec![name.clone()];
+                    ObjectionKind::NoEvidence.because(problem).about(name).suggest(Remedy::RenewCa { keysets })
+                }));
             }
             return Err(Refusal::Guards { objections }.into());
         }
         for objection in objections {
-            self.plan.note(Note::Forced {
-                objection: objection.to_string(),
-            });
+            let text = format!("a guard was overridden: {objection}");
+            self.plan.note(NoticeKind::Forced, text);
         }
         if has_ports && observations.iter().all(|seen| seen.members().is_none()) {
-            self.plan.note(Note::MembershipUnseen);
+            let text = "the cluster's membership could not be seen, so a member that the spec lacks was not checked. Compare the spec with `etcdctl member list` before you deploy";
+            self.plan.note(NoticeKind::MembershipUnseen, text);
         }
         if !self.needs.is_empty() {
             for member in &rotation.skipped {
-                self.plan.note(Note::Skipped {
-                    member: member.clone(),
-                });
+                let text = format!(
+                    "{member} was not checked. Before it starts again it needs all of its current files, leaves and trust bundles alike, or the other members may refuse it"
+                );
+                self.plan.note(NoticeKind::SkippedMember, text);
             }
         }
 
@@ -279,13 +273,7 @@ impl<'a> Pending<'a> {
     }
 }
 
-fn is_out_of_turn(refusal: &Refusal) -> bool {
-    matches!(
-        refusal,
-        Refusal::NoWayBack { .. }
-            | Refusal::Rotation {
-                cause: KeysetError::WrongPhase { .. },
-                ..
-            }
-    )
+fn is_out_of_turn(refusal: &ProjectError) -> bool {
+    refusal.kind() == ErrorKind::NoWayBack
+        || matches!(refusal.cause_as(), Some(KeysetError::WrongPhase { .. }))
 }

@@ -2,15 +2,13 @@
 
 use super::cross;
 use super::options::{Rotation, StepKind};
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{CaKey, Issuer, Keyset, KeysetError, Phase, has_twin};
 use crate::layout::{KeysetRef, SignedBy};
 use crate::ops::ca_keys::{self, Keeper};
 use crate::ops::context::Context;
-use crate::ops::error::ProjectError;
 use crate::ops::next_step::is_ca_due;
 use crate::ops::parents;
-use crate::ops::pki_error::PkiError;
-use crate::ops::refusal::Refusal;
 use crate::plan::{Action, Plan, Reason, Target};
 use crate::state::State;
 use crate::value::Name;
@@ -34,7 +32,7 @@ impl<'a> Stepper<'a> {
         let (cx, now) = (self.cx, self.cx.now);
         if rotation.is_cross_signing() {
             let stored = self.stored()?;
-            let is_repeated = match &rotation.step {
+            let is_repeated = match &rotation.extent.kind {
                 StepKind::StageExisting(ca, _) => stored.ca() == Ok(ca),
                 _ => true,
             };
@@ -44,7 +42,7 @@ impl<'a> Stepper<'a> {
             cross::check(cx, self.keyset, stored)?;
         }
 
-        match (&rotation.step, self.stored()?.phase()) {
+        match (&rotation.extent.kind, self.stored()?.phase()) {
             (StepKind::Stage, Phase::Staged)
             | (StepKind::Promote, Phase::Promoted)
             | (StepKind::Retire, Phase::Steady) => {}
@@ -115,7 +113,7 @@ impl<'a> Stepper<'a> {
             Some(key) => CaKey::InMemory(key.duplicate()),
             None => self
                 .find_key(ca)
-                .map_err(|cause| PkiError::keyset(self.name(), cause))?,
+                .map_err(|cause| ProjectError::keyset(self.name(), cause))?,
         };
         self.change(|stored| stored.expect(Phase::Steady))?;
         self.withdraw_request()?;
@@ -202,8 +200,13 @@ impl<'a> Stepper<'a> {
             Ok(true)
         })?;
         if !is_possible {
-            let keyset = self.name().clone();
-            return Err(Refusal::NoWayBack { keyset, phase: to }.into());
+            let message = format!(
+                "{} has no earlier {to} phase to go back to; the status shows where it stands",
+                self.name()
+            );
+            return Err(ErrorKind::NoWayBack
+                .error(message)
+                .suggest([Remedy::Status]));
         }
 
         let signing = self.stored()?.ca().ok().map(Certificate::public_key);
@@ -238,7 +241,7 @@ impl<'a> Stepper<'a> {
         &self.cx.wanted[self.keyset].name
     }
 
-    fn stored(&self) -> Result<&Keyset, Refusal> {
+    fn stored(&self) -> Result<&Keyset, ProjectError> {
         self.cx.stored_keyset(self.state, self.keyset)
     }
 
@@ -255,13 +258,9 @@ impl<'a> Stepper<'a> {
     fn error(&self, cause: KeysetError) -> ProjectError {
         match cause {
             KeysetError::Key(KeyError::Signer(_) | KeyError::BadSignature) => {
-                PkiError::keyset(self.name(), cause).into()
+                ProjectError::keyset(self.name(), cause)
             }
-            cause => Refusal::Rotation {
-                keyset: self.name().clone(),
-                cause,
-            }
-            .into(),
+            cause => ProjectError::rotating(self.name(), cause),
         }
     }
 }
@@ -273,7 +272,7 @@ fn is_freshly_renewed(cx: &Context<'_>, keyset: KeysetRef, stored: &Keyset) -> b
 }
 
 /// Every CA that a member which trusts the keyset may still have in memory.
-pub(in crate::ops) fn cas_ever_trusted<'a>(
+pub(crate) fn cas_ever_trusted<'a>(
     state: &'a State,
     keyset: &Name,
 ) -> impl Iterator<Item = &'a Certificate> + use<'a> {
@@ -285,23 +284,19 @@ pub(in crate::ops) fn cas_ever_trusted<'a>(
 }
 
 /// Checks that a CA from elsewhere could serve as the keyset's primary.
-pub(in crate::ops) fn check_foreign_ca(
+pub(crate) fn check_foreign_ca(
     cx: &Context<'_>,
     keyset: KeysetRef,
     ca: &Certificate,
     plan: &mut Plan,
 ) -> Result<(), ProjectError> {
     if let Some(consumer) = cx.spec.program_that_cannot_load(ca) {
-        let (subject, key) = (ca.subject().clone(), ca.public_key().to_string());
-        return Err(ProjectError::UnsuitableCa {
-            subject,
-            key,
-            consumer,
-        });
+        return Err(ErrorKind::Import.error(format_args!(
+            "{} has a {} key, which {consumer} cannot load; use an RSA CA",
+            ca.subject(),
+            ca.public_key()
+        )));
     }
-    if let Some(warning) = cx.spec.warning_about(ca) {
-        plan.note(warning.into());
-    }
-
-    Ok(parents::check_leaves_under(cx, keyset, ca)?)
+    plan.notices.extend(cx.spec.warning_about(ca));
+    parents::check_leaves_under(cx, keyset, ca)
 }

@@ -6,7 +6,7 @@ use time::OffsetDateTime;
 use time::serde::rfc3339;
 
 use crate::keyset::{CaState, Phase};
-use crate::plan::advice::Advice;
+use crate::notice::Advice;
 use crate::value::{LeafId, Name};
 use crate::x509::{Fingerprint, Role, Serial};
 

@@ -3,10 +3,10 @@ use time::OffsetDateTime;
 use time::serde::rfc3339;
 
 use super::parts::{KeysetStatus, LeafState, LeafStatus, UnmanagedLeaf};
+use crate::error::Remedy;
 use crate::keyset::Phase;
-use crate::plan::advice::Advice;
+use crate::notice::Advice;
 use crate::state::Stamp;
-use crate::value::Remedy;
 
 /// The store's keysets and leaves: where each rotation stands, and when each certificate ends.
 ///
@@ -106,12 +106,12 @@ impl Status {
 
     /// Adds your own words for the [`Remedy`] of each next step, such as a command to paste.
     #[must_use]
-    pub fn word_remedies(mut self, word: impl Fn(&Remedy) -> String) -> Self {
+    pub fn with_commands(mut self, word: impl Fn(&Remedy) -> String) -> Self {
         for keyset in &mut self.keysets {
-            keyset.next.word_remedy(&word);
+            keyset.next.add_command(&word);
         }
         for advice in &mut self.leaf_advice {
-            advice.word_remedy(&word);
+            advice.add_command(&word);
         }
         self
     }

@@ -5,7 +5,6 @@ use std::fmt;
 use super::parts::{KeysetStatus, LeafState, LeafStatus, UnmanagedLeaf};
 use super::summary::Status;
 use crate::keyset::{CaState, Phase};
-use crate::plan::advice;
 use crate::text::{Page, Style, Table, counted, group_by};
 use crate::value::show_date;
 
@@ -26,15 +25,17 @@ impl fmt::Display for Status {
             ))?;
         }
         let waiting = self.keysets.iter();
-        let waiting = waiting.filter(|keyset| keyset.next.remedy().is_some());
-        let steps = group_by(waiting, |keyset| keyset.next.remedy());
+        let waiting = waiting.filter(|keyset| keyset.next.remedy.is_some());
+        let steps = group_by(waiting, |keyset| keyset.next.remedy.as_ref());
         for keysets in &steps {
             let names = page.list(keysets.iter().map(|keyset| &keyset.name));
             if let Some(first) = keysets.first() {
                 first.next.write(page, &format!("next for {names}"))?;
             }
         }
-        advice::write(page, "next", &self.leaf_advice)?;
+        for advice in &self.leaf_advice {
+            advice.write(page, "next")?;
+        }
 
         page.gap();
         if steps.is_empty() && self.leaf_advice.is_empty() {

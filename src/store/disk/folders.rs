@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-pub(in crate::store) fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     match path.parent() {
         Some(parent) if !parent.as_os_str().is_empty() => parent,
         _ => Path::new("."),
@@ -13,7 +13,7 @@ pub(in crate::store) fn folder_of(path: &Path) -> &Path {
 }
 
 /// Makes `folder` and its parents durably.
-pub(in crate::store) fn ensure_folder(folder: &Path) -> io::Result<()> {
+pub(crate) fn ensure_folder(folder: &Path) -> io::Result<()> {
     let mut changed = BTreeSet::new();
     create_folder(folder, &mut changed)?;
     changed.into_iter().try_for_each(sync_folder)

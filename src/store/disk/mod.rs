@@ -9,10 +9,9 @@ mod read;
 mod replace;
 
 pub(crate) use drafts::{has_draft, is_draft};
-pub(super) use folders::{ensure_folder, folder_of};
+pub(crate) use folders::{ensure_folder, folder_of};
 pub(crate) use git::ignore_in_git;
 pub(crate) use ownership::Ownership;
-pub(crate) use permissions::Readers;
-pub(super) use permissions::{close_to_others, is_at};
+pub(crate) use permissions::{Readers, close_to_others, is_at};
 pub(crate) use read::read;
 pub(crate) use replace::{NewFile, create_new, delete, replace, replace_all};

@@ -92,7 +92,7 @@ fn copy_acl(_: &Path, _: &File) -> io::Result<()> {
 }
 
 /// Leaves every file below `folder` to its owner alone. Links are not followed.
-pub(in crate::store) fn close_to_others(folder: &Path) -> io::Result<()> {
+pub(crate) fn close_to_others(folder: &Path) -> io::Result<()> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         entries => entries?,
@@ -111,7 +111,7 @@ pub(in crate::store) fn close_to_others(folder: &Path) -> io::Result<()> {
 }
 
 /// Whether an open file is still the one at `path`.
-pub(in crate::store) fn is_at(file: &File, path: &Path) -> bool {
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
     #[cfg(unix)]
     let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
     #[cfg(not(unix))]

@@ -9,7 +9,7 @@ use super::drafts::{Draft, Drafts, discard, draft_of, drafts_for};
 use super::folders::{ensure_folder, folder_of, sync_file_system, sync_folder};
 use super::ownership::Ownership;
 use super::permissions::Readers;
-use crate::ops::ProjectError;
+use crate::error::ProjectError;
 
 /// Above this many files, one sync of the file system beats a sync of each. Below it, it is not
 /// worth waiting for other programs' data.
@@ -27,15 +27,12 @@ pub(crate) struct NewFile<'a> {
 #[derive(Debug)]
 pub(crate) struct WriteFailure {
     path: PathBuf,
-    pub(in crate::store) cause: io::Error,
+    pub(crate) cause: io::Error,
 }
 
 impl From<WriteFailure> for ProjectError {
     fn from(WriteFailure { path, cause }: WriteFailure) -> Self {
-        Self::Write {
-            path,
-            source: cause,
-        }
+        Self::write(&path, cause)
     }
 }
 

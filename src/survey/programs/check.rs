@@ -6,7 +6,7 @@ use crate::survey::member::Cluster;
 use crate::survey::verdicts::Verdicts;
 
 /// Judges every workload among the inputs. Gives the members that they run, by cluster.
-pub(in crate::survey) fn check<'a>(
+pub(crate) fn check<'a>(
     catalog: &'a Catalog<'a>,
     deployment: &'a Deployment<'a>,
     verdicts: &mut Verdicts,

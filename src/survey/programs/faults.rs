@@ -2,8 +2,8 @@
 
 use super::missing;
 use crate::deployment::{BadValue, Fault, FaultKind, Reason, Workload};
+use crate::error::Remedy;
 use crate::survey::verdicts::Verdicts;
-use crate::value::Remedy;
 use crate::verify::{Code, Finding, Severity};
 
 /// `program` is the one that the settings are for.

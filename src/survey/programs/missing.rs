@@ -1,7 +1,7 @@
 //! Findings for a path that leads to no file.
 
 use crate::deployment::{Missing, Origin};
-use crate::value::Remedy;
+use crate::error::Remedy;
 use crate::verify::{Code, Finding};
 
 /// `setting`, which is written at `origin`, has `path` as its value.

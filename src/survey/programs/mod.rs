@@ -16,4 +16,4 @@ mod process;
 mod proxy;
 mod rules;
 
-pub(super) use check::check;
+pub(crate) use check::check;

@@ -5,13 +5,14 @@ use crate::deployment::{
     Container, EtcdUrl, Files, Invocation, Kind, Machine, Missing, Origin, Pair, Pod, Program,
     Setting, Site, Trigger, Workload,
 };
+use crate::error::Remedy;
 use crate::input::{File, Group};
 use crate::survey::authority::{Authority, Case, exposed};
 use crate::survey::catalog::Catalog;
 use crate::survey::crl_file::CrlFile;
 use crate::survey::options::Options;
 use crate::survey::verdicts::Verdicts;
-use crate::value::{Remedy, Url};
+use crate::value::Url;
 use crate::verify::{Code, Finding, Severity};
 use crate::x509::Role;
 

@@ -32,7 +32,7 @@ mod credentials;
 mod fixed;
 mod reloadable;
 
-pub(super) use convert::{builder, certified_key, provider};
+pub(crate) use convert::{builder, certified_key, provider};
 pub use credentials::Credentials;
 pub use fixed::{client_config, server_config};
 pub use reloadable::Reloadable;

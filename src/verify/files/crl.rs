@@ -16,7 +16,7 @@ const REMAKE: &str = "put a version 2 CRL there in DER, even one that lists noth
 pub(crate) struct Revocations {
     name: String,
     /// Why etcd cannot read the file.
-    pub(in crate::verify) fault: Option<Finding>,
+    pub(crate) fault: Option<Finding>,
     issuer: Option<DistinguishedName>,
     serials: HashSet<Serial>,
 }

@@ -8,8 +8,7 @@ mod raw;
 mod trust;
 
 pub(crate) use crl::Revocations;
-pub(super) use pair::Presented;
+pub(crate) use pair::Presented;
 pub use raw::RawFile;
-pub(crate) use raw::readable_key;
-pub(super) use raw::refused;
-pub(super) use trust::Trust;
+pub(crate) use raw::{readable_key, refused};
+pub(crate) use trust::Trust;

@@ -17,20 +17,16 @@ const CHAIN_BYTES: usize = 256 << 10;
 const RSA_BITS: u64 = 8192;
 
 /// The certificates that one side sends in a handshake.
-pub(in crate::verify) struct Presented {
-    pub(in crate::verify) leaf: Sourced,
-    pub(in crate::verify) intermediates: Pool,
+pub(crate) struct Presented {
+    pub(crate) leaf: Sourced,
+    pub(crate) intermediates: Pool,
     /// Why an intermediate may be missing. It is reported in place of the missing issuer.
-    pub(in crate::verify) gap: Option<Finding>,
+    pub(crate) gap: Option<Finding>,
 }
 
 impl Presented {
     /// A chain whose leaf is known to come first.
-    pub(in crate::verify) fn of(
-        name: &str,
-        chain: &[Certificate],
-        report: &mut Report,
-    ) -> Option<Self> {
+    pub(crate) fn of(name: &str, chain: &[Certificate], report: &mut Report) -> Option<Self> {
         if chain.is_empty() {
             let fix = "give the leaf, then any intermediates";
             report.push(Finding::error(
@@ -46,7 +42,7 @@ impl Presented {
     }
 
     /// `None` if the leaf cannot be read, which the report then says.
-    pub(in crate::verify) fn read(
+    pub(crate) fn read(
         certificate: RawFile<'_>,
         key: Option<RawFile<'_>>,
         report: &mut Report,
@@ -174,7 +170,7 @@ impl Presented {
     }
 
     /// The certificates that are sent, leaf first.
-    pub(in crate::verify) fn sent(&self) -> impl Iterator<Item = &Sourced> {
+    pub(crate) fn sent(&self) -> impl Iterator<Item = &Sourced> {
         let others = self
             .intermediates
             .members()

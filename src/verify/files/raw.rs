@@ -53,7 +53,7 @@ impl<'a> RawFile<'a> {
         }
     }
 
-    pub(in crate::verify) fn name(&self) -> &'a str {
+    pub(crate) fn name(&self) -> &'a str {
         self.name
     }
 
@@ -120,7 +120,7 @@ pub(super) fn unparsable(file: &str, which: &str, defect: &Defect) -> Finding {
 }
 
 /// The error for a certificate whose fields can be read, if Go does not parse it.
-pub(in crate::verify) fn refused(file: &str, certificate: &Certificate) -> Option<Finding> {
+pub(crate) fn refused(file: &str, certificate: &Certificate) -> Option<Finding> {
     let defect = certificate.defect()?;
     Some(unparsable(
         file,

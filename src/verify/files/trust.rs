@@ -13,17 +13,17 @@ use crate::x509::{Certificate, pem};
 const SUBJECT_BYTES: usize = 65_536 - 60;
 
 #[derive(Debug)]
-pub(in crate::verify) struct Trust {
-    pub(in crate::verify) name: String,
-    pub(in crate::verify) anchors: Pool,
+pub(crate) struct Trust {
+    pub(crate) name: String,
+    pub(crate) anchors: Pool,
     /// What is wrong with the file, whichever leaf is checked.
-    pub(in crate::verify) findings: Vec<Finding>,
+    pub(crate) findings: Vec<Finding>,
     /// Why an issuer may be missing. It is reported in place of the missing issuer.
-    pub(in crate::verify) gap: Option<Finding>,
+    pub(crate) gap: Option<Finding>,
 }
 
 impl Trust {
-    pub(in crate::verify) fn of(name: &str, certificates: &[Certificate]) -> Self {
+    pub(crate) fn of(name: &str, certificates: &[Certificate]) -> Self {
         let findings = certificates
             .iter()
             .filter_map(|c| refused(name, c))
@@ -36,7 +36,7 @@ impl Trust {
         }
     }
 
-    pub(in crate::verify) fn read(file: RawFile<'_>) -> Self {
+    pub(crate) fn read(file: RawFile<'_>) -> Self {
         let pem_file = PemFile::read(file);
         let (mut certificates, mut findings, mut gap) = (Vec::new(), Vec::new(), None);
         for (index, block) in pem_file.visible.iter().enumerate() {

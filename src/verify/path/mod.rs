@@ -11,13 +11,14 @@ use std::cmp::Reverse;
 
 use time::OffsetDateTime;
 
-pub(super) use self::rules::usage_faults;
 use super::code::Code;
 use super::files::{Presented, Trust};
 use super::finding::Finding;
 use super::pool::Pool;
 use super::sourced::Sourced;
 use crate::x509::{Certificate, SignatureFault, Usage};
+
+pub(crate) use rules::usage_faults;
 
 /// How many candidate issuers Go tries for one leaf.
 const GO_BUDGET: usize = 100;

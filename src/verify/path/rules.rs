@@ -168,7 +168,7 @@ pub(super) fn chain_faults(chain: &[&Sourced]) -> Vec<Finding> {
 }
 
 /// The CAs whose own extended key usages leave out one of `usages`. Go holds the leaf to them.
-pub(in crate::verify) fn usage_faults(chain: &[&Sourced], usages: &[Usage]) -> Vec<Finding> {
+pub(crate) fn usage_faults(chain: &[&Sourced], usages: &[Usage]) -> Vec<Finding> {
     let fault = |ca: &&Sourced| {
         let mut missing = usages
             .iter()

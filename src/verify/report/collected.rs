@@ -8,8 +8,8 @@ use time::OffsetDateTime;
 use super::contents::{CheckedCertificate, Contents, FileNote, PeerMatrix};
 use super::metrics::{self, Metrics};
 use super::{html, text};
+use crate::error::Remedy;
 use crate::text::Page;
-use crate::value::Remedy;
 use crate::verify::code::Code;
 use crate::verify::finding::{Finding, Severity};
 
@@ -110,9 +110,9 @@ impl Report {
     }
 
     /// Adds your own words for each finding's [`Remedy`] to its fix, such as a command to paste.
-    pub fn word_remedies(mut self, word: impl Fn(&Remedy) -> String) -> Self {
+    pub fn with_commands(mut self, word: impl Fn(&Remedy) -> String) -> Self {
         for finding in &mut self.findings {
-            finding.word_remedy(&word);
+            finding.add_command(&word);
         }
         self
     }

@@ -10,4 +10,4 @@ mod trace;
 pub use collected::Report;
 pub use contents::{CheckedCertificate, FileNote, PeerConnection, PeerMatrix, PeerVerdict};
 pub(crate) use metrics::Metrics;
-pub(super) use trace::Trace;
+pub(crate) use trace::Trace;

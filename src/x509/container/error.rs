@@ -1,5 +1,5 @@
+use crate::error::Remedy;
 use crate::text::limits;
-use crate::value::Remedy;
 
 /// A PKCS#7 or PKCS#12 file, or a Java keystore, could not be opened.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -10,4 +10,4 @@ mod write;
 pub use error::ContainerError;
 pub(crate) use read::open;
 pub(crate) use unlocker::Unlocker;
-pub(super) use write::write_pkcs12;
+pub(crate) use write::write_pkcs12;

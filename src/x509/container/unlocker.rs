@@ -9,7 +9,8 @@ use data_encoding::HEXUPPER_PERMISSIVE;
 use x509_parser::asn1_rs::oid;
 
 use super::ber::{self, count, fields};
-use super::error::ContainerError::{self, Malformed, UnsupportedCipher, WrongPassphrase};
+use super::error::ContainerError;
+use super::error::ContainerError::{Malformed, UnsupportedCipher, WrongPassphrase};
 use super::kdf::{self, Hash, Purpose};
 use crate::text::{Wiped, limits};
 use crate::x509::der::{Element, INTEGER};
@@ -49,11 +50,7 @@ impl<'a> Unlocker<'a> {
     }
 
     /// `info` is the `DEK-Info` header: a cipher's name, a comma, and the IV in hex.
-    pub(in crate::x509) fn decrypt_pem(
-        &self,
-        info: &str,
-        data: &[u8],
-    ) -> Result<Wiped, ContainerError> {
+    pub(crate) fn decrypt_pem(&self, info: &str, data: &[u8]) -> Result<Wiped, ContainerError> {
         let passphrase = self.passphrase.ok_or(ContainerError::Encrypted)?;
         let (name, iv) = info.split_once(',').ok_or(Malformed)?;
         let cipher = CIPHERS.iter().find(|cipher| cipher.0 == name.trim());
@@ -65,7 +62,7 @@ impl<'a> Unlocker<'a> {
         decrypt(&key[..*length], &iv, data.to_vec().into())
     }
 
-    pub(in crate::x509) fn decrypt_pkcs8(&self, der: &[u8]) -> Result<Wiped, ContainerError> {
+    pub(crate) fn decrypt_pkcs8(&self, der: &[u8]) -> Result<Wiped, ContainerError> {
         let passphrase = self.passphrase.ok_or(ContainerError::Encrypted)?;
         let [algorithm, data] = fields(ber::parse(der)?)?;
         self.decrypt(&Passphrase::new(passphrase), algorithm, data)

@@ -17,7 +17,7 @@ const ROUNDS: u32 = 100_000;
 /// A PKCS#12 file with the algorithms that OpenSSL 3 and Java choose: PBKDF2, AES-256 and SHA-256.
 ///
 /// `chain` starts with the certificate of `key`, which is PKCS#8. The last three values are random.
-pub(in crate::x509) fn write_pkcs12(
+pub(crate) fn write_pkcs12(
     chain: &[&[u8]],
     key: &[u8],
     passphrase: &str,

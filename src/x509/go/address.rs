@@ -33,7 +33,7 @@ pub(super) fn mailbox(address: &str) -> Option<(String, String)> {
 }
 
 /// A URI's host with its port, which is empty if it has none. `None` if Go refuses the URI.
-pub(in crate::x509) fn uri_authority(uri: &str) -> Option<String> {
+pub(crate) fn uri_authority(uri: &str) -> Option<String> {
     let (uri, fragment) = uri.split_once('#').unwrap_or((uri, ""));
     unescape(fragment)?;
     if uri.starts_with(':') || uri.contains(|c: char| c.is_ascii_control()) {

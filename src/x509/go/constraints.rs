@@ -9,14 +9,14 @@ use super::general_names::{AltNames, Name, ip_address};
 use crate::value::Host;
 use crate::x509::der::{Element, constructed};
 
-pub(in crate::x509) struct NameConstraints {
+pub(crate) struct NameConstraints {
     permitted: Subtrees,
     excluded: Subtrees,
 }
 
 impl NameConstraints {
     /// Reads the extension's value. `None` if Go refuses it.
-    pub(in crate::x509) fn read(mut value: &[u8]) -> Option<Self> {
+    pub(crate) fn read(mut value: &[u8]) -> Option<Self> {
         let fields = Element::take(&mut value)?;
         let [permitted, excluded] = [0, 1].map(|number| fields.child(constructed(number)));
 
@@ -33,17 +33,17 @@ impl NameConstraints {
     }
 
     /// The permitted and the excluded names.
-    pub(in crate::x509) fn listed(&self) -> [&[String]; 2] {
+    pub(crate) fn listed(&self) -> [&[String]; 2] {
         [&self.permitted.listed, &self.excluded.listed]
     }
 
     /// Whether there is a constraint of a kind that Go passes over, such as a directory name.
-    pub(in crate::x509) fn has_unknown_kind(&self) -> bool {
+    pub(crate) fn has_unknown_kind(&self) -> bool {
         self.permitted.has_unknown_kind || self.excluded.has_unknown_kind
     }
 
     /// The names that are not allowed. A name that Go cannot compare is not allowed either.
-    pub(in crate::x509) fn refused(&self, names: &AltNames) -> Vec<String> {
+    pub(crate) fn refused(&self, names: &AltNames) -> Vec<String> {
         let ips = names.written_ips.iter().filter(|ip| !self.allows_ip(**ip));
         let dns = names.dns.iter().filter(|name| !self.allows_dns(name));
         let uris = names.uris.iter().filter(|(_, host)| !self.allows_uri(host));
@@ -55,7 +55,7 @@ impl NameConstraints {
         texts.chain(ips.map(IpAddr::to_string)).collect()
     }
 
-    pub(in crate::x509) fn allows_host(&self, host: &Host) -> bool {
+    pub(crate) fn allows_host(&self, host: &Host) -> bool {
         host.ip().is_none_or(|ip| self.allows_ip(ip))
             && host.dns().is_none_or(|name| self.allows_dns(name))
     }
@@ -69,7 +69,7 @@ impl NameConstraints {
         allows_domain(&self.permitted.dns, &self.excluded.dns, name)
     }
 
-    pub(in crate::x509) fn allows_uri(&self, authority: &str) -> bool {
+    pub(crate) fn allows_uri(&self, authority: &str) -> bool {
         let host = match authority.rsplit_once(':') {
             Some((host, _)) if host.contains([':', '[', ']']) => return false,
             Some((host, _)) => host,

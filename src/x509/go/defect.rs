@@ -24,7 +24,7 @@ pub(crate) enum Defect {
 }
 
 impl Defect {
-    pub(in crate::x509) fn first(defects: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
+    pub(crate) fn first(defects: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
         defects.into_iter().flatten().next()
     }
 }

@@ -11,24 +11,24 @@ use super::shape::{BITS, BOOLEAN, INT64, INTEGER, OCTETS, OID};
 use super::values::{is_int64, is_policy_oid};
 use crate::x509::der::{self, SEQUENCE, constructed, primitive};
 
-pub(in crate::x509) const KEY_ID: &[u8] = &oid!(raw 2.5.29.14);
-pub(in crate::x509) const KEY_USAGE: &[u8] = &oid!(raw 2.5.29.15);
-pub(in crate::x509) const ALT_NAMES: &[u8] = &oid!(raw 2.5.29.17);
-pub(in crate::x509) const BASIC_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.19);
-pub(in crate::x509) const NAME_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.30);
-pub(in crate::x509) const POLICIES: &[u8] = &oid!(raw 2.5.29.32);
-pub(in crate::x509) const POLICY_MAPPINGS: &[u8] = &oid!(raw 2.5.29.33);
-pub(in crate::x509) const AUTHORITY_KEY_ID: &[u8] = &oid!(raw 2.5.29.35);
-pub(in crate::x509) const POLICY_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.36);
-pub(in crate::x509) const EXTENDED_KEY_USAGE: &[u8] = &oid!(raw 2.5.29.37);
-pub(in crate::x509) const INHIBIT_ANY_POLICY: &[u8] = &oid!(raw 2.5.29.54);
+pub(crate) const KEY_ID: &[u8] = &oid!(raw 2.5.29.14);
+pub(crate) const KEY_USAGE: &[u8] = &oid!(raw 2.5.29.15);
+pub(crate) const ALT_NAMES: &[u8] = &oid!(raw 2.5.29.17);
+pub(crate) const BASIC_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.19);
+pub(crate) const NAME_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.30);
+pub(crate) const POLICIES: &[u8] = &oid!(raw 2.5.29.32);
+pub(crate) const POLICY_MAPPINGS: &[u8] = &oid!(raw 2.5.29.33);
+pub(crate) const AUTHORITY_KEY_ID: &[u8] = &oid!(raw 2.5.29.35);
+pub(crate) const POLICY_CONSTRAINTS: &[u8] = &oid!(raw 2.5.29.36);
+pub(crate) const EXTENDED_KEY_USAGE: &[u8] = &oid!(raw 2.5.29.37);
+pub(crate) const INHIBIT_ANY_POLICY: &[u8] = &oid!(raw 2.5.29.54);
 const AUTHORITY_ACCESS: &[u8] = &oid!(raw 1.3.6.1.5.5.7.1.1);
 
 /// An extension's identifier, its name, and the shape of its value.
-pub(in crate::x509) struct Rule(&'static [u8], &'static str, Shape);
+pub(crate) struct Rule(&'static [u8], &'static str, Shape);
 
 #[rustfmt::skip]
-pub(in crate::x509) static CERTIFICATE: &[Rule] = &[
+pub(crate) static CERTIFICATE: &[Rule] = &[
     Rule(KEY_ID, "subjectKeyIdentifier", OCTETS),
     Rule(AUTHORITY_KEY_ID, "authorityKeyIdentifier", AUTHORITY),
     Rule(KEY_USAGE, "keyUsage", BITS),
@@ -44,12 +44,12 @@ pub(in crate::x509) static CERTIFICATE: &[Rule] = &[
     Rule(AUTHORITY_ACCESS, "authorityInfoAccess", List(SEQUENCE, &ACCESS)),
 ];
 
-pub(in crate::x509) static CRL: &[Rule] = &[
+pub(crate) static CRL: &[Rule] = &[
     Rule(AUTHORITY_KEY_ID, "authorityKeyIdentifier", AUTHORITY),
     Rule(&oid!(raw 2.5.29.20), "cRLNumber", INTEGER),
 ];
 
-pub(in crate::x509) static CRL_ENTRY: &[Rule] = &[Rule(&oid!(raw 2.5.29.21), "reasonCode", REASON)];
+pub(crate) static CRL_ENTRY: &[Rule] = &[Rule(&oid!(raw 2.5.29.21), "reasonCode", REASON)];
 
 const NEVER_CRITICAL: [&[u8]; 3] = [KEY_ID, AUTHORITY_KEY_ID, AUTHORITY_ACCESS];
 
@@ -75,7 +75,7 @@ const REASON: Shape = Value(0x0a, is_int64);
 type Checked<'a> = (&'static str, Cow<'a, [u8]>);
 
 /// Checks one extension. Gives nothing for one that Go passes over.
-pub(in crate::x509) fn check<'a>(
+pub(crate) fn check<'a>(
     rules: &[Rule],
     extension: &X509Extension<'a>,
 ) -> Result<Option<Checked<'a>>, Defect> {

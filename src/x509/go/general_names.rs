@@ -37,23 +37,23 @@ impl<'a> Name<'a> {
 }
 
 #[derive(Default)]
-pub(in crate::x509) struct AltNames {
+pub(crate) struct AltNames {
     /// The extension's value, if it is there.
-    pub(in crate::x509) der: Option<Vec<u8>>,
-    pub(in crate::x509) dns: Vec<String>,
-    pub(in crate::x509) ips: Vec<IpAddr>,
+    pub(crate) der: Option<Vec<u8>>,
+    pub(crate) dns: Vec<String>,
+    pub(crate) ips: Vec<IpAddr>,
     /// The same addresses, but with those mapped from IPv4 left as IPv6.
     pub(super) written_ips: Vec<IpAddr>,
     pub(super) emails: Vec<String>,
     /// Each URI, and its host with any port.
-    pub(in crate::x509) uris: Vec<(String, String)>,
+    pub(crate) uris: Vec<(String, String)>,
     /// The DNS names in lower case and the addresses, so that matching many hosts is not quadratic.
     index: OnceLock<(HashSet<String>, HashSet<IpAddr>)>,
 }
 
 impl AltNames {
     /// `None` if Go refuses one of the names.
-    pub(in crate::x509) fn read(list: Element<'_>) -> Option<Self> {
+    pub(crate) fn read(list: Element<'_>) -> Option<Self> {
         let mut names = Self::default();
         for name in list.children() {
             match Name::read(name)? {
@@ -72,11 +72,11 @@ impl AltNames {
         Some(names)
     }
 
-    pub(in crate::x509) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.dns.is_empty() && self.ips.is_empty() && self.emails.is_empty() && self.uris.is_empty()
     }
 
-    pub(in crate::x509) fn covers(&self, host: &Host) -> bool {
+    pub(crate) fn covers(&self, host: &Host) -> bool {
         let (names, ips) = self.index.get_or_init(|| {
             let names = self.dns.iter().map(|name| name.to_ascii_lowercase());
             (names.collect(), self.ips.iter().copied().collect())
@@ -89,7 +89,7 @@ impl AltNames {
     }
 
     /// The DNS names, then the addresses, without the entries that match no host.
-    pub(in crate::x509) fn hosts(&self) -> Vec<Host> {
+    pub(crate) fn hosts(&self) -> Vec<Host> {
         let as_written = |name: &String| {
             let host: Host = name.parse().ok()?;
             host.dns()?.eq_ignore_ascii_case(name).then_some(host)

@@ -2,15 +2,15 @@
 //!
 //! These are checks. The values that the rest of the crate uses come from the parsers.
 
-pub(super) mod address;
-pub(super) mod constraints;
+pub(crate) mod address;
+pub(crate) mod constraints;
 mod defect;
-pub(super) mod extension_rules;
-pub(super) mod general_names;
-pub(super) mod rsa_numbers;
-pub(super) mod scheme;
-pub(super) mod shape;
-pub(super) mod structure;
-pub(super) mod values;
+pub(crate) mod extension_rules;
+pub(crate) mod general_names;
+pub(crate) mod rsa_numbers;
+pub(crate) mod scheme;
+pub(crate) mod shape;
+pub(crate) mod structure;
+pub(crate) mod values;
 
 pub(crate) use defect::{Defect, SignatureFault};

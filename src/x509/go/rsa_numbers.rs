@@ -5,7 +5,7 @@ use x509_parser::num_bigint::BigUint;
 use super::values::is_positive;
 
 /// `numbers` are n, e, d, p and q of RFC 8017, section 3.2, then dP, dQ and qInv if given.
-pub(in crate::x509) fn fit_together(numbers: &[&[u8]], has_more_primes: bool) -> bool {
+pub(crate) fn fit_together(numbers: &[&[u8]], has_more_primes: bool) -> bool {
     let values = Vec::from_iter(numbers.iter().map(|bytes| BigUint::from_bytes_be(bytes)));
     let [n, e, d, p, q, crt_values @ ..] = values.as_slice() else {
         return false;

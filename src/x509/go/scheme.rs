@@ -1,18 +1,19 @@
 //! The signature algorithms that Go accepts.
 
+use Digest::{Sha256, Sha384, Sha512};
 use aws_lc_rs::digest;
 use x509_parser::asn1_rs::{Any, ToDer, oid};
-use x509_parser::oid_registry::{self as oids, Oid};
+use x509_parser::oid_registry as oids;
+use x509_parser::oid_registry::Oid;
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 use x509_parser::x509::AlgorithmIdentifier;
 
-use self::Digest::{Sha256, Sha384, Sha512};
-use super::shape::Shape::{self, Fields};
-use super::shape::{ALGORITHM, INT64};
+use super::shape::Shape::Fields;
+use super::shape::{ALGORITHM, INT64, Shape};
 use crate::x509::der::{self, SEQUENCE, constructed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::x509) enum Scheme {
+pub(crate) enum Scheme {
     RsaPkcs1(Digest),
     RsaPss(Digest),
     Ecdsa(Digest),
@@ -37,7 +38,7 @@ static SCHEMES: &[(Oid<'static>, Scheme)] = &[
 ];
 
 impl Scheme {
-    pub(in crate::x509) fn of(identifier: &AlgorithmIdentifier<'_>) -> Self {
+    pub(crate) fn of(identifier: &AlgorithmIdentifier<'_>) -> Self {
         let (oid, parameters) = (&identifier.algorithm, identifier.parameters.as_ref());
         match SCHEMES.iter().find(|(known, _)| known == oid) {
             Some((_, scheme)) => *scheme,
@@ -51,7 +52,7 @@ impl Scheme {
     }
 
     /// From a SignatureScheme (RFC 8446, 4.2.3).
-    pub(in crate::x509) fn of_tls(number: u16) -> Option<Self> {
+    pub(crate) fn of_tls(number: u16) -> Option<Self> {
         let hash = |code: u8| Digest::ALL.get(usize::from(code.checked_sub(4)?)).copied();
         match number.to_be_bytes() {
             [8, 7] => Some(Self::Ed25519),
@@ -82,7 +83,7 @@ fn pss_digest(parameters: &Any<'_>) -> Option<Digest> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::x509) enum Digest {
+pub(crate) enum Digest {
     Sha256,
     Sha384,
     Sha512,
@@ -97,7 +98,7 @@ impl Digest {
         all.find(|hash| is_plain && hash.oid() == identifier.algorithm)
     }
 
-    pub(in crate::x509) fn algorithm(self) -> &'static digest::Algorithm {
+    pub(crate) fn algorithm(self) -> &'static digest::Algorithm {
         match self {
             Sha256 => &digest::SHA256,
             Sha384 => &digest::SHA384,
@@ -105,7 +106,7 @@ impl Digest {
         }
     }
 
-    pub(in crate::x509) fn oid(self) -> Oid<'static> {
+    pub(crate) fn oid(self) -> Oid<'static> {
         match self {
             Sha256 => oids::OID_NIST_HASH_SHA256,
             Sha384 => oids::OID_NIST_HASH_SHA384,

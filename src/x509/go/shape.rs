@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use super::values;
 use crate::x509::der::{self, Element, SEQUENCE, SET};
 
-pub(in crate::x509) enum Shape {
+pub(crate) enum Shape {
     Any,
     Time,
     /// An element with this tag, whatever it holds.
@@ -25,25 +25,25 @@ pub(in crate::x509) enum Shape {
 }
 use Shape::{Any, Fields, List, Optional, Tag, Time, Value};
 
-pub(in crate::x509) const BOOLEAN: Shape = Value(der::BOOLEAN, |v| matches!(v, [0x00 | 0xff]));
-pub(in crate::x509) const INTEGER: Shape = Value(der::INTEGER, values::is_integer);
-pub(in crate::x509) const INT64: Shape = Value(der::INTEGER, values::is_int64);
-pub(in crate::x509) const POSITIVE: Shape = Value(der::INTEGER, values::is_positive);
-pub(in crate::x509) const BITS: Shape = Value(der::BIT_STRING, values::is_bit_string);
-pub(in crate::x509) const OCTETS: Shape = Tag(der::OCTET_STRING);
-pub(in crate::x509) const OID: Shape = Value(der::OID, values::is_oid);
-pub(in crate::x509) const ALGORITHM: Shape = Fields(SEQUENCE, &[OID, Optional(&Any)]);
-pub(in crate::x509) const NAME: Shape = List(SEQUENCE, &List(SET, &Fields(SEQUENCE, &[OID, Any])));
-pub(in crate::x509) const KEY_INFO: Shape = Fields(SEQUENCE, &[ALGORITHM, BITS]);
+pub(crate) const BOOLEAN: Shape = Value(der::BOOLEAN, |v| matches!(v, [0x00 | 0xff]));
+pub(crate) const INTEGER: Shape = Value(der::INTEGER, values::is_integer);
+pub(crate) const INT64: Shape = Value(der::INTEGER, values::is_int64);
+pub(crate) const POSITIVE: Shape = Value(der::INTEGER, values::is_positive);
+pub(crate) const BITS: Shape = Value(der::BIT_STRING, values::is_bit_string);
+pub(crate) const OCTETS: Shape = Tag(der::OCTET_STRING);
+pub(crate) const OID: Shape = Value(der::OID, values::is_oid);
+pub(crate) const ALGORITHM: Shape = Fields(SEQUENCE, &[OID, Optional(&Any)]);
+pub(crate) const NAME: Shape = List(SEQUENCE, &List(SET, &Fields(SEQUENCE, &[OID, Any])));
+pub(crate) const KEY_INFO: Shape = Fields(SEQUENCE, &[ALGORITHM, BITS]);
 
 impl Shape {
     /// Takes an element of this shape off `input`. `None` means that Go refuses it.
-    pub(in crate::x509) fn take<'a>(&self, input: &mut &'a [u8]) -> Option<Element<'a>> {
+    pub(crate) fn take<'a>(&self, input: &mut &'a [u8]) -> Option<Element<'a>> {
         self.check(input, &mut false)
     }
 
     /// Like [`take`](Self::take), and also gives the element without what Go ignores in it.
-    pub(in crate::x509) fn take_trimmed<'a>(
+    pub(crate) fn take_trimmed<'a>(
         &self,
         input: &mut &'a [u8],
     ) -> Option<(Element<'a>, Cow<'a, [u8]>)> {
@@ -56,7 +56,7 @@ impl Shape {
     }
 
     /// The trimmed form of `der`, if that is one element of this shape with nothing after it.
-    pub(in crate::x509) fn trimmed<'a>(&self, mut der: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    pub(crate) fn trimmed<'a>(&self, mut der: &'a [u8]) -> Option<Cow<'a, [u8]>> {
         let (_, trimmed) = self.take_trimmed(&mut der)?;
         der.is_empty().then_some(trimmed)
     }
@@ -92,12 +92,12 @@ impl Shape {
     }
 
     /// The element at the start of `der`, if it has this shape.
-    pub(in crate::x509) fn first<'a>(&self, mut der: &'a [u8]) -> Option<Element<'a>> {
+    pub(crate) fn first<'a>(&self, mut der: &'a [u8]) -> Option<Element<'a>> {
         self.take(&mut der)
     }
 
     /// Whether `der` is one element of this shape, with nothing after it.
-    pub(in crate::x509) fn fills(&self, mut der: &[u8]) -> bool {
+    pub(crate) fn fills(&self, mut der: &[u8]) -> bool {
         self.take(&mut der).is_some() && der.is_empty()
     }
 

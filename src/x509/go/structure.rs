@@ -21,20 +21,20 @@ const REVOKED: Shape = Fields(SEQUENCE, &[INTEGER, Time, Optional(&EXTENSIONS)])
 
 /// What Go finds in a certificate or CRL. The fields that a CRL lacks are left at their defaults.
 #[derive(Default)]
-pub(in crate::x509) struct Structure<'a> {
+pub(crate) struct Structure<'a> {
     /// The copy for x509-parser.
-    pub(in crate::x509) trimmed: Vec<u8>,
-    pub(in crate::x509) version: i64,
-    pub(in crate::x509) issuer: &'a [u8],
-    pub(in crate::x509) subject: &'a [u8],
-    pub(in crate::x509) public_key: &'a [u8],
+    pub(crate) trimmed: Vec<u8>,
+    pub(crate) version: i64,
+    pub(crate) issuer: &'a [u8],
+    pub(crate) subject: &'a [u8],
+    pub(crate) public_key: &'a [u8],
     /// The zone offsets of the start and the end date.
-    pub(in crate::x509) zones: [Duration; 2],
+    pub(crate) zones: [Duration; 2],
     /// A defect that leaves the other fields readable.
-    pub(in crate::x509) defect: Option<Defect>,
+    pub(crate) defect: Option<Defect>,
 }
 
-pub(in crate::x509) fn certificate(mut der: &[u8]) -> Result<Structure<'_>, Defect> {
+pub(crate) fn certificate(mut der: &[u8]) -> Result<Structure<'_>, Defect> {
     let mut body = Body::open(&mut der)?;
     let version = i64::from_der(body.skip("version", &VERSION)?.content);
     let version = version.map_or(1, |(_, number)| number.saturating_add(1));
@@ -72,7 +72,7 @@ pub(in crate::x509) fn certificate(mut der: &[u8]) -> Result<Structure<'_>, Defe
 }
 
 /// Go ignores whatever follows a CRL.
-pub(in crate::x509) fn crl(mut der: &[u8]) -> Result<Structure<'_>, Defect> {
+pub(crate) fn crl(mut der: &[u8]) -> Result<Structure<'_>, Defect> {
     let mut body = Body::open(&mut der)?;
     let version = body.skip("version", &Optional(&INT64))?;
     let algorithm_defect = body.algorithm()?;

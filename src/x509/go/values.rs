@@ -18,7 +18,7 @@ pub(super) fn is_int64(content: &[u8]) -> bool {
     is_integer(content) && content.len() <= 8
 }
 
-pub(in crate::x509) fn is_positive(content: &[u8]) -> bool {
+pub(crate) fn is_positive(content: &[u8]) -> bool {
     is_integer(content) && !matches!(content, [0x00] | [0x80..=0xff, ..])
 }
 
@@ -31,7 +31,7 @@ pub(super) fn is_bit_string(content: &[u8]) -> bool {
 }
 
 /// Go takes a key or signature as a number, so unused bits move it to the right.
-pub(in crate::x509) fn right_aligned(bits: &BitString<'_>) -> Vec<u8> {
+pub(crate) fn right_aligned(bits: &BitString<'_>) -> Vec<u8> {
     if bits.unused_bits == 0 {
         return bits.data.to_vec();
     }
@@ -85,7 +85,7 @@ fn digits(time: Element<'_>) -> &[u8] {
 }
 
 /// The text of a name's attribute, if it is of a string type that Go reads, and valid for it.
-pub(in crate::x509) fn text(value: &Any<'_>) -> Option<String> {
+pub(crate) fn text(value: &Any<'_>) -> Option<String> {
     let latin1 = |allowed: fn(&u8) -> bool| {
         let characters = value.data.iter().map(|byte| char::from(*byte));
         value.data.iter().all(allowed).then(|| characters.collect())

@@ -174,7 +174,7 @@ impl PrivateKey {
         }
     }
 
-    pub(in crate::x509) fn signer(&self) -> Result<&KeyPair, KeyError> {
+    pub(crate) fn signer(&self) -> Result<&KeyPair, KeyError> {
         let signer = self
             .0
             .signer

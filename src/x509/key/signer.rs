@@ -8,7 +8,7 @@ use crate::x509::curve::Curve;
 use crate::x509::error::KeyError;
 
 /// A key in memory, loaded for signing with its one algorithm.
-pub(in crate::x509) enum KeyPair {
+pub(crate) enum KeyPair {
     Rsa(RsaKeyPair),
     Ecdsa(EcdsaKeyPair),
     Ed25519(Ed25519KeyPair),
@@ -31,7 +31,7 @@ impl KeyPair {
         pair.ok()
     }
 
-    pub(in crate::x509) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
+    pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, KeyError> {
         let rng = SystemRandom::new();
         match self {
             Self::Rsa(pair) => {

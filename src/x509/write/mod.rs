@@ -14,7 +14,7 @@ pub(crate) use constraints::Constraints;
 pub use constraints::NameConstraint;
 pub(crate) use crl::crl;
 pub(crate) use renewal::renewal;
-pub(super) use request::{ca_request, request};
+pub(crate) use request::{ca_request, request};
 pub(crate) use subject::Subject;
 pub use subject_part::SubjectPart;
 pub(crate) use subject_part::SubjectParts;

@@ -14,7 +14,7 @@ const SUBJECT: usize = 1;
 const PUBLIC_KEY: usize = 2;
 const ATTRIBUTES: usize = 3;
 
-pub(in crate::x509) fn request(
+pub(crate) fn request(
     key: SigningKey<'_>,
     subject: &[u8],
     hosts: &[Host],
@@ -27,7 +27,7 @@ pub(in crate::x509) fn request(
 }
 
 /// A request for a CA's certificate, which asks for the extensions that we would give it.
-pub(in crate::x509) fn ca_request(
+pub(crate) fn ca_request(
     key: SigningKey<'_>,
     subject: &[u8],
     constraints: &Constraints,

@@ -28,7 +28,7 @@ impl Subject {
         Self::new(name.common_name(), &name.organizations())
     }
 
-    pub(in crate::x509) fn new(common_name: Option<&str>, organizations: &[&str]) -> Self {
+    pub(crate) fn new(common_name: Option<&str>, organizations: &[&str]) -> Self {
         Self {
             common_name: common_name.map(str::to_owned),
             organizations: organizations.iter().map(|&name| name.into()).collect(),

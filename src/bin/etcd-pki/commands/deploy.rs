@@ -22,7 +22,7 @@ pub(crate) struct Args {
 impl Args {
     #[cfg(feature = "kubernetes")]
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        use etcd_pki::{DeployOptions, KubernetesClient, ProjectError};
+        use etcd_pki::{DeployOptions, KubernetesClient};
 
         let options = DeployOptions::default()
             .dry_run(self.check)
@@ -30,19 +30,15 @@ impl Args {
             .take_over(self.take_over)
             .new_cluster(self.new_cluster)
             .replace_newer(self.replace_newer);
-        let plan = context.with_project(|project| {
-            let client = KubernetesClient::from_env().map_err(|source| ProjectError::Cluster {
-                what: "the Secrets".to_owned(),
-                source,
-            })?;
-            project.deploy(&client, &options, time::OffsetDateTime::now_utc())
-        })?;
+        let client = KubernetesClient::from_env()
+            .map_err(|error| format!("cannot deploy the Secrets: {error}"));
+        let (client, now) = (client?, time::OffsetDateTime::now_utc());
+        let plan = context.with_project(|project| project.deploy(&client, &options, now))?;
         context.check_plan(plan, self.check)
     }
 
     #[cfg(not(feature = "kubernetes"))]
     pub(crate) fn run(self, _: &Context) -> Outcome {
-        let feature = "kubernetes";
-        Err(etcd_pki::ProjectError::NoFeature { feature }.into())
+        Err(etcd_pki::ProjectError::no_feature("kubernetes").into())
     }
 }

@@ -101,7 +101,7 @@ fn status(check: bool, at: At, cluster: &Cluster, context: &Context) -> Outcome 
     let now = at.time();
     let status = context.with_project(|project| project.status(now))?;
     let status = cluster.name(status, Status::cluster);
-    let status = status.word_remedies(|remedy| context.command(remedy));
+    let status = status.with_commands(|remedy| context.command(remedy));
     match context.format {
         Format::Prometheus => context.print(status.to_prometheus())?,
         Format::Text | Format::Json | Format::Html => context.show(&status)?,

@@ -52,7 +52,7 @@ impl Args {
         }
 
         let probed = self.cluster.name(probed, ProbeReport::cluster);
-        let probed = probed.word_remedies(|remedy| context.command(remedy));
+        let probed = probed.with_commands(|remedy| context.command(remedy));
         match context.format {
             Format::Prometheus => context.print(probed.to_prometheus())?,
             Format::Text | Format::Json | Format::Html => context.show(&probed)?,

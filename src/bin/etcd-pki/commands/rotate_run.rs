@@ -54,7 +54,11 @@ impl Args {
         let spec = context.spec.clone();
         let show_notices = move |plan: &Plan| {
             for notice in plan.notices() {
-                let command = notice.remedy().map(|each| remedy::command(each, &spec));
+                let command = notice
+                    .advice
+                    .remedy
+                    .as_ref()
+                    .map(|each| remedy::command(each, &spec));
                 let _ = stream.advise(format_args!("note: {notice}"), command.as_deref());
             }
         };

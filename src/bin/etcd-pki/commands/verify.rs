@@ -85,7 +85,7 @@ impl Args {
 
         let report = if self.strict { report.strict() } else { report };
         let report = self.cluster.name(report, Report::cluster);
-        let report = report.word_remedies(|remedy| context.command(remedy));
+        let report = report.with_commands(|remedy| context.command(remedy));
         context.print(match context.format {
             Format::Text => context.text(&report),
             Format::Json => report.to_json(),

@@ -14,4 +14,4 @@ mod page;
 mod picture;
 mod timeline;
 
-pub(super) use page::Page;
+pub(crate) use page::Page;

@@ -19,13 +19,13 @@ use crate::verify::report::contents::Contents;
 
 const STYLE: &str = include_str!("style.css");
 
-pub(in crate::verify::report) struct Page<'a> {
+pub(crate) struct Page<'a> {
     report: &'a Contents<'a>,
     families: Vec<Family<'a>>,
 }
 
 impl<'a> Page<'a> {
-    pub(in crate::verify::report) fn new(report: &'a Contents<'a>) -> Self {
+    pub(crate) fn new(report: &'a Contents<'a>) -> Self {
         let families = families::sort(report);
         Self { report, families }
     }
