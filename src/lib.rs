@@ -64,48 +64,50 @@
 //! | `pkcs11` | CA keys on a PKCS#11 token |
 //! | `full` | Every feature |
 
-mod deployment;
+mod adopt;
+mod engine;
 mod error;
-mod input;
 mod keyset;
-mod kube;
-mod layout;
 mod notice;
 mod ops;
 mod output;
-mod plan;
 mod project;
+mod report;
+mod scan;
+mod secret;
+mod signer;
 mod spec;
 mod state;
 mod store;
 mod survey;
 mod text;
 mod tls;
-mod token;
 mod value;
 mod verify;
 mod x509;
 
-pub use deployment::EtcdVersion;
+pub use adopt::{Derivation, ImportOptions};
+pub use engine::{Delivery, Engine, InMemory, Outcome};
 pub use error::{ErrorDetails, ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
-pub use input::{InputError, Inputs};
 pub use keyset::{CaProfile, CaState, Generation, Keyset, KeysetError, Phase, Request};
-pub use kube::{ManifestError, Secret, SecretError};
-pub use layout::{Layout, Spec};
 pub use notice::{Advice, Notice, NoticeKind};
 #[cfg(feature = "kubernetes")]
 pub use ops::DeployOptions;
 pub use ops::{
-    ApplyOptions, Derivation, ImportOptions, OneStep, ProbeReport, Revocation, Rotation,
-    RotationRun, WholeRun,
+    Action, ApplyOptions, CaStatus, KeysetStatus, LeafState, LeafStatus, OneStep, Plan,
+    ProbeReport, Progress, Reason, Revocation, Rotation, RotationRun, RunStep, Status, Step,
+    Target, UnmanagedLeaf, WholeRun,
 };
 pub use output::{Output, Pki};
-pub use plan::{
-    Action, CaStatus, KeysetStatus, LeafState, LeafStatus, Plan, Progress, Reason, RunStep, Status,
-    Step, Target, UnmanagedLeaf,
+pub use project::{OnDisk, Project};
+pub use report::{
+    CheckedCertificate, Code, FileNote, Finding, PeerConnection, PeerMatrix, PeerVerdict, Report,
+    Severity,
 };
-pub use project::{Delivery, Engine, InMemory, OnDisk, Outcome, Project};
-pub use spec::SpecError;
+pub use scan::{EtcdVersion, InputError, Inputs};
+pub use secret::{ManifestError, Secret, SecretError};
+pub use signer::Pkcs11;
+pub use spec::{Layout, Spec, SpecError};
 pub use state::{Commit, Stamp};
 #[cfg(feature = "s3")]
 pub use store::S3Store;
@@ -117,12 +119,8 @@ pub use store::{KubernetesClient, KubernetesStore};
 pub use survey::{Inspection, Survey};
 pub use text::TextError;
 pub use tls::{ClusterMember, Observation, Probe, ProbeFailure, TlsError, rustls_0_23};
-pub use token::Pkcs11;
 pub use value::{Host, LeafId, LeafKind, Lifetime, Name, Party, Url, ValueError, parse_time};
-pub use verify::{
-    CheckedCertificate, Code, FileNote, Finding, PeerConnection, PeerMatrix, PeerVerdict, RawFile,
-    Report, Severity, Verifier,
-};
+pub use verify::{RawFile, Verifier};
 pub use x509::{
     Certificate, CertificateError, CertificateRequest, ContainerError, CsrError, DistinguishedName,
     Fingerprint, Identity, KeyAlgorithm, KeyEncoding, KeyError, KeyProvider, NameConstraint,

@@ -1,6 +1,6 @@
 use time::OffsetDateTime;
 
-use super::phase::Phase;
+use super::rotation::Phase;
 use crate::text::{TextError, printable};
 use crate::value::{Host, ValueError, show_time};
 use crate::x509::{CertificateError, DistinguishedName, KeyError, Role, UriName};

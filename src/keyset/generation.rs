@@ -1,13 +1,18 @@
+//! One CA of a keyset: its id, its certificate and its key.
+
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use time::OffsetDateTime;
+use x509_parser::num_bigint::BigUint;
 
-use super::id::Id;
-use super::key::CaKey;
+use super::error::KeysetError;
 use crate::text::Wiped;
 use crate::value::{ValueError, choose, serde_as_text, whole_seconds};
-use crate::x509::{Certificate, PrivateKey};
+use crate::x509::{
+    Certificate, KeyError, PrivateKey, PublicKey, Serial, Signer, SigningKey, random,
+};
 
 /// One CA of a [`Keyset`](super::Keyset).
 pub struct Generation {
@@ -153,3 +158,102 @@ impl FromStr for CaState {
 }
 
 serde_as_text!(CaState);
+
+/// A generation's id. Orders as in kOps: ids that are not numbers first, then numbers by value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Id {
+    pub(super) number: Option<BigUint>,
+    pub(super) text: String,
+}
+
+impl Id {
+    pub(super) fn parse(text: &str) -> Self {
+        let is_number = text.bytes().all(|b| b.is_ascii_digit());
+        Self {
+            number: is_number.then(|| text.parse().ok()).flatten(),
+            text: text.to_owned(),
+        }
+    }
+
+    /// A new id as kOps makes it: Unix nanoseconds, then 32 random bits. It exceeds `last` whatever
+    /// the clock says, since the order of ids decides a keyset's phase.
+    pub(super) fn next(last: Option<&Self>, now: OffsetDateTime) -> Result<Self, KeyError> {
+        let mut high = BigUint::from(now.unix_timestamp_nanos().unsigned_abs());
+        if let Some(last) = last.and_then(|id| id.number.as_ref()) {
+            high = high.max((last >> 32u8) + 1u8);
+        }
+        let low = u32::from_be_bytes(random()?);
+        Ok(Self::of_number((high << 32u8) + low))
+    }
+
+    /// As in kOps, an existing CA's id is its serial where that keeps the order.
+    pub(super) fn for_import(
+        serial: &Serial,
+        last: Option<&Self>,
+        now: OffsetDateTime,
+    ) -> Result<Self, KeyError> {
+        let fresh = Self::next(last, now)?;
+        let own = Self::of_number(BigUint::from_bytes_be(&serial.bytes()));
+        let is_after_last = last.is_none_or(|last| own.number > last.number);
+        let is_in_order = is_after_last && own <= fresh;
+        Ok(if is_in_order { own } else { fresh })
+    }
+
+    /// The serial of a CA that is made under this id. As in kOps, it is the same number.
+    pub(super) fn to_serial(&self) -> Serial {
+        let bytes = self.number.as_ref().map(BigUint::to_bytes_be);
+        Serial::from_bytes(&bytes.unwrap_or_default())
+    }
+
+    fn of_number(number: BigUint) -> Self {
+        Self {
+            text: number.to_string(),
+            number: Some(number),
+        }
+    }
+}
+
+// A CA's private key, wherever it is.
+
+/// How an encrypted `privateMaterial` begins.
+pub(crate) const ENCRYPTED: &[u8] = b"-----BEGIN AGE ENCRYPTED FILE-----";
+
+/// Plans and previews treat a CA with any of these as able to sign. An external signer is called,
+/// or an encrypted key refused, only when a signature is really made.
+#[derive(Debug)]
+pub(crate) enum CaKey {
+    InMemory(PrivateKey),
+    External(Arc<dyn Signer>),
+    /// The store has it, and no identity was given to decrypt it.
+    Encrypted,
+}
+
+impl CaKey {
+    pub(crate) fn duplicate(&self) -> Self {
+        match self {
+            Self::InMemory(key) => Self::InMemory(key.duplicate()),
+            Self::External(signer) => Self::External(Arc::clone(signer)),
+            Self::Encrypted => Self::Encrypted,
+        }
+    }
+
+    pub(crate) fn in_memory(&self) -> Option<&PrivateKey> {
+        match self {
+            Self::InMemory(key) => Some(key),
+            Self::External(_) | Self::Encrypted => None,
+        }
+    }
+
+    /// Unknown while the key is encrypted.
+    pub(crate) fn public_key(&self) -> Option<&PublicKey> {
+        self.signing_key().ok().map(SigningKey::public_key)
+    }
+
+    pub(crate) fn signing_key(&self) -> Result<SigningKey<'_>, KeysetError> {
+        match self {
+            Self::InMemory(key) => Ok(SigningKey::InMemory(key)),
+            Self::External(signer) => Ok(SigningKey::External(&**signer)),
+            Self::Encrypted => Err(KeysetError::KeyEncrypted),
+        }
+    }
+}

@@ -7,9 +7,7 @@ use data_encoding::BASE64;
 use zeroize::Zeroizing;
 
 use super::error::KeysetError;
-use super::generation::Generation;
-use super::id::Id;
-use super::key::{CaKey, ENCRYPTED};
+use super::generation::{CaKey, ENCRYPTED, Generation, Id};
 use super::set::Keyset;
 use crate::text::yaml::{self, Node};
 use crate::text::{self, TextError, Wiped};

@@ -1,34 +1,23 @@
 //! CAs with generations, as kOps models them: issuing, rotation and the kOps format. No IO.
 
-mod checks;
-mod cross;
-mod encrypted;
 mod error;
 mod generation;
-mod id;
 mod issue;
-mod key;
 mod kops;
-mod merge;
-mod phase;
-mod profile;
-mod renewal;
-mod request;
-mod requested;
+mod new_ca;
 mod rotation;
 mod set;
 
-pub(crate) use checks::{
+pub use error::KeysetError;
+pub(crate) use generation::{CaKey, ENCRYPTED};
+pub use generation::{CaState, Generation};
+pub use issue::Request;
+pub(crate) use issue::{
     check_certificate, check_parent, check_path_length, check_signer, check_valid_ca,
 };
-pub(crate) use encrypted::Decrypted;
-pub use error::KeysetError;
-pub use generation::{CaState, Generation};
-pub(crate) use key::{CaKey, ENCRYPTED};
-pub use phase::Phase;
-pub use profile::CaProfile;
-pub(crate) use profile::{Issuer, NewCa};
-pub(crate) use renewal::is_same_ca;
-pub use request::Request;
+pub use new_ca::CaProfile;
+pub(crate) use new_ca::{Issuer, NewCa, is_same_ca};
+pub use rotation::Phase;
 pub(crate) use rotation::has_twin;
+pub(crate) use set::Decrypted;
 pub use set::Keyset;

@@ -1,16 +1,18 @@
 //! The steps of a rotation on a keyset alone. What makes them safe on a running cluster is the
 //! guards of [`Engine::rotate`](crate::Engine::rotate).
 
+use std::str::FromStr;
+use std::{fmt, iter};
+
 use time::OffsetDateTime;
 
-use super::checks::check_signer;
 use super::error::KeysetError;
-use super::generation::Generation;
-use super::key::CaKey;
-use super::phase::Phase;
-use super::profile::{CaProfile, NewCa};
-use super::set::{Keyset, trusted};
-use crate::x509::{Certificate, KeyAlgorithm, PrivateKey};
+use super::generation::{CaKey, Generation};
+use super::issue::{check_parent, check_signer, random_serial};
+use super::new_ca::{CaProfile, NewCa, is_same_ca};
+use super::set::{CA_BACKDATE, Keyset, trusted};
+use crate::value::{ValueError, choose, serde_as_text};
+use crate::x509::{Certificate, KeyAlgorithm, PrivateKey, write};
 
 impl Keyset {
     /// Where the keyset stands in a rotation.
@@ -171,4 +173,115 @@ pub(crate) fn has_twin<'a>(
     ca: &Certificate,
 ) -> bool {
     others.any(|other| other.subject() == ca.subject() && other.public_key() != ca.public_key())
+}
+
+/// Where a keyset stands in a rotation. It follows from the generations alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Only the primary is trusted.
+    Steady,
+    /// A generation newer than the primary is trusted and does not sign yet.
+    Staged,
+    /// A generation older than the primary is still trusted.
+    Promoted,
+}
+
+impl Phase {
+    pub(crate) const ALL: &[Self] = &[Self::Steady, Self::Staged, Self::Promoted];
+
+    /// What comes next in a rotation, and when.
+    pub(crate) fn next_step(self) -> &'static str {
+        match self {
+            Self::Steady => "a rotation starts by staging a new CA",
+            Self::Staged => "promote the new CA once every member and client has loaded it",
+            Self::Promoted => "retire the old CA once every member and client has its new files",
+        }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Steady => "steady",
+            Self::Staged => "staged",
+            Self::Promoted => "promoted",
+        })
+    }
+}
+
+impl FromStr for Phase {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        choose("phase", text, Self::ALL)
+    }
+}
+
+serde_as_text!(Phase);
+
+// The short rotation: the old CA signs the new one, and each new leaf carries that certificate.
+
+/// How many earlier CAs a leaf's chain reaches back to. The second is for a client that has not
+/// been restarted since the rotation before.
+const EARLIER_CAS: usize = 2;
+
+impl Keyset {
+    /// Has the primary sign the staged CA with `key`, and promotes that CA. Returns the
+    /// cross-certificate, for [`attach_cross_certificates`](Self::attach_cross_certificates).
+    pub(crate) fn cross_sign(
+        &mut self,
+        key: &CaKey,
+        now: OffsetDateTime,
+    ) -> Result<Certificate, KeysetError> {
+        self.expect(Phase::Staged)?;
+        let old = self.ca()?.clone();
+        check_parent(&old, self.primary().key(), now)?;
+        self.promote(now)?;
+        let new = self.ca()?;
+        if !new.is_ca() {
+            let subject = new.subject().clone();
+            return Err(KeysetError::NotACa { subject });
+        }
+        let (start, end) = (now - CA_BACKDATE, old.not_after().min(new.not_after()));
+        Ok(write::renewal(
+            new,
+            Some(&old),
+            key.signing_key()?,
+            &random_serial()?,
+            start,
+            end,
+        )?)
+    }
+
+    /// Gives each generation the cross-certificates among `all` that lead from it to earlier CAs.
+    /// Its leaves then send them along.
+    pub(crate) fn attach_cross_certificates(&mut self, all: &[Certificate]) {
+        let cas = Vec::from_iter(self.certificates().cloned());
+        let cross_of = |ca: &Certificate| all.iter().rfind(|cross| is_same_ca(cross, ca));
+        let signer_of = |cross: &Certificate| cas.iter().rfind(|ca| ca.subject() == cross.issuer());
+        for generation in &mut self.generations {
+            let first = generation.certificate().and_then(cross_of);
+            let links = iter::successors(first, |cross| cross_of(signer_of(cross)?));
+            // The clients of an adopted cluster may trust the root above the earlier CA.
+            let intermediate = first.and_then(signer_of).filter(|ca| !ca.is_self_issued());
+            generation.cross_chain = links
+                .take(EARLIER_CAS)
+                .chain(intermediate)
+                .cloned()
+                .collect();
+        }
+    }
+
+    /// Whether the primary began to sign through a cross-certificate, so that nobody has had to
+    /// show that they trust it.
+    pub(crate) fn has_cross_signed_primary(&self) -> bool {
+        !self.primary().cross_chain.is_empty()
+    }
+
+    /// Whether a short rotation is under way: the CA that cross-signed the primary is still trusted.
+    pub(crate) fn is_cross_signed(&self) -> bool {
+        let cross = self.primary().cross_chain.first();
+        cross.is_some_and(|cross| self.older().any(|old| old.subject() == cross.issuer()))
+    }
 }

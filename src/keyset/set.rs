@@ -1,13 +1,14 @@
+//! A named CA with its generations.
+
 use std::sync::Arc;
 
 use time::{Duration, OffsetDateTime};
 
-use super::checks::{check_clock, check_signer};
 use super::error::KeysetError;
-use super::generation::{CaState, Generation};
-use super::id::Id;
-use super::key::CaKey;
-use super::profile::{CaProfile, NewCa};
+use super::generation::{CaKey, CaState, Generation, Id};
+use super::issue::{check_clock, check_signer};
+use super::new_ca::{CaProfile, NewCa};
+use crate::text::Wiped;
 use crate::value::Name;
 use crate::x509::write::{Purpose, Template};
 use crate::x509::{
@@ -330,4 +331,108 @@ impl Keyset {
 pub(super) fn trusted(generations: &[Generation]) -> impl DoubleEndedIterator<Item = &Certificate> {
     let trusted = generations.iter().filter(|g| g.is_trusted());
     trusted.filter_map(Generation::certificate)
+}
+
+// Adding the generations that a keyset has gained elsewhere. The primary stays.
+
+impl Keyset {
+    /// Adds each CA of `other` that this keyset lacks, under the same id if that is free.
+    /// Returns those CAs.
+    pub(crate) fn take_up(
+        &mut self,
+        other: &Self,
+        now: OffsetDateTime,
+    ) -> Result<Vec<Certificate>, KeysetError> {
+        let mut added = Vec::new();
+        for generation in &other.generations {
+            let Some(ca) = generation.certificate() else {
+                continue;
+            };
+            if self.certificates().any(|own| own == ca) {
+                continue;
+            }
+
+            let mut generation = generation.duplicate();
+            if self.generations.iter().any(|own| own.id == generation.id) {
+                generation.id = self.next_id(now)?;
+            }
+            let position = self
+                .generations
+                .partition_point(|own| own.id < generation.id);
+            self.generations.insert(position, generation);
+            self.primary += usize::from(position <= self.primary);
+            added.push(ca.clone());
+        }
+        Ok(added)
+    }
+
+    /// Adds a trusted CA as the newest generation.
+    pub(crate) fn take_up_ca(
+        &mut self,
+        ca: Certificate,
+        key: Option<PrivateKey>,
+        now: OffsetDateTime,
+    ) -> Result<(), KeysetError> {
+        self.add_existing(ca, key.map(CaKey::InMemory), now)
+    }
+}
+
+// Swaps a keyset's keys for their encrypted form, and back. The store does the cryptography.
+
+/// A key, and the PEM that it was read from.
+pub(crate) type Decrypted = (PrivateKey, Wiped);
+
+impl Keyset {
+    pub(crate) fn has_encrypted_key(&self) -> bool {
+        self.generations.iter().any(Generation::is_encrypted)
+    }
+
+    pub(crate) fn has_clear_key(&self) -> bool {
+        let mut generations = self.generations.iter();
+        generations.any(|generation| generation.private_key().is_some())
+    }
+
+    /// A key for which `decrypt` gives `None` stays encrypted.
+    pub(crate) fn decrypt_keys<E>(
+        &mut self,
+        decrypt: impl Fn(&[u8]) -> Result<Option<Decrypted>, E>,
+    ) -> Result<(), E> {
+        for generation in self.generations.iter_mut().filter(|g| g.is_encrypted()) {
+            if let Some(stored) = &generation.key_pem
+                && let Some((key, pem)) = decrypt(stored)?
+            {
+                (generation.key, generation.key_pem) = (Some(CaKey::InMemory(key)), Some(pem));
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces the PEM of each key that is in memory.
+    pub(crate) fn encrypt_keys<E>(
+        &mut self,
+        encrypt: impl Fn(&[u8]) -> Result<String, E>,
+    ) -> Result<(), E> {
+        for generation in &mut self.generations {
+            if let (Some(CaKey::InMemory(_)), Some(pem)) = (&generation.key, &generation.key_pem) {
+                generation.key_pem = Some(Wiped::new(encrypt(pem)?.into_bytes()));
+                generation.key = Some(CaKey::Encrypted);
+            }
+        }
+        Ok(())
+    }
+
+    /// Uses `key` in place of the encrypted one that it is a copy of. What is stored stays.
+    pub(crate) fn use_copy_of_key(&mut self, key: &PrivateKey) {
+        for generation in self.generations.iter_mut().filter(|g| g.is_encrypted()) {
+            if generation.certificate().map(Certificate::public_key) == Some(key.public_key()) {
+                generation.key = Some(CaKey::InMemory(key.duplicate()));
+            }
+        }
+    }
+}
+
+impl Generation {
+    pub(crate) fn is_encrypted(&self) -> bool {
+        matches!(self.key, Some(CaKey::Encrypted))
+    }
 }

@@ -1,10 +1,9 @@
 //! Brings the state into line with the spec.
 
-use super::changed::{Changed, OutputScope};
-use super::context::{Context, Overrides, no_ca};
+use super::context::{Changed, Context, OutputScope, Overrides, no_ca};
+use super::plan::Plan;
 use super::reconcile::{Choices, reconcile};
 use crate::error::ProjectError;
-use crate::plan::Plan;
 use crate::state::State;
 
 /// What [`Engine::apply`](crate::Engine::apply) does beyond following the spec. The default is

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::context::Context;
 use crate::keyset::{CaKey, Keyset, KeysetError};
-use crate::layout::{KeysetRef, Wanted};
+use crate::spec::{KeysetRef, Wanted};
 use crate::state::State;
 use crate::value::TokenUri;
 use crate::x509::{
@@ -17,14 +17,14 @@ use crate::x509::{
 };
 
 /// Where a keyset's new keys go, if not into the store.
-pub(super) struct Keeper {
-    pub(super) provider: Arc<dyn KeyProvider>,
+pub(crate) struct Keeper {
+    pub(crate) provider: Arc<dyn KeyProvider>,
     /// `None` for the caller's own provider.
-    pub(super) token: Option<TokenUri>,
+    pub(crate) token: Option<TokenUri>,
 }
 
 impl Keeper {
-    pub(super) fn of(wanted: &Wanted, keyset: KeysetRef) -> Option<Self> {
+    pub(crate) fn of(wanted: &Wanted, keyset: KeysetRef) -> Option<Self> {
         match (&wanted[keyset].provider, &wanted[keyset].signer) {
             (Some(provider), _) => Some(Self {
                 provider: Arc::clone(provider),

@@ -8,11 +8,10 @@ use std::path::Component;
 
 use serde_json::Value;
 
-use super::changed::{Changed, OutputScope};
-use super::context::Context;
+use super::context::{Changed, Context, OutputScope};
+use super::step::{Action, Reason, Step};
 use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
 use crate::notice::NoticeKind;
-use crate::plan::{Action, Reason, Step};
 use crate::spec::StoreAddress;
 use crate::state::{EQUALS, EditSource, Lineage, MissedEdit, SeenStore, State};
 use crate::text::{list_some, printable};

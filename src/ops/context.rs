@@ -1,17 +1,20 @@
 //! What every operation is given beside the state, and the look-ups and checks that they share.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 
 use time::OffsetDateTime;
 
+use super::next_step;
+use super::plan::{Plan, Progress};
+use super::reconcile::Decisions;
 use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
 use crate::keyset::{Keyset, KeysetError};
-use crate::layout::{KeysetRef, LeafRef, Spec, Wanted};
-use crate::plan::Progress;
-use crate::state::{Checkout, Pins, State};
+use crate::spec::{Content, KeysetRef, LeafRef, Spec, Wanted};
+use crate::state::{Checkout, Pins, SeenStore, State, TrustChange};
 use crate::text::{nearest, printable};
 use crate::value::{LeafId, Name};
+use crate::x509::Certificate;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
@@ -51,7 +54,7 @@ pub(crate) trait Locations: Sync {
 }
 
 impl Context<'_> {
-    pub(super) fn find_keyset(&self, name: &str) -> Result<KeysetRef, ProjectError> {
+    pub(crate) fn find_keyset(&self, name: &str) -> Result<KeysetRef, ProjectError> {
         find_keyset(self.wanted, name)
     }
 
@@ -71,7 +74,7 @@ impl Context<'_> {
         })
     }
 
-    pub(super) fn which_keyset(&self, subject: impl ToString) -> ProjectError {
+    pub(crate) fn which_keyset(&self, subject: impl ToString) -> ProjectError {
         let choices = Vec::from_iter(
             self.wanted
                 .keysets
@@ -88,7 +91,7 @@ impl Context<'_> {
             .suggest([Remedy::NameKeyset])
     }
 
-    pub(super) fn stored_keyset<'s>(
+    pub(crate) fn stored_keyset<'s>(
         &self,
         state: &'s State,
         keyset: KeysetRef,
@@ -110,7 +113,7 @@ impl Context<'_> {
     }
 
     /// The same, for these keysets only.
-    pub(super) fn check_keysets(
+    pub(crate) fn check_keysets(
         &self,
         state: &State,
         keysets: impl Iterator<Item = KeysetRef>,
@@ -237,4 +240,103 @@ impl ProjectError {
             .suggest(remedy)
             .caused_by(cause)
     }
+}
+
+// What an operation returns.
+
+/// A new state that is yet to be stored, and what follows from it.
+pub(crate) struct Changed {
+    pub(crate) state: State,
+    pub(crate) plan: Plan,
+    /// `pki.lock`'s keysets, as they should now be.
+    pub(crate) pins: Pins,
+    /// What `pki.lock` should say of the store, unless the spec is stale.
+    pub(crate) seen: Option<SeenStore>,
+    pub(crate) scope: OutputScope,
+    /// What a preview has decided and not made.
+    pub(crate) pending: Decisions,
+    pub(crate) trust_changes: Vec<TrustChange>,
+}
+
+/// Which outputs the operation brings up to date.
+#[derive(Debug)]
+pub(crate) enum OutputScope {
+    None,
+    /// `overwrite` allows replacing someone else's work, once that is saved.
+    All {
+        overwrite: bool,
+    },
+    /// Those that hold one of these. Someone else's work is left alone, and stops nothing.
+    Holding(HashSet<Content>),
+}
+
+impl Changed {
+    /// Ends an operation that has nothing left to make, and leaves the outputs alone.
+    pub(crate) fn without_outputs(cx: &Context<'_>, state: State, plan: Plan) -> Self {
+        Self::new(cx, state, plan, OutputScope::None, Decisions::default())
+    }
+
+    /// Ends an operation.
+    pub(super) fn new(
+        cx: &Context<'_>,
+        mut state: State,
+        mut plan: Plan,
+        scope: OutputScope,
+        pending: Decisions,
+    ) -> Self {
+        let mut trust_changes = Vec::new();
+        if let OutputScope::All { .. } = scope {
+            for keyset in cx.wanted.keyset_refs() {
+                let is_replaced = pending.new_cas().contains(&keyset);
+                trust_changes.extend(state.trust_change(
+                    &cx.wanted[keyset].name,
+                    is_replaced,
+                    cx.pins,
+                ));
+            }
+        }
+        let pins = state.settle(cx.pins, cx.now);
+        plan.next_due = next_step::next_due(cx, &state);
+        plan.is_applied = !cx.is_preview;
+        Self {
+            state,
+            plan,
+            pins,
+            seen: None,
+            scope,
+            pending,
+            trust_changes,
+        }
+    }
+}
+
+// The CAs that a keyset trusts beside its own, from `alsoTrust`.
+
+/// Refuses a spec whose `alsoTrust` files nobody has read.
+pub(crate) fn require_anchors(wanted: &Wanted) -> Result<(), ProjectError> {
+    let mut keysets = wanted.keysets.iter();
+    match keysets.find(|keyset| !keyset.also_trust.is_empty()) {
+        Some(keyset) => Err(ErrorKind::Spec.error(format_args!("keyset {} has `alsoTrust` files, which only a Project reads; open the spec as one, or give their CAs to Engine::also_trust", keyset.name))),
+        None => Ok(()),
+    }
+}
+
+/// Checks that CAs from `source` can go into a trust bundle.
+pub(crate) fn check_anchors(source: &Path, cas: &[Certificate]) -> Result<(), ProjectError> {
+    match cas.iter().find_map(Certificate::defect) {
+        Some(defect) => Err(ErrorKind::Spec.error(format_args!(
+            "{} (alsoTrust): etcd would not start with it: {defect}; leave it out",
+            shown(source)
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a store that is empty, has lost a keyset, or is behind `pki.lock`.
+pub(crate) fn check_fit_to_copy(cx: &Context<'_>, state: &State) -> Result<(), ProjectError> {
+    cx.check_store(state)?;
+    if state.keysets().next().is_none() {
+        cx.require_cas(state)?;
+    }
+    Ok(())
 }

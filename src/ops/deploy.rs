@@ -2,9 +2,10 @@
 
 use super::checkout::{missed_edits, stale_spec};
 use super::context::Context;
+use super::plan::Plan;
+use super::step::Action;
 use crate::error::{ProjectError, Remedy};
 use crate::notice::NoticeKind;
-use crate::plan::{Action, Plan};
 use crate::state::{MissedEdit, State};
 use crate::text::list_some;
 

@@ -1,41 +1,38 @@
 //! The operations. Each is a pure function of what is wanted, the state, the evidence and the
 //! time, and returns a new state with a plan. No IO.
 
-mod anchors;
 pub(crate) mod apply;
 mod ca_keys;
-mod changed;
 pub(crate) mod checkout;
 mod context;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod deploy;
-mod derivation;
 mod evidence;
-pub(crate) mod import;
-pub(crate) mod migrate;
-mod next_step;
-mod parents;
+pub(crate) mod next_step;
+pub(crate) mod parents;
+mod plan;
 pub(crate) mod probe;
-mod probe_metrics;
 mod reconcile;
 pub(crate) mod revoke;
-pub(crate) mod rollout;
 pub(crate) mod rotate;
 pub(crate) mod sign;
 pub(crate) mod status;
+mod step;
 
-pub(crate) use anchors::{check_anchors, require_anchors};
 pub use apply::ApplyOptions;
-pub(crate) use ca_keys::attach;
-pub(crate) use changed::{Changed, OutputScope};
-pub(crate) use context::{Context, Locations, Overrides, find_keyset};
+pub(crate) use ca_keys::{Keeper, attach};
+pub(crate) use context::{
+    Changed, Context, Locations, OutputScope, Overrides, check_anchors, check_fit_to_copy,
+    find_keyset, require_anchors,
+};
 #[cfg(feature = "kubernetes")]
 pub use deploy::DeployOptions;
-pub use derivation::Derivation;
 pub use evidence::ProbeReport;
-pub use import::ImportOptions;
+pub(crate) use next_step::DeliveredOutputs;
+pub use plan::{Plan, Progress, RunStep};
 pub(crate) use reconcile::{Choices, Decisions, reconcile};
 pub use revoke::Revocation;
-pub(crate) use rollout::DeliveredOutputs;
 pub use rotate::{OneStep, Rotation, RotationRun, WholeRun};
-pub(crate) use rotate::{Position, Sighting, end_run};
+pub(crate) use rotate::{Position, Sighting, cas_ever_trusted, check_foreign_ca, end_run};
+pub use status::{CaStatus, KeysetStatus, LeafState, LeafStatus, Status, UnmanagedLeaf};
+pub use step::{Action, Reason, Step, Target};

@@ -2,13 +2,13 @@
 
 use super::ca_keys;
 use super::context::Context;
+use super::plan::Plan;
 use crate::error::ProjectError;
 use crate::keyset::{
     CaKey, Generation, Issuer, Keyset, KeysetError, NewCa, check_parent, check_path_length,
 };
-use crate::layout::{KeysetRef, SignedBy};
 use crate::notice::NoticeKind;
-use crate::plan::Plan;
+use crate::spec::{KeysetRef, SignedBy};
 use crate::state::{State, chain_above};
 use crate::x509::{Certificate, CertificateRequest};
 
@@ -72,7 +72,7 @@ pub(super) fn new_ca<'a>(
 
 /// Checks that the usages and name constraints of `ca` allow each leaf of the keyset, and of the
 /// keysets below it.
-pub(super) fn check_leaves_under(
+pub(crate) fn check_leaves_under(
     cx: &Context<'_>,
     keyset: KeysetRef,
     ca: &Certificate,
@@ -179,7 +179,7 @@ pub(super) fn request_renewal(
 }
 
 /// Whether the keyset has asked for a CA on a new key.
-pub(super) fn awaits_new_ca(cx: &Context<'_>, state: &State, keyset: KeysetRef) -> bool {
+pub(crate) fn awaits_new_ca(cx: &Context<'_>, state: &State, keyset: KeysetRef) -> bool {
     let name = &cx.wanted[keyset].name;
     let stored = state.keyset_with_or_without_ca(name);
     state.ledger(name).request().is_some()

@@ -4,12 +4,13 @@ use super::context::Context;
 use super::evidence::ProbeReport;
 use super::rotate::unlisted_members;
 use crate::keyset::{Keyset, Request};
-use crate::layout::Port;
+use crate::report::{Code, Finding, Report};
+use crate::spec::Port;
 use crate::state::State;
 use crate::text::group_by;
 use crate::tls::Observation;
 use crate::value::Lifetime;
-use crate::verify::{Code, Finding, Report, Verifier};
+use crate::verify::Verifier;
 use crate::x509::write::Subject;
 use crate::x509::{Certificate, DistinguishedName, Identity, Role, Serial};
 

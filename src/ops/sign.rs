@@ -1,12 +1,11 @@
 //! Leaves for keys that never leave their holders.
 
-use super::changed::{Changed, OutputScope};
-use super::context::Context;
+use super::context::{Changed, Context, OutputScope};
+use super::plan::Plan;
 use super::reconcile::{Choices, reconcile};
 use crate::error::{ErrorKind, ProjectError};
 use crate::keyset::Request;
 use crate::notice::NoticeKind;
-use crate::plan::Plan;
 use crate::state::State;
 use crate::x509::{Certificate, PublicKey};
 

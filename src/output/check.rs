@@ -8,12 +8,13 @@ use rayon::prelude::*;
 use time::{Duration, OffsetDateTime};
 
 use crate::error::{ProjectError, Remedy};
-use crate::kube::Secret;
-use crate::layout::{Content, Form, KeysetRef, Payload, Shape, Wanted, WantedOutput};
-use crate::store::disk::{self, Readers};
+use crate::report::{Code, Finding, Report};
+use crate::secret::Secret;
+use crate::spec::{Content, Form, KeysetRef, Payload, Shape, Wanted, WantedOutput};
+use crate::store::{Readers, disk};
 use crate::text::Wiped;
 use crate::value::Host;
-use crate::verify::{Code, Finding, RawFile, Report, Revocations, Verifier};
+use crate::verify::{RawFile, Revocations, Verifier};
 use crate::x509::{Certificate, Usage};
 
 /// One file, or one entry of a Secret, as it is on disk.

@@ -10,13 +10,12 @@ use time::OffsetDateTime;
 
 use super::render::{Expected, Renderer};
 use crate::error::{ErrorKind, ProjectError, Remedy, lines};
-use crate::layout::{Content, Wanted, WantedOutput};
 use crate::notice::NoticeKind;
-use crate::ops::{Changed, OutputScope};
-use crate::plan::{Action, Plan, Progress, Reason, Target};
-use crate::spec::FileAccess;
+use crate::ops::{Action, Changed, OutputScope, Plan, Progress, Reason, Target};
+use crate::spec::{Content, FileAccess, Wanted, WantedOutput};
 use crate::state::WrittenOutputs;
-use crate::store::disk::{self, NewFile, Ownership, Readers};
+use crate::store::disk::{self, NewFile};
+use crate::store::{Ownership, Readers};
 use crate::text::{Wiped, list_some};
 use crate::x509::Fingerprint;
 

@@ -7,7 +7,6 @@ mod folder;
 #[cfg(feature = "kubernetes")]
 mod ownership;
 mod pki;
-mod preview;
 mod render;
 
 pub(crate) use check::check_folder;
@@ -15,4 +14,4 @@ pub(crate) use check::check_folder;
 pub(crate) use cluster::{ClusterChanges, cannot_deploy};
 pub(crate) use folder::FolderChanges;
 pub use pki::{Output, Pki};
-pub(crate) use preview::use_keys_in_outputs;
+pub(crate) use render::use_keys_in_outputs;

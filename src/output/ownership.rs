@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::kube::{Secret, names};
+use crate::secret::{Secret, checks};
 use crate::state::{Commit, Lineage, State};
 use crate::store::kubernetes::{Manager, Object, Request};
 use crate::value::Name;
@@ -35,7 +35,7 @@ pub(super) struct Marks {
 
 impl Marks {
     pub(super) fn new(name: &Name, lineage: Lineage, state: &State) -> Self {
-        let label = |name: &Name| match names::check_label(SPEC, name.as_str()) {
+        let label = |name: &Name| match checks::check_label(SPEC, name.as_str()) {
             Ok(()) => name.to_string(),
             Err(_) => format!("{:.32}", Fingerprint::of(name.as_str().as_bytes())),
         };

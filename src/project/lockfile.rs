@@ -5,10 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::links::real_path;
+use super::real_path;
 use crate::error::{ErrorKind, ProjectError, shown};
 use crate::state::{Ca, CaStates, Pin, Pins, SeenStore};
-use crate::store::disk::{self, NewFile, Readers};
+use crate::store::Readers;
+use crate::store::disk::{self, NewFile};
 use crate::text;
 use crate::text::yaml::{self, Node};
 use crate::value::Name;

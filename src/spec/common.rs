@@ -12,7 +12,7 @@ use super::per_cluster::PerCluster;
 use super::profile::Profile;
 use super::record::{FirstLine, Flattened, Key, record};
 use super::written::Written;
-use crate::kube::names;
+use crate::secret::checks;
 use crate::text::yaml::Node;
 use crate::value::{Host, Lifetime, Name, TokenUri, Url};
 use crate::x509::{KeyAlgorithm, Role, UriName};
@@ -66,7 +66,7 @@ impl CommonFields {
 fn check_namespace(namespace: &Option<String>, _: &Profile) -> Result<(), Fault> {
     Ok(namespace
         .as_deref()
-        .map_or(Ok(()), names::check_namespace)?)
+        .map_or(Ok(()), checks::check_namespace)?)
 }
 
 fn check_key(key: &Option<KeyAlgorithm>, profile: &Profile) -> Result<(), Fault> {

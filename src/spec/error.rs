@@ -3,7 +3,7 @@ use std::fmt;
 
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::KeysetError;
-use crate::kube::{ManifestError, SecretError};
+use crate::secret::checks::{ManifestError, SecretError};
 use crate::text::yaml::Node;
 use crate::text::{TextError, printable};
 use crate::value::{Name, Url, ValueError};

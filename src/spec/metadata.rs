@@ -6,7 +6,7 @@ use super::error::SpecError;
 use super::field::{Field, write_map};
 use super::profile::Profile;
 use super::written::Written;
-use crate::kube::names;
+use crate::secret::checks;
 use crate::text::yaml::Node;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +17,7 @@ impl Field for Labels {
         let mut labels = BTreeMap::new();
         for entry in node.map()? {
             let value = String::read(&entry.value, profile)?;
-            names::check_label(&entry.key, &value)
+            checks::check_label(&entry.key, &value)
                 .map_err(|error| SpecError::at(&entry.value, error))?;
             labels.insert(entry.key.clone(), value);
         }
@@ -39,8 +39,8 @@ impl Field for Annotations {
             let value = entry.value.text();
             let value = value.ok_or_else(|| entry.value.expected("a single value"))?;
             bytes += entry.key.len() + value.len();
-            names::check_annotation_key(&entry.key)
-                .and_then(|()| names::check_annotations_size(bytes))
+            checks::check_annotation_key(&entry.key)
+                .and_then(|()| checks::check_annotations_size(bytes))
                 .map_err(|error| SpecError::at(&entry.value, error))?;
             annotations.insert(entry.key.clone(), value.to_owned());
         }

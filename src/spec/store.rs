@@ -12,7 +12,7 @@ use super::field::Field;
 use super::profile::Profile;
 use super::record::{Key, record};
 use super::written::Written;
-use crate::kube::names;
+use crate::secret::checks;
 use crate::text::yaml::Node;
 use crate::text::{hide_secrets, printable};
 
@@ -91,7 +91,7 @@ impl StoreAddress {
     /// The name goes into a label and starts each Secret's name, which a namespace's rules ensure.
     fn kubernetes(rest: &str) -> Result<Self, AddressFault> {
         let (namespace, name) = rest.split_once('/').ok_or(AddressFault::Kubernetes)?;
-        let checked = names::check_namespace(namespace).and(names::check_namespace(name));
+        let checked = checks::check_namespace(namespace).and(checks::check_namespace(name));
         checked.map_err(|_| AddressFault::Kubernetes)?;
         Ok(Self::Kubernetes {
             namespace: namespace.to_owned(),

@@ -1,19 +1,24 @@
+//! The keysets and leaves that exist.
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::LazyLock;
 
-use time::OffsetDateTime;
+use serde::{Deserialize, Serialize};
+use time::serde::rfc3339;
+use time::{Duration, OffsetDateTime};
 
-use super::ca_states::CaStates;
-use super::clock::Clock;
 use super::editions::Editions;
-use super::leaf::Leaf;
 use super::ledger::Ledger;
 use super::lineage::{Lineage, Stamp};
-use super::pin::{Pin, Pins};
+use super::pin::{CaStates, Pin, Pins};
 use super::written::WrittenOutputs;
 use crate::keyset::{CaState, Keyset};
-use crate::value::{LeafId, Name};
-use crate::x509::{Certificate, Fingerprint, PublicKey, Serial, TrustBundle};
+use crate::spec::WantedLeaf;
+use crate::value::{Host, LeafId, Name, whole_seconds};
+use crate::x509::write::Subject;
+use crate::x509::{
+    Certificate, Fingerprint, Identity, PrivateKey, PublicKey, Role, Serial, TrustBundle,
+};
 
 /// Everything that exists, wherever it is kept.
 #[derive(Debug, Default)]
@@ -352,5 +357,150 @@ impl State {
             }
         }
         settled
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Leaf {
+    pub(crate) keyset: Name,
+    /// The CA that signed it.
+    pub(crate) signer: Fingerprint,
+    pub(crate) role: Role,
+    pub(crate) material: Material,
+    pub(crate) inherited: Inherited,
+}
+
+impl Leaf {
+    pub(crate) fn certificate(&self) -> &Certificate {
+        &self.chain()[0]
+    }
+
+    pub(crate) fn chain(&self) -> &[Certificate] {
+        match &self.material {
+            Material::WithKey(identity) => identity.chain(),
+            Material::WithoutKey(chain) | Material::Encrypted(chain) => chain,
+        }
+    }
+
+    pub(crate) fn identity(&self) -> Option<&Identity> {
+        match &self.material {
+            Material::WithKey(identity) => Some(identity),
+            Material::WithoutKey(_) | Material::Encrypted(_) => None,
+        }
+    }
+
+    /// Whether the store has its key, be it encrypted.
+    pub(crate) fn has_key(&self) -> bool {
+        !matches!(self.material, Material::WithoutKey(_))
+    }
+
+    pub(crate) fn is_encrypted(&self) -> bool {
+        matches!(self.material, Material::Encrypted(_))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Material {
+    WithKey(Identity),
+    /// A chain, never empty, whose key is with its holder or was not found.
+    WithoutKey(Vec<Certificate>),
+    /// A chain whose key is in the store, encrypted. Only a run that writes nothing sees this.
+    Encrypted(Vec<Certificate>),
+}
+
+impl Material {
+    pub(crate) fn into_key(self) -> Option<PrivateKey> {
+        match self {
+            Self::WithKey(identity) => Some(identity.into_private_key()),
+            Self::WithoutKey(_) | Self::Encrypted(_) => None,
+        }
+    }
+}
+
+/// What an imported leaf says and the spec does not.
+///
+/// Someone may dial those hosts, and the common name may be an etcd user. So renewals carry them
+/// on until the user drops them, and no unattended run takes them away.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Inherited {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) subject: Option<Subject>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) hosts: Vec<Host>,
+}
+
+impl Inherited {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.subject.is_none() && self.hosts.is_empty()
+    }
+
+    /// The part that the spec still does not state.
+    pub(crate) fn beyond(&self, wanted: &WantedLeaf) -> Self {
+        let (request, stated) = (&wanted.request, wanted.stated);
+        let subject = self.subject.as_ref().map(|own| {
+            let pick = |is_stated: bool| if is_stated { &request.subject } else { own };
+            Subject {
+                common_name: pick(stated.common_name).common_name.clone(),
+                organizations: pick(stated.organizations).organizations.clone(),
+            }
+        });
+        let listed: HashSet<_> = request.hosts.iter().collect();
+        let unlisted = self.hosts.iter().filter(|host| !listed.contains(host));
+        Self {
+            subject: subject.filter(|subject| *subject != request.subject),
+            hosts: unlisted.cloned().collect(),
+        }
+    }
+}
+
+// A time that has surely been reached, whatever the machine's clock says.
+
+/// The most that one run may move the time on. A clock that jumps ahead by years counts for this.
+const LONGEST_STEP: Duration = Duration::days(7);
+
+/// How long past its end a certificate is still tracked. It allows for members whose clocks lag,
+/// and for four jumps of our own clock with no run under a right one between them.
+const GRACE: Duration = Duration::days(30);
+
+/// Decides when an expired certificate may be forgotten.
+///
+/// Going by `now` alone, one run under a fast clock would forget certificates that are still in
+/// use, and nobody could revoke them afterwards.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Clock {
+    #[serde(with = "rfc3339")]
+    reached: OffsetDateTime,
+    /// What the clock said when a leaf was last issued or a request signed.
+    #[serde(with = "rfc3339")]
+    last_read: OffsetDateTime,
+}
+
+impl Clock {
+    pub(super) fn starting_at(time: OffsetDateTime) -> Self {
+        let time = whole_seconds(time);
+        Self {
+            reached: time,
+            last_read: time,
+        }
+    }
+
+    pub(super) fn advanced_to(self, now: OffsetDateTime) -> Self {
+        let now = whole_seconds(now);
+        let step = (now - self.last_read).clamp(Duration::ZERO, LONGEST_STEP);
+        Self {
+            reached: self.reached.saturating_add(step).min(now),
+            last_read: now,
+        }
+    }
+
+    /// Whether no member could still accept a certificate that ends at `not_after`.
+    pub(super) fn is_long_past(self, not_after: OffsetDateTime) -> bool {
+        self.reached - not_after > GRACE
+    }
+
+    /// Whether `now` is so far before the time reached that it must be wrong.
+    pub(super) fn is_well_ahead_of(self, now: OffsetDateTime) -> bool {
+        self.reached - now > GRACE
     }
 }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 use time::serde::rfc3339;
 
-use super::encoding;
-use crate::value::{LeafId, TokenUri, whole_seconds};
-use crate::x509::{Certificate, CertificateRequest, Fingerprint, Serial};
+use super::current::State;
+use crate::keyset::is_same_ca;
+use crate::value::{LeafId, Name, TokenUri, whole_seconds};
+use crate::x509::{Certificate, CertificateRequest, Fingerprint, PublicKey, Serial};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,42 +31,22 @@ pub(crate) struct Ledger {
     /// Every CA that was ever distrusted, though it may be trusted again now.
     pub(super) retired: BTreeSet<Fingerprint>,
     /// The `alsoTrust` CAs in the trust bundle.
-    #[serde(
-        default,
-        with = "encoding::certificates",
-        skip_serializing_if = "Vec::is_empty"
-    )]
+    #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
     pub(super) anchors: Vec<Certificate>,
     /// Other CAs that members have trusted, and may still have in memory.
-    #[serde(
-        default,
-        with = "encoding::certificates",
-        skip_serializing_if = "Vec::is_empty"
-    )]
+    #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
     pub(super) former_anchors: Vec<Certificate>,
     /// The CAs above those generations that are intermediates, in no order. No member trusts them.
-    #[serde(
-        default,
-        with = "encoding::certificates",
-        skip_serializing_if = "Vec::is_empty"
-    )]
+    #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
     pub(super) issuers: Vec<Certificate>,
     /// The CA keys that are not in the store, each with its token, or `None` if a program keeps it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) external_keys: BTreeMap<Fingerprint, Option<TokenUri>>,
     /// The request for a CA's certificate that awaits its answer.
-    #[serde(
-        default,
-        with = "encoding::request",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(default, with = "request", skip_serializing_if = "Option::is_none")]
     pub(super) request: Option<CertificateRequest>,
     /// Generations as their predecessors signed them, in short rotations.
-    #[serde(
-        default,
-        with = "encoding::certificates",
-        skip_serializing_if = "Vec::is_empty"
-    )]
+    #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
     pub(super) cross_certificates: Vec<Certificate>,
     /// The primary of a rotation run that has retired the old CA, and has yet to see every member restarted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -285,7 +266,7 @@ pub(crate) struct StoredCrl {
         skip_serializing_if = "Option::is_none"
     )]
     signed_at: Option<OffsetDateTime>,
-    #[serde(with = "encoding::bytes")]
+    #[serde(with = "bytes")]
     pub(crate) der: Vec<u8>,
 }
 
@@ -294,5 +275,169 @@ impl StoredCrl {
     pub(crate) fn is_from_after(&self, now: OffsetDateTime) -> bool {
         self.signed_at
             .is_some_and(|at| at - now > time::Duration::HOUR)
+    }
+}
+
+// What a ledger knows of a keyset's CAs that kOps's format has no place for: keys that are kept
+// elsewhere, a request that awaits its answer, and cross-certificates.
+
+impl Ledger {
+    /// Notes that a CA's key is on `token` or, with `None`, with a program's own provider.
+    pub(crate) fn add_external_key(&mut self, key: &PublicKey, token: Option<TokenUri>) {
+        self.external_keys.insert(key.fingerprint(), token);
+    }
+
+    /// What was noted for this key, if it is kept elsewhere.
+    pub(crate) fn external_key(&self, key: &PublicKey) -> Option<&Option<TokenUri>> {
+        self.external_keys.get(&key.fingerprint())
+    }
+
+    pub(crate) fn has_key_at(&self, token: &Option<TokenUri>) -> bool {
+        self.external_keys.values().any(|other| other == token)
+    }
+
+    pub(crate) fn request(&self) -> Option<&CertificateRequest> {
+        self.request.as_ref()
+    }
+
+    pub(crate) fn set_request(&mut self, request: Option<CertificateRequest>) {
+        self.request = request;
+    }
+
+    pub(crate) fn has_unfinished_run(&self, primary: &Certificate) -> bool {
+        self.unfinished_run == Some(primary.fingerprint())
+    }
+
+    pub(crate) fn set_unfinished_run(&mut self, primary: Option<&Certificate>) {
+        self.unfinished_run = primary.map(Certificate::fingerprint);
+    }
+}
+
+impl State {
+    /// Has the leaves of the CA that `cross` is for carry it.
+    pub(crate) fn add_cross_certificate(&mut self, keyset: &Name, cross: Certificate) {
+        self.ledger_mut(keyset).cross_certificates.push(cross);
+        self.attach_cross_certificates(keyset);
+    }
+
+    /// Forgets the cross-certificate of a CA that a rollback has stopped from signing.
+    pub(crate) fn remove_cross_certificate(&mut self, keyset: &Name, ca: &Certificate) {
+        let all = &mut self.ledger_mut(keyset).cross_certificates;
+        all.retain(|cross| !is_same_ca(cross, ca));
+        self.attach_cross_certificates(keyset);
+    }
+
+    pub(crate) fn attach_cross_certificates(&mut self, name: &Name) {
+        let all = self.ledger(name).cross_certificates.clone();
+        if let Some(keyset) = self.keyset_mut(name) {
+            keyset.attach_cross_certificates(&all);
+        }
+    }
+}
+
+// The CAs above a keyset's intermediates.
+
+impl Ledger {
+    /// Keeps the CAs above one of the keyset's generations. Returns whether any is new.
+    pub(crate) fn add_issuers<'a>(
+        &mut self,
+        cas: impl IntoIterator<Item = &'a Certificate>,
+    ) -> bool {
+        let before = self.issuers.len();
+        for ca in cas {
+            if !self.issuers.contains(ca) {
+                self.issuers.push(ca.clone());
+            }
+        }
+        self.issuers.len() > before
+    }
+
+    /// The issuer of `ca`, then that one's, and so on up to the root, as far as they are known.
+    pub(crate) fn chain_above(&self, ca: &Certificate) -> Vec<Certificate> {
+        chain_above(ca, &self.issuers.iter().collect::<Vec<_>>())
+    }
+}
+
+/// The same, taken from `candidates`. Of two certificates for one CA, the longer lasting is taken.
+pub(crate) fn chain_above(ca: &Certificate, candidates: &[&Certificate]) -> Vec<Certificate> {
+    let mut chain: Vec<Certificate> = Vec::new();
+    let mut below = ca;
+    while !below.is_self_issued() {
+        let issuers = candidates.iter().filter(|issuer| {
+            below.is_signed_by(issuer) && **issuer != ca && !chain.contains(issuer)
+        });
+        let Some(issuer) = issuers.max_by_key(|issuer| issuer.not_after()) else {
+            break;
+        };
+        chain.push((*issuer).clone());
+        below = issuer;
+    }
+    chain
+}
+
+// How bytes and certificates are written in the store's JSON: as DER in base64. A request
+// is in PEM.
+
+pub(super) mod bytes {
+    use data_encoding::BASE64;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub(crate) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&BASE64.encode(bytes))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<u8>, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        BASE64.decode(text.as_bytes()).map_err(de::Error::custom)
+    }
+}
+
+pub(super) mod certificates {
+    use data_encoding::BASE64;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use crate::x509::Certificate;
+
+    pub(crate) fn serialize<S: Serializer>(
+        certificates: &[Certificate],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(certificates.iter().map(|each| BASE64.encode(each.der())))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<Certificate>, D::Error> {
+        let read = |text: &String| {
+            let der = BASE64.decode(text.as_bytes()).map_err(de::Error::custom)?;
+            Certificate::from_der(&der).map_err(de::Error::custom)
+        };
+        Vec::deserialize(deserializer)?.iter().map(read).collect()
+    }
+}
+
+pub(super) mod request {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    use crate::x509::CertificateRequest;
+
+    pub(crate) fn serialize<S: Serializer>(
+        request: &Option<CertificateRequest>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        request
+            .as_ref()
+            .map(CertificateRequest::to_pem)
+            .serialize(serializer)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<CertificateRequest>, D::Error> {
+        let read =
+            |pem: String| CertificateRequest::parse(pem.as_bytes()).map_err(de::Error::custom);
+        Option::deserialize(deserializer)?.map(read).transpose()
     }
 }

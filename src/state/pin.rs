@@ -1,14 +1,15 @@
-//! What `pki.lock` knows of each keyset, and whether a store has kept up with it.
+//! How a keyset's CAs stand against `pki.lock`, and against those that were last handed out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::ca_states::CaStates;
-use super::ledger::Ledger;
+use super::current::State;
+use super::ledger::{Deployed, Ledger};
+use crate::keyset::{CaState, Keyset};
 use crate::text::list_some;
 use crate::value::Name;
-use crate::x509::Serial;
+use crate::x509::{Certificate, Fingerprint, Serial};
 
 /// By keyset. A caller that keeps no lock file has none.
 pub(crate) type Pins = BTreeMap<Name, Pin>;
@@ -102,5 +103,146 @@ impl Pin {
                 .map(|(_, cas)| *cas)
         };
         cas_then.is_some_and(|cas| cas != self.cas.digest())
+    }
+}
+
+// Which CAs a keyset has, and which of them sign and are trusted.
+
+/// A keyset's CAs, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct CaStates(Vec<Ca>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Ca {
+    pub(crate) sha256: Fingerprint,
+    pub(crate) state: CaState,
+}
+
+impl CaStates {
+    pub(crate) fn of(keyset: &Keyset) -> Self {
+        let cas = keyset.generations().iter().filter_map(|generation| {
+            Some(Ca {
+                sha256: generation.certificate()?.fingerprint(),
+                state: keyset.state_of(generation),
+            })
+        });
+        cas.collect()
+    }
+
+    pub(super) fn digest(&self) -> Fingerprint {
+        let lines = self
+            .0
+            .iter()
+            .map(|ca| format!("{} {}\n", ca.sha256, ca.state));
+        Fingerprint::of(lines.collect::<String>().as_bytes())
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn primary(&self) -> Option<Fingerprint> {
+        self.in_state(CaState::Primary).next()
+    }
+
+    pub(super) fn in_state(&self, state: CaState) -> impl Iterator<Item = Fingerprint> {
+        self.0
+            .iter()
+            .filter(move |ca| ca.state == state)
+            .map(|ca| ca.sha256)
+    }
+
+    /// The primary and the other trusted CAs, oldest first.
+    pub(crate) fn trusted(&self) -> impl Iterator<Item = Fingerprint> {
+        let trusted = self.0.iter().filter(|ca| ca.state != CaState::Distrusted);
+        trusted.map(|ca| ca.sha256)
+    }
+
+    pub(crate) fn trusts(&self, ca: Fingerprint) -> bool {
+        self.trusted().any(|trusted| trusted == ca)
+    }
+
+    pub(super) fn position(&self, ca: Fingerprint) -> Option<usize> {
+        self.0.iter().position(|held| held.sha256 == ca)
+    }
+
+    /// How this falls short of `earlier`, if no forward step of a rotation leads from there to here.
+    pub(super) fn setback_from(&self, earlier: &Self) -> Option<&'static str> {
+        let place = |cas: &Self| self.position(cas.primary()?);
+        let mut distrusted = earlier.in_state(CaState::Distrusted);
+        if place(self) < place(earlier) {
+            Some("an older CA is primary")
+        } else if distrusted.any(|ca| self.trusts(ca) && !earlier.trusts(ca)) {
+            Some("a CA that was distrusted is trusted")
+        } else {
+            None
+        }
+    }
+}
+
+impl FromIterator<Ca> for CaStates {
+    fn from_iter<I: IntoIterator<Item = Ca>>(cas: I) -> Self {
+        Self(cas.into_iter().collect())
+    }
+}
+
+// How the CAs differ from those that were last handed out, which decides who must restart.
+
+/// How a keyset has changed since its outputs were last made.
+#[derive(Debug)]
+pub(crate) struct TrustChange {
+    pub(crate) keyset: Name,
+    /// Its trust bundle differs from one that may be deployed, in a way that calls for a restart.
+    pub(crate) has_new_bundle: bool,
+    /// Another CA signs than before.
+    pub(crate) has_new_primary: bool,
+    after: Deployed,
+}
+
+impl State {
+    /// `is_replaced` says that the keyset is about to get a new CA, which a preview has not made.
+    pub(crate) fn trust_change(
+        &mut self,
+        name: &Name,
+        is_replaced: bool,
+        pins: &Pins,
+    ) -> Option<TrustChange> {
+        let anchors = &self.ledger(name).anchors;
+        let deployed = |cas: &CaStates| Deployed {
+            primary: cas.primary(),
+            trusted: cas
+                .trusted()
+                .chain(anchors.iter().map(Certificate::fingerprint))
+                .collect(),
+        };
+        let after = match self.keyset(name) {
+            Some(keyset) if !is_replaced => deployed(&CaStates::of(keyset)),
+            _ => deployed(&CaStates::default()),
+        };
+        let earlier = self
+            .as_loaded
+            .get(name)
+            .or(pins.get(name).map(|pin| &pin.cas));
+        let earlier = earlier.map_or_else(|| after.clone(), deployed);
+
+        // A CA that is cross-signed need not be loaded, and nobody has a keyset's first CA to replace.
+        let is_cross_signed = self.keyset(name).is_some_and(Keyset::is_cross_signed);
+        let before = self.ledger_mut(name).deployed.get_or_insert(earlier);
+        let mut changed = before.trusted.symmetric_difference(&after.trusted);
+        let has_new_bundle = before.primary.is_some()
+            && changed.any(|ca| !is_cross_signed || Some(*ca) != after.primary);
+        (*before != after).then(|| TrustChange {
+            keyset: name.clone(),
+            has_new_bundle,
+            has_new_primary: before.primary != after.primary,
+            after,
+        })
+    }
+
+    /// Records that the outputs with these changes were handed out.
+    pub(crate) fn mark_deployed(&mut self, changes: Vec<TrustChange>) {
+        for change in changes {
+            self.ledger_mut(&change.keyset).deployed = Some(change.after);
+        }
     }
 }

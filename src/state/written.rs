@@ -6,7 +6,7 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 use time::OffsetDateTime;
 
-use super::clock::Clock;
+use super::current::Clock;
 use crate::x509::Fingerprint;
 
 /// It is recorded before the files are written.

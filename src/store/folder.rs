@@ -2,8 +2,9 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
+use super::access::{self, Readers};
 use super::blobs::{FOLDERS, SAVED};
-use super::disk::{self, NewFile, Readers};
+use super::disk::{self, NewFile};
 use super::interface::{Access, Blob, Store, Version};
 use crate::x509::Fingerprint;
 
@@ -74,10 +75,10 @@ impl FolderStore {
             opened => opened?,
         };
         file.try_lock()?;
-        if !disk::is_at(&file, &path) {
+        if !access::is_at(&file, &path) {
             return Err(ErrorKind::WouldBlock.into());
         }
-        disk::close_to_others(&self.root.join(SAVED))?;
+        access::close_to_others(&self.root.join(SAVED))?;
         Ok(WriteLock {
             _file: file,
             path,

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use zeroize::Zeroizing;
 
 use super::blobs::malformed;
-use super::cipher::Cipher;
+use super::encryption::Cipher;
 use crate::error::ProjectError;
 use crate::spec::Recipients;
 use crate::state::{

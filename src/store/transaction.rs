@@ -23,16 +23,14 @@ use std::path::PathBuf;
 
 use zeroize::Zeroizing;
 
-use super::archive::Archive;
 use super::blobs::{Blobs, Interrupted, STATE, keyset_blob, keyset_in};
-use super::cipher::Cipher;
+use super::encryption::{Archive, Cipher};
 use super::format::{self, Encryption, Journal, JournalEntry, Storage};
 use super::interface::{Blob, Store, Version};
 use crate::error::{ErrorKind, ProjectError, Remedy, shown};
 use crate::keyset::Keyset;
 use crate::notice::NoticeKind;
-use crate::ops::Overrides;
-use crate::plan::{Action, Plan, Reason, Target};
+use crate::ops::{Action, Overrides, Plan, Reason, Target};
 use crate::spec::Recipients;
 use crate::state::State;
 use crate::text::list_some;

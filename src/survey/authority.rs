@@ -1,12 +1,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::crl_file::CrlFile;
-use super::options::Options;
-use crate::deployment::EtcdVersion;
-use crate::input::{CANDIDATES, Entry, File, Group};
+use super::catalog::CrlFile;
+use super::check::Options;
+use crate::report::{Code, Finding, Report, Severity};
+use crate::scan::{CANDIDATES, Entry, EtcdVersion, File, Group};
 use crate::value::Host;
-use crate::verify::{Code, Finding, RawFile, Report, Severity, Verifier};
+use crate::verify::{RawFile, Verifier};
 use crate::x509::{Certificate, Role, TrustBundle};
 
 /// CAs that leaves are judged against: a trust file, or a keyset's bundle.

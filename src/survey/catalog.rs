@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use super::authority::Authority;
-use super::crl_file::CrlFile;
-use super::options::Options;
-use crate::input::{self, CANDIDATES, Entry, File, Found, Group, Index, Inputs, closeness};
+use super::check::Options;
+use crate::report::Report;
+use crate::scan::{self, CANDIDATES, Entry, File, Found, Group, Index, Inputs, closeness};
+use crate::verify::{RawFile, Revocations, Verifier};
 use crate::x509::{Certificate, Fingerprint, Role};
 
 /// Words in the name of a trust file for the peer port, and of one for the client port.
@@ -55,7 +56,7 @@ impl<'a> Catalog<'a> {
             } else {
                 this.leaves.push(file);
                 if let Group::Folder(_) = *file.group {
-                    let pattern = input::pattern(&input::stem(&file.file_name));
+                    let pattern = scan::pattern(&scan::stem(&file.file_name));
                     this.kinds.insert((&file.group, pattern));
                 }
             }
@@ -123,7 +124,7 @@ impl<'a> Catalog<'a> {
     /// The CAs that a leaf was most likely meant to be judged against.
     pub(super) fn trust_for(&self, leaf: &File, role: Role) -> Option<Arc<Authority>> {
         let chain = &leaf.content.certificates;
-        let stem = input::stem(&leaf.file_name);
+        let stem = scan::stem(&leaf.file_name);
         let mut beside: Vec<&Arc<Authority>> = self.beside(leaf).iter().take(CANDIDATES).collect();
         let is_retired = |ca: &&Arc<Authority>| ca.file.as_deref().is_some_and(Entry::is_retired);
         if !beside.iter().all(is_retired) {
@@ -171,7 +172,7 @@ impl<'a> Catalog<'a> {
             let signer = self.holders_where(chain, |child, ca| child.is_signed_by(ca));
             let holders = signer.or_else(|| self.holders_where(chain, |_, _| true))?;
             // A member cannot load a file that only another member has.
-            let pattern = input::pattern(&stem);
+            let pattern = scan::pattern(&stem);
             nearest(holders, leaf, |holder| {
                 if *holder.group == *leaf.group {
                     !holder.is_retired()
@@ -221,7 +222,7 @@ fn address(file: &File) -> usize {
 
 fn is_called(ca: &Authority, words: &[&str]) -> bool {
     let file = ca.file.as_ref();
-    file.is_some_and(|file| input::has_word(&file.file_name, words))
+    file.is_some_and(|file| scan::has_word(&file.file_name, words))
 }
 
 /// Whether a document, such as cfssl's JSON, merely repeats a certificate that is in a file too.
@@ -252,4 +253,26 @@ fn is_token_key(file: &Entry) -> bool {
     matches!(&*file.group, Group::Secret { name, .. } if name.ends_with("-sa"))
         && file.content.has_other
         && file.content.certificates.is_empty()
+}
+
+/// A CRL file as etcd reads it, read once for all the leaves that are looked up in it.
+#[derive(Clone)]
+pub(super) struct CrlFile {
+    pub(super) file: File,
+    pub(super) revocations: Arc<Revocations>,
+}
+
+impl CrlFile {
+    pub(super) fn read(file: &File) -> Self {
+        Self {
+            file: file.clone(),
+            revocations: Arc::new(Revocations::read(RawFile::new(&file.name, &file.bytes))),
+        }
+    }
+
+    /// Judges the file with no leaf.
+    pub(super) fn check_alone(&self, options: &Options) -> Report {
+        let verifier = options.tune(Verifier::without_trust(options.now));
+        verifier.revocations(self.revocations.clone()).check_trust()
+    }
 }

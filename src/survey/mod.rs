@@ -3,22 +3,15 @@
 //! Every verdict on a certificate is the [`Verifier`](crate::Verifier)'s. This module decides
 //! what to ask it.
 
-mod accounting;
 mod authority;
 mod catalog;
 mod check;
-mod clusters;
-mod crl_file;
 mod inferred;
 mod inspection;
-mod list;
 mod matrix;
-mod member;
-mod options;
+mod members;
 mod programs;
-mod rejections;
 mod relevance;
-mod unpaired;
 mod verdicts;
 
 pub use check::Survey;

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::catalog::Catalog;
 use super::verdicts::Verdicts;
-use crate::input::{self, Entry, File, Group, has_backup_mark, mentions_etcd};
-use crate::verify::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Severity};
+use crate::scan::{self, Entry, File, Group, has_backup_mark, mentions_etcd};
 use crate::x509::{Certificate, DistinguishedName};
 
 /// The leaves that have been replaced, each with the leaf that takes its place.
@@ -87,8 +87,8 @@ fn is_copy(leaf: &Entry, original: &Entry) -> bool {
 fn is_earlier_version(leaf: &Entry, used: &Entry) -> bool {
     leaf.group == used.group
         && leaf.likely_role() == used.likely_role()
-        && input::pattern(&input::stem(&leaf.file_name))
-            .contains(&input::pattern(&input::stem(&used.file_name)))
+        && scan::pattern(&scan::stem(&leaf.file_name))
+            .contains(&scan::pattern(&scan::stem(&used.file_name)))
 }
 
 /// A file's path with its revision left out, and the number of that revision.
@@ -213,7 +213,7 @@ fn is_named_for_etcd(entry: &Entry) -> bool {
         Group::Secret { name, .. } => vec![&**name],
         group => group.path().into_iter().rev().take(2).collect(),
     };
-    let says_etcd = |name: &str| mentions_etcd(name) || input::has_word(name, &["peer", "peers"]);
+    let says_etcd = |name: &str| mentions_etcd(name) || scan::has_word(name, &["peer", "peers"]);
     let mut certificates = entry.content.certificates.iter();
     own.into_iter().chain([&*entry.file_name]).any(says_etcd)
         || certificates.any(|each| {

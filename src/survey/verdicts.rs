@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::authority::{Authority, Case};
 use super::catalog::Catalog;
-use super::list::list;
-use crate::input::{Entry, File};
+use super::check::list;
+use crate::report::{Code, Finding, Report, Severity};
+use crate::scan::{Entry, File};
 use crate::value::Host;
-use crate::verify::{Code, Finding, Report, Severity};
 use crate::x509::{Certificate, Role};
 
 /// The findings that depend on what a certificate is used for, and so must say where.

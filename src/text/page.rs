@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::list::list_first;
 use super::table::Table;
 use super::terminal::{MIN_WIDTH, message, printable, wrap};
+use super::words::list_first;
 
 /// A run of similar lines is shown whole up to this length.
 const WHOLE_RUN: usize = 20;

@@ -2,11 +2,9 @@
 
 mod connection;
 mod error;
-mod handshake;
-mod membership;
 mod observation;
 mod probe;
-mod record;
+mod reloadable;
 pub mod rustls_0_23;
 
 pub(crate) use connection::side_by_side;

@@ -4,20 +4,14 @@
 //! `files` finds what Go sees in each file, `path` looks for a chain to a trusted CA, `leaf` applies
 //! the role, and `report` tells it.
 
-mod code;
 mod files;
-mod finding;
 mod leaf;
+mod pair;
 mod path;
-mod pool;
-mod report;
-mod sourced;
+mod trust;
 mod verifier;
 
-pub use code::Code;
 pub use files::RawFile;
-pub(crate) use files::{Revocations, readable_key};
-pub use finding::{Finding, Severity};
-pub(crate) use report::Metrics;
-pub use report::{CheckedCertificate, FileNote, PeerConnection, PeerMatrix, PeerVerdict, Report};
+pub(crate) use files::readable_key;
+pub(crate) use trust::Revocations;
 pub use verifier::Verifier;

@@ -2,14 +2,13 @@ use std::sync::Arc;
 
 use time::{Duration, OffsetDateTime};
 
-use super::code::Code;
-use super::files::{Presented, RawFile, Revocations, Trust};
-use super::finding::{Finding, Severity};
-use super::leaf;
+use super::files::RawFile;
+use super::leaf::{self, Place, Sourced};
+use super::pair::Presented;
 use super::path::{self, Chain, Paths};
-use super::report::{CheckedCertificate, Report, Trace};
-use super::sourced::{Place, Sourced};
-use crate::deployment::EtcdVersion;
+use super::trust::{Revocations, Trust};
+use crate::report::{CheckedCertificate, Code, Finding, Report, Severity, Trace};
+use crate::scan::EtcdVersion;
 use crate::value::{Host, show_date};
 use crate::x509::{Certificate, Identity, Role, TrustBundle, Usage};
 

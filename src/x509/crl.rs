@@ -4,12 +4,12 @@ use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Extension};
 
 use super::certificate::Certificate;
 use super::error::CertificateError;
-use super::go::extension_rules::{self, CRL, CRL_ENTRY, Rule};
-use super::go::{Defect, structure};
+use super::go::extensions::{self, CRL, CRL_ENTRY, Rule};
+use super::go::structure::{self, Defect};
+use super::key::Signature;
 use super::name::DistinguishedName;
 use super::number::Serial;
 use super::pem;
-use super::signature::Signature;
 
 /// A certificate revocation list.
 pub(crate) struct Crl {
@@ -45,7 +45,7 @@ impl Crl {
         let revoked = body.revoked_certificates.iter();
 
         let defect_in = |rules: &[Rule], list: &[X509Extension<'_>]| {
-            let mut outcomes = list.iter().map(|one| extension_rules::check(rules, one));
+            let mut outcomes = list.iter().map(|one| extensions::check(rules, one));
             outcomes.find_map(Result::err)
         };
         let defect = Defect::first([

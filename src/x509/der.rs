@@ -36,7 +36,7 @@ pub(super) struct Element<'a> {
 
 impl<'a> Element<'a> {
     /// The element at the start of `der`. It is absent if there is none.
-    pub(super) fn of(mut der: &'a [u8]) -> Self {
+    pub(crate) fn of(mut der: &'a [u8]) -> Self {
         Self::take(&mut der).unwrap_or_default()
     }
 

@@ -1,5 +1,5 @@
 use super::container::ContainerError;
-use super::go::Defect;
+use super::go::structure::Defect;
 use crate::error::Remedy;
 use crate::text::{limits, printable};
 

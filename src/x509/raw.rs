@@ -4,12 +4,10 @@ use aws_lc_rs::digest::digest;
 use x509_parser::num_bigint::{BigInt, Sign};
 use x509_parser::oid_registry::{OID_KEY_TYPE_EC_PUBLIC_KEY, OID_PKCS1_RSAENCRYPTION};
 
-use super::algorithm::KeyAlgorithm;
-use super::curve::Curve;
 use super::der::{self, INTEGER, NULL};
-use super::go::scheme::Scheme;
-use super::go::shape::OCTETS;
-use super::public_key::PublicKey;
+use super::go::signatures::Scheme;
+use super::go::structure::OCTETS;
+use super::key::{Curve, KeyAlgorithm, PublicKey};
 
 pub(crate) fn rsa_key(modulus: &[u8], exponent: &[u8]) -> Option<PublicKey> {
     let algorithm = der::sequence(&[&der::oid(OID_PKCS1_RSAENCRYPTION.as_bytes()), NULL]);

@@ -1,16 +1,12 @@
 use x509_parser::prelude::{FromDer, ParsedCriAttribute, X509CertificationRequest};
 
+use super::certificate::Extensions;
 use super::der::{self, Element, SEQUENCE, constructed};
 use super::error::{CsrError, KeyError};
-use super::extensions::Extensions;
-use super::go::SignatureFault;
-use super::go::shape::Shape::{self, Fields};
-use super::go::shape::{ALGORITHM, BITS, INT64, KEY_INFO, NAME};
-use super::key::PrivateKey;
+use super::go::structure::Shape::Fields;
+use super::go::structure::{ALGORITHM, BITS, INT64, KEY_INFO, NAME, Shape, SignatureFault};
+use super::key::{PrivateKey, PublicKey, Signature, SigningKey};
 use super::name::DistinguishedName;
-use super::public_key::PublicKey;
-use super::signature::Signature;
-use super::signer::SigningKey;
 use super::{pem, write};
 use crate::value::Host;
 

@@ -1,23 +1,23 @@
 //! Whether a rotation step is safe, judged by what running members show.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use time::Duration;
 
-use super::members::{MixUps, unlisted_members};
-use super::need::Need;
 use super::options::Rotation;
 use super::step::cas_ever_trusted;
-use crate::error::{Objection, ObjectionKind, Remedy};
+use crate::error::{Objection, ObjectionKind, ProjectError, Remedy};
 use crate::keyset::has_twin;
-use crate::layout::Port;
 use crate::ops::context::Context;
 use crate::ops::evidence::ProbeReport;
 use crate::ops::next_step::relies_on;
-use crate::state::State;
+use crate::ops::probe::{LoadedCa, compare_loaded};
+use crate::spec::{KeysetRef, LeafRef, Port};
+use crate::state::{CaStates, State};
 use crate::text::list_some;
-use crate::tls::Observation;
-use crate::value::{Lifetime, Party, show_time};
+use crate::tls::{ClusterMember, Observation, ProbeFailure};
+use crate::value::{Lifetime, Party, Url, show_time};
+use crate::x509::{Certificate, Fingerprint, PublicKey, TrustBundle};
 
 /// How far the clock of the machine that probed may be ahead of ours.
 const SKEW: Duration = Duration::MINUTE;
@@ -229,4 +229,307 @@ impl Guards<'_> {
 
 pub(super) fn no_evidence(why: impl std::fmt::Display) -> Objection {
     ObjectionKind::NoEvidence.because(format!("is no evidence: {why}"))
+}
+
+// What a step needs of those who rely on one keyset.
+//
+// Two things can cut a member off: a CA that begins to sign before everyone has loaded it, and a
+// CA that stops being trusted while someone still serves its leaf. A need follows from what a
+// step does, whatever its name, so a rollback meets the same guards.
+
+pub(super) struct Need {
+    pub(super) keyset: KeysetRef,
+    pub(super) primary: Certificate,
+    /// Whether the primary only now begins to sign.
+    pub(super) has_new_primary: bool,
+    /// How often a member must list the primary's subject. It is twice for a CA that was signed
+    /// again, and zero if the step does not depend on it.
+    pub(super) copies_to_load: usize,
+    /// What is still trusted, if that is less than before.
+    pub(super) remaining: Option<TrustBundle>,
+    /// Whether the parties that no probe can see, such as clients, must be confirmed.
+    pub(super) concerns_parties: bool,
+}
+
+impl Need {
+    /// `state` is as the step leaves it.
+    pub(crate) fn of(
+        cx: &Context<'_>,
+        state: &State,
+        keyset: KeysetRef,
+        before: &CaStates,
+    ) -> Option<Self> {
+        let name = &cx.wanted[keyset].name;
+        let stored = state.keyset(name)?;
+        let (primary, after) = (stored.ca().ok()?, CaStates::of(stored));
+        let has_new_primary = after.primary() != before.primary();
+        let trusts_less = before.trusted().any(|ca| !after.trusts(ca));
+
+        let earlier_copies = stored
+            .certificates()
+            .take_while(|ca| *ca != primary)
+            .filter(|ca| {
+                before.trusts(ca.fingerprint())
+                    && ca.subject() == primary.subject()
+                    && ca.public_key() == primary.public_key()
+            });
+        let earlier_copies: Vec<_> = earlier_copies.collect();
+        // Once the earlier certificate has left the bundle, no probe could tell the two apart.
+        let drops_a_copy = earlier_copies
+            .iter()
+            .any(|ca| !after.trusts(ca.fingerprint()));
+
+        (has_new_primary || trusts_less).then(|| Self {
+            keyset,
+            primary: primary.clone(),
+            has_new_primary,
+            concerns_parties: true,
+            copies_to_load: if has_new_primary || drops_a_copy {
+                earlier_copies.len() + 1
+            } else {
+                0
+            },
+            remaining: if trusts_less {
+                state.bundle(name)
+            } else {
+                None
+            },
+        })
+    }
+
+    /// Cross-signing needs only that members trust `old`, the CA that cross-signs. That is in doubt
+    /// only if `old` itself came by cross-signing, and a member has not restarted since. Leaves carry
+    /// the earlier cross-certificate too, for the clients that have not.
+    pub(super) fn of_cross_signer(keyset: KeysetRef, old: Certificate) -> Self {
+        Self {
+            keyset,
+            primary: old,
+            has_new_primary: false,
+            copies_to_load: 1,
+            remaining: None,
+            concerns_parties: false,
+        }
+    }
+
+    /// Why what was seen at one port does not meet this need.
+    pub(super) fn fault(&self, port: &Port, seen: &Observation) -> Option<Objection> {
+        match seen.failure() {
+            // The spec says that this port has no TLS, and the member agrees.
+            Some(ProbeFailure::PlainHttp) if !seen.url().is_tls() => None,
+            Some(failure) => {
+                let members = vec![port.member.clone()];
+                Some(no_evidence(failure).suggest(Remedy::SkipMembers { members }))
+            }
+            None => self
+                .not_loaded(seen)
+                .or_else(|| self.old_leaf(seen.chain())),
+        }
+    }
+
+    fn not_loaded(&self, seen: &Observation) -> Option<Objection> {
+        if self.copies_to_load == 0 {
+            return None;
+        }
+        if seen.loaded_cas().is_none() {
+            return Some(no_evidence(
+                "it asks for no client certificate, so it does not say which CAs it has loaded",
+            ));
+        }
+        let needed = std::iter::repeat_n(&self.primary, self.copies_to_load);
+        let missing = compare_loaded(seen, needed)
+            .into_iter()
+            .find(LoadedCa::is_missing)?;
+        Some(
+            ObjectionKind::NotLoaded
+                .because(format!("{missing}; deploy the trust bundle and restart it")),
+        )
+    }
+
+    pub(super) fn old_leaf(&self, chain: &[Certificate]) -> Option<Objection> {
+        let remaining = self.remaining.as_ref()?.certificates();
+        let links = chain
+            .windows(2)
+            .take_while(|pair| pair[0].is_signed_by(&pair[1]))
+            .count();
+        let mut path = chain.iter().take(links + 1);
+        if path.any(|link| remaining.iter().any(|ca| link.is_signed_by(ca))) {
+            return None;
+        }
+        let problem = format!(
+            "serves a leaf of {}, which would not be trusted; deploy its current leaf",
+            chain.first()?.issuer()
+        );
+        Some(ObjectionKind::OldLeaf.because(problem))
+    }
+}
+
+// Whether the members that were seen are the cluster's members: all of them, and each once.
+
+/// One way to tell that a port of the spec belongs to a member that the cluster lists.
+type Match<'a> = &'a dyn Fn(&Port, &ClusterMember) -> bool;
+
+/// The members that the cluster lists and the spec lacks.
+pub(crate) fn unlisted_members<'a>(
+    cx: &Context<'_>,
+    observations: &[&'a Observation],
+) -> Vec<&'a ClusterMember> {
+    let mut unlisted = BTreeMap::new();
+    let mut lists: Vec<_> = observations
+        .iter()
+        .filter_map(|seen| seen.members())
+        .collect();
+    lists.dedup();
+    for members in lists {
+        let lacking = not_in_spec(cx, observations, members);
+        unlisted.extend(lacking.into_iter().map(|member| (member.name(), member)));
+    }
+    unlisted.into_values().collect()
+}
+
+/// The spec need not use etcd's names, and its URLs may be tunnels. So the surest ways to match are
+/// tried first, and each of the spec's members can stand for only one of the cluster's.
+fn not_in_spec<'a>(
+    cx: &Context<'_>,
+    observations: &[&Observation],
+    members: &'a [ClusterMember],
+) -> Vec<&'a ClusterMember> {
+    let has_url = |port: &Port, member: &ClusterMember| member.peer_urls().contains(&port.url);
+    let has_name = |port: &Port, member: &ClusterMember| port.member == member.name();
+    let has_host = |port: &Port, member: &ClusterMember| {
+        let served = observations
+            .iter()
+            .filter(|seen| *seen.url() == port.url)
+            .filter_map(|seen| seen.chain().first());
+        member.peer_urls().iter().map(Url::host).any(|host| {
+            cx.wanted[port.leaf].request.hosts.contains(host)
+                || served.clone().any(|leaf| leaf.covers(host))
+        })
+    };
+    let ways: [Match<'_>; 3] = [&has_url, &has_name, &has_host];
+
+    let mut unmatched: Vec<_> = members.iter().collect();
+    let mut taken = HashSet::new();
+    for matches in ways {
+        unmatched.retain(|member| {
+            let mut ports = cx.wanted.ports.iter();
+            !ports.any(|port| matches(port, member) && taken.insert(&port.member))
+        });
+    }
+    unmatched
+}
+
+/// Refuses to skip a member that neither the spec nor the cluster has. A mistyped name would
+/// otherwise skip nobody, and say that it had.
+pub(super) fn check_skipped_names(
+    cx: &Context<'_>,
+    skipped: &[String],
+    unlisted: &[&ClusterMember],
+) -> Result<(), ProjectError> {
+    let in_spec = cx.wanted.ports.iter().flat_map(Port::member_names);
+    let known = Vec::from_iter(in_spec.chain(unlisted.iter().map(|member| member.name())));
+    match skipped.iter().find(|name| !known.contains(&name.as_str())) {
+        Some(name) => Err(ProjectError::unknown("member", name, known)),
+        None => Ok(()),
+    }
+}
+
+/// Catches a URL, such as a tunnel's, that leads to a member other than its own.
+#[derive(Default)]
+pub(super) struct MixUps<'a> {
+    /// Every key that a port's leaf has had, since a member may not have its latest one yet.
+    keys_of_leaves: HashSet<(LeafRef, Fingerprint)>,
+    keys_of_members: HashSet<(&'a str, Fingerprint)>,
+    first_holders: HashMap<Fingerprint, &'a str>,
+    /// What was seen at the ports that have been [noted](Self::note) so far.
+    earlier: Vec<(&'a Port, &'a Observation)>,
+    earlier_by_sign: HashMap<MemberSign<'a>, Vec<usize>>,
+}
+
+/// Two observations can be of one member only if they have one of these in common.
+#[derive(PartialEq, Eq, Hash)]
+enum MemberSign<'a> {
+    MemberId(&'a str),
+    Key(&'a PublicKey),
+}
+
+impl<'a> MixUps<'a> {
+    pub(super) fn new(cx: &Context<'a>, state: &State) -> Self {
+        let mut issued_keys = HashMap::<_, Vec<_>>::new();
+        for name in cx.wanted.keysets.iter().map(|keyset| &keyset.name) {
+            for issued in state.ledger(name).issued() {
+                let keys = issued_keys.entry((name, issued.leaf.as_ref()));
+                keys.or_default().push(issued.key);
+            }
+        }
+
+        let mut this = Self::default();
+        for port in &cx.wanted.ports {
+            let leaf = &cx.wanted[port.leaf];
+            let keys = issued_keys.get(&(&cx.wanted[leaf.keyset].name, Some(&leaf.id)));
+            for &key in keys.into_iter().flatten() {
+                this.keys_of_leaves.insert((port.leaf, key));
+                this.keys_of_members.insert((&port.member, key));
+                this.first_holders.entry(key).or_insert(&port.member);
+            }
+        }
+        this
+    }
+
+    /// Whether `port` serves another member's key, or cannot be told from a port that was noted
+    /// before it.
+    pub(super) fn fault(&self, port: &Port, seen: &'a Observation) -> Option<Objection> {
+        if let Some(key) = served_key(seen).map(PublicKey::fingerprint)
+            && !self.keys_of_members.contains(&(port.member.as_str(), key))
+            && let Some(&holder) = self.first_holders.get(&key)
+        {
+            return Some(no_evidence(format!(
+                "it serves the leaf of {holder}; check its URL, or deploy its own files"
+            )));
+        }
+        let is_same_member = |&place: &usize| {
+            let (other, theirs) = self.earlier[place];
+            other.member != port.member && self.may_be_one_member([port, other], [seen, theirs])
+        };
+        let alike = signs(seen).filter_map(|each| self.earlier_by_sign.get(&each));
+        let first = alike.flatten().copied().filter(is_same_member).min()?;
+        Some(no_evidence(format!(
+            "it cannot be told from {}, so both URLs may lead to one member; check them",
+            self.earlier[first].0.member
+        )))
+    }
+
+    pub(super) fn note(&mut self, port: &'a Port, seen: &'a Observation) {
+        for each in signs(seen) {
+            let places = self.earlier_by_sign.entry(each).or_default();
+            places.push(self.earlier.len());
+        }
+        self.earlier.push((port, seen));
+    }
+
+    /// Whether what was seen at two members' ports may be one running etcd.
+    fn may_be_one_member(&self, ports: [&Port; 2], [a, b]: [&Observation; 2]) -> bool {
+        if let (Some(a), Some(b)) = (a.member_id(), b.member_id()) {
+            return a == b;
+        }
+        let Some(key) = served_key(a).filter(|key| served_key(b) == Some(key)) else {
+            return false;
+        };
+
+        // Some deployments give all members one leaf. Then only the address can tell them apart.
+        let was_given_key = |port: &Port| {
+            self.keys_of_leaves
+                .contains(&(port.leaf, key.fingerprint()))
+        };
+        let is_shared = ports[0].leaf == ports[1].leaf || ports.into_iter().all(was_given_key);
+        !is_shared || (a.address().is_some() && a.address() == b.address())
+    }
+}
+
+fn signs(seen: &Observation) -> impl Iterator<Item = MemberSign<'_>> {
+    let id = seen.member_id().map(MemberSign::MemberId);
+    id.into_iter().chain(served_key(seen).map(MemberSign::Key))
+}
+
+fn served_key(seen: &Observation) -> Option<&PublicKey> {
+    seen.chain().first().map(Certificate::public_key)
 }

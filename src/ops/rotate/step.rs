@@ -1,15 +1,15 @@
 //! What each step does to one keyset.
 
-use super::cross;
 use super::options::{Rotation, StepKind};
 use crate::error::{ErrorKind, ProjectError, Remedy};
-use crate::keyset::{CaKey, Issuer, Keyset, KeysetError, Phase, has_twin};
-use crate::layout::{KeysetRef, SignedBy};
+use crate::keyset::{CaKey, Issuer, Keyset, KeysetError, Phase, check_parent, has_twin};
 use crate::ops::ca_keys::{self, Keeper};
 use crate::ops::context::Context;
 use crate::ops::next_step::is_ca_due;
 use crate::ops::parents;
-use crate::plan::{Action, Plan, Reason, Target};
+use crate::ops::plan::Plan;
+use crate::ops::step::{Action, Reason, Target};
+use crate::spec::{KeysetRef, SignedBy};
 use crate::state::State;
 use crate::value::Name;
 use crate::x509::{Certificate, KeyError, PrivateKey};
@@ -39,7 +39,7 @@ impl<'a> Stepper<'a> {
             if is_repeated && stored.is_cross_signed() {
                 return Ok(());
             }
-            cross::check(cx, self.keyset, stored)?;
+            check(cx, self.keyset, stored)?;
         }
 
         match (&rotation.extent.kind, self.stored()?.phase()) {
@@ -299,4 +299,32 @@ pub(crate) fn check_foreign_ca(
     }
     plan.notices.extend(cx.spec.warning_about(ca));
     parents::check_leaves_under(cx, keyset, ca)
+}
+
+// Where the short rotation cannot work.
+
+/// Checks that the primary can vouch for a new CA and its leaves.
+pub(super) fn check(
+    cx: &Context<'_>,
+    keyset: KeysetRef,
+    stored: &Keyset,
+) -> Result<(), ProjectError> {
+    let name = &cx.wanted[keyset].name;
+    let refuse = |reason: String| {
+        let message = format!("{name} cannot be cross-signed: {reason}. Take the long rotation");
+        let keysets = vec![name.clone()];
+        ErrorKind::NoCrossSigning
+            .error(message)
+            .suggest([Remedy::Stage { keysets }])
+    };
+    if let Some(reason) = cx.spec.profile().why_no_cross_signing {
+        return Err(refuse(reason.to_owned()));
+    }
+    let old = stored.ca().map_err(|cause| refuse(cause.to_string()))?;
+    check_parent(old, stored.primary().key(), cx.now).map_err(|cause| match cause {
+        KeysetError::NoKey => refuse(format!("the key of {} is lost", old.subject())),
+        KeysetError::PathLength { .. } => refuse(cause.to_string()),
+        cause => ProjectError::rotating(name, cause),
+    })?;
+    parents::check_leaves_under(cx, keyset, old).map_err(|cause| refuse(cause.to_string()))
 }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
-use super::object::{List, Object};
+use super::secrets::{List, Object};
 use crate::state::ClusterId;
 use crate::store::network;
 use crate::text::{Wiped, printable, variable};

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use crate::deployment::{Opened, Provenance, User};
-use crate::input::{Permissions, Storage};
-use crate::verify::{Code, Finding, Severity};
+use crate::report::{Code, Finding, Severity};
+use crate::scan::{Opened, Permissions, Provenance, Storage, User};
 
 const READ: u32 = 0o4;
 const SEARCH: u32 = 0o1;

@@ -1,10 +1,10 @@
 //! Findings for the faults that the readers met in the way that settings are given.
 
-use super::missing;
-use crate::deployment::{BadValue, Fault, FaultKind, Reason, Workload};
+use super::process;
 use crate::error::Remedy;
+use crate::report::{Code, Finding, Severity};
+use crate::scan::{BadValue, Fault, FaultKind, Reason, Workload};
 use crate::survey::verdicts::Verdicts;
-use crate::verify::{Code, Finding, Severity};
 
 /// `program` is the one that the settings are for.
 pub(super) fn report(
@@ -115,7 +115,7 @@ fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -
             "probe a plain HTTP metrics port instead, or set ETCD_TRUSTED_CA_FILE if every client has a \
              certificate, since etcd then demands one",
         ),
-        FaultKind::Unopened { setting, path, cause } => missing::finding(cause, origin, setting, path),
+        FaultKind::Unopened { setting, path, cause } => process::finding(cause, origin, setting, path),
         FaultKind::TooManyReplicas { replicas, limit } => Finding::error(
             Code::CannotJudge,
             &origin.file,

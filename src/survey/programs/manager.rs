@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::listener::{Gateway, Listener, Socket};
-use super::peer_port::plaintext_peers;
+use super::ports::{Gateway, Listener, Socket, plaintext_peers};
 use super::process::Process;
-use crate::input::File;
+use crate::report::{Code, Finding};
+use crate::scan::File;
 use crate::survey::authority::Authority;
-use crate::survey::member::Allowed;
+use crate::survey::members::Allowed;
 use crate::survey::verdicts::Verdicts;
-use crate::verify::{Code, Finding};
 use crate::x509::KeyError;
 
 const PKI_DIR: &str = "/etc/kubernetes/pki/etcd-manager";

@@ -1,19 +1,19 @@
+//! One process, and the files that its settings name.
+
 use std::sync::Arc;
 
-use super::{access, advice, missing};
-use crate::deployment::{
-    Container, EtcdUrl, Files, Invocation, Kind, Machine, Missing, Origin, Pair, Pod, Program,
-    Setting, Site, Trigger, Workload,
-};
+use super::access;
 use crate::error::Remedy;
-use crate::input::{File, Group};
+use crate::report::{Code, Finding, Severity};
+use crate::scan::{
+    CANDIDATES, Container, EtcdUrl, File, Files, Group, Invocation, Kind, Machine, Missing, Origin,
+    Pair, Pod, Program, Setting, Site, Trigger, Workload,
+};
 use crate::survey::authority::{Authority, Case, exposed};
-use crate::survey::catalog::Catalog;
-use crate::survey::crl_file::CrlFile;
-use crate::survey::options::Options;
+use crate::survey::catalog::{Catalog, CrlFile};
+use crate::survey::check::Options;
 use crate::survey::verdicts::Verdicts;
 use crate::value::Url;
-use crate::verify::{Code, Finding, Severity};
 use crate::x509::Role;
 
 /// Where a pod runs.
@@ -106,9 +106,7 @@ impl<'a> Process<'a> {
             Ok(opened) => opened,
             Err(_) if self.run.has_unexpanded(setting) => return None,
             Err(cause) => {
-                verdicts
-                    .report
-                    .push(missing::finding(&cause, origin, setting, path));
+                verdicts.report.push(finding(&cause, origin, setting, path));
                 return None;
             }
         };
@@ -194,7 +192,7 @@ impl<'a> Process<'a> {
     /// Judges a case. `user` tells the report how its files are used, such as `as etcd's --cert-file`.
     pub(super) fn judge(&self, case: &Case, user: &str, verdicts: &mut Verdicts) {
         let mut answer = case.judge(&self.options);
-        answer.amend(|finding| advice::amend(finding, case, self.place.catalog));
+        answer.amend(|finding| amend(finding, case, self.place.catalog));
         verdicts.add(case, answer, Some(user));
     }
 
@@ -219,7 +217,7 @@ impl<'a> Process<'a> {
                         &self.origin(setting).file,
                         format!(
                             "{name} has {}, whose host is known only at run time",
-                            missing::shown(text)
+                            shown(text)
                         ),
                         "check the certificate against the real address",
                     )
@@ -310,4 +308,158 @@ impl<'a> Process<'a> {
             }
         }
     }
+}
+
+// Findings for a path that leads to no file.
+
+/// `setting`, which is written at `origin`, has `path` as its value.
+pub(super) fn finding(cause: &Missing, origin: &Origin, setting: &str, path: &str) -> Finding {
+    let manifest = &*origin.file;
+    let missing = |file: &str, message: String, fix: &str| {
+        Finding::error(Code::FileMissing, file, message, fix)
+    };
+    let unsure = |message: String| {
+        let fix = "copy the files from where it runs, and give those";
+        Finding::warning(Code::CannotJudge, manifest, message, fix)
+    };
+    match cause {
+        Missing::Object { kind, name } => missing(
+            manifest,
+            format!("it mounts the {kind} {name}, which is not among the inputs in its namespace"),
+            &format!(
+                "name the {kind}'s file as well, or pipe in `kubectl get {kind} {name} -o yaml`"
+            ),
+        ),
+        Missing::Key { name, nearest } => {
+            let hint = nearest
+                .as_ref()
+                .map(|key| format!("; the nearest it has is {key}"));
+            missing(
+                name,
+                format!(
+                    "{path} is opened, and there is no such key{}",
+                    hint.unwrap_or_default()
+                ),
+                &format!("add the key, or correct {setting} in {manifest}"),
+            )
+        }
+        Missing::OnNode { path, has_root } => {
+            let file = path.display().to_string();
+            let message = format!("{manifest} names it, and there is no such file");
+            let fix = format!(
+                "put the file there, or correct {setting} on line {}",
+                origin.line
+            );
+            if *has_root {
+                return missing(&file, message, &fix);
+            }
+            let fix = format!("{fix}; away from the node, give a copy of its files");
+            missing(&file, message, &fix).with_remedy(Remedy::NameRoot)
+        }
+        Missing::Unreadable { file, reason } => Finding::error(
+            Code::Unreadable,
+            file,
+            format!("could not be read: {reason}"),
+            "mend it, or run as a user who may read it",
+        ),
+        Missing::KeyAsPath => Finding::error(
+            Code::BadSetting,
+            manifest,
+            format!(
+                "line {}: {setting} holds a private key, in place of the path of a file",
+                origin.line
+            ),
+            "put the key in a file, and give its path; replace the key if a log has shown it",
+        ),
+        Missing::Unmounted => missing(
+            manifest,
+            format!("{setting} is {path}, which no volume provides"),
+            "mount a volume with the file there, unless it is part of the image",
+        ),
+        Missing::Volume(name) => unsure(format!(
+            "the volume {name} does not show {path} before it runs"
+        )),
+        Missing::Unknown => unsure(format!(
+            "{setting} is {}, which is known only at run time",
+            shown(path)
+        )),
+    }
+}
+
+/// A value with a part that is known only at run time, as a shell would write it.
+pub(super) fn shown(value: &str) -> String {
+    value.replace("${?", "${")
+}
+
+// Where a setting may point at the wrong file, says so in the fix.
+
+pub(super) fn amend(finding: Finding, case: &Case, catalog: &Catalog<'_>) -> Finding {
+    let fix = match finding.code() {
+        Code::KeyMismatch => other_key(case, catalog),
+        Code::UsageMissing | Code::HostNotCovered | Code::CommonNameOnly => {
+            other_leaf(case, catalog).map(|fix| format!("{fix}; or {}", finding.fix()))
+        }
+        Code::UnknownIssuer => other_issuer(case, catalog),
+        _ => None,
+    };
+    match fix {
+        Some(fix) => finding.with_fix(fix),
+        None => finding,
+    }
+}
+
+fn other_key(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
+    let (setting, leaf) = (case.key_setting.as_ref()?, &case.leaf);
+    let mut named = catalog.index.set(leaf);
+    Some(match named.find(|key| key.has_key_of(leaf)) {
+        Some(key) => format!(
+            "point {setting} at {}, which is the key of {}",
+            key.name, leaf.name
+        ),
+        None => format!(
+            "point {setting} at the key that {} was issued for, or reissue it for this key",
+            leaf.name
+        ),
+    })
+}
+
+/// Trusting the leaf's CA is the last resort, since every other leaf of that CA then gets in too.
+fn other_issuer(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
+    let (setting, trust) = (case.leaf_setting.as_ref()?, case.trust.as_ref()?);
+    let first = other_leaf(case, catalog).unwrap_or_else(|| {
+        format!(
+            "point {setting} at a certificate from a CA in {}",
+            trust.name
+        )
+    });
+    let trust_setting = trust.setting.as_ref().unwrap_or(&trust.name);
+    Some(format!(
+        "{first}, or reissue this one; if an intermediate is missing, append it; if its CA is meant \
+         to be trusted, correct {trust_setting}"
+    ))
+}
+
+/// A leaf in the same folder or Secret that would do, and whose name says that it is for the role.
+fn other_leaf(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
+    let setting = case.leaf_setting.as_ref()?;
+    let would_do = |leaf: &&File| {
+        let other = Case {
+            leaf: File::clone(leaf),
+            key: None,
+            ..case.clone()
+        };
+        leaf.likely_role() == case.role
+            && case.trust.is_some()
+            && other.judge(catalog.options).is_ok()
+    };
+    let beside = catalog
+        .leaves
+        .iter()
+        .copied()
+        .filter(|leaf| leaf.group == case.leaf.group);
+    let leaf = beside.take(CANDIDATES).find(would_do)?;
+    Some(format!(
+        "point {setting} at {}, and the key's setting at its key",
+        leaf.name
+    ))
 }

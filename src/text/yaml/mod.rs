@@ -1,15 +1,12 @@
 //! The one place that names the YAML crate. JSON is read here too, as the subset of YAML it is.
 
-mod draining;
 mod foreign;
 mod node;
-mod parse;
 
 use serde::Serialize;
 
 pub(crate) use foreign::ForeignDocument;
-pub(crate) use node::{Entry, Node, Value};
-pub(crate) use parse::{documents, sift_documents};
+pub(crate) use node::{Entry, Node, Value, documents, sift_documents};
 
 /// Writes one document, quoting every string that a YAML 1.1 reader such as kubectl would take
 /// for something else.

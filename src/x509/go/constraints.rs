@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::net::IpAddr;
 
-use super::address::{is_domain, mailbox};
-use super::general_names::{AltNames, Name, ip_address};
+use super::extensions::{AltNames, Name, ip_address, is_domain, mailbox};
 use crate::value::Host;
 use crate::x509::der::{Element, constructed};
 

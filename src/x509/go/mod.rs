@@ -2,15 +2,8 @@
 //!
 //! These are checks. The values that the rest of the crate uses come from the parsers.
 
-pub(crate) mod address;
 pub(crate) mod constraints;
-mod defect;
-pub(crate) mod extension_rules;
-pub(crate) mod general_names;
-pub(crate) mod rsa_numbers;
-pub(crate) mod scheme;
-pub(crate) mod shape;
+pub(crate) mod extensions;
+pub(crate) mod signatures;
 pub(crate) mod structure;
 pub(crate) mod values;
-
-pub(crate) use defect::{Defect, SignatureFault};

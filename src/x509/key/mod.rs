@@ -1,10 +1,15 @@
 //! Private keys: made, read in any encoding, written, and used to sign.
 
-mod material;
-mod parse;
+mod algorithm;
 mod private_key;
+mod public_key;
 mod signer;
 
-pub use material::KeyEncoding;
-pub use private_key::PrivateKey;
-pub(crate) use signer::{random, random_id};
+#[cfg(feature = "pkcs11")]
+pub(crate) use algorithm::Curve;
+pub use algorithm::KeyAlgorithm;
+pub use private_key::{KeyEncoding, PrivateKey};
+pub use public_key::PublicKey;
+pub(crate) use public_key::Signature;
+pub use signer::{KeyProvider, Signer};
+pub(crate) use signer::{SigningKey, random, random_id};

@@ -1,22 +1,24 @@
+//! A certificate to be signed, new or renewed.
+
 use aws_lc_rs::digest::{SHA256, digest};
 use rcgen::{
     BasicConstraints, CertificateParams, CustomExtension, DistinguishedName,
-    ExtendedKeyUsagePurpose, IsCa, KeyIdMethod, KeyUsagePurpose, SanType, SerialNumber,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, SanType, SerialNumber,
+    SignatureAlgorithm,
 };
 use time::OffsetDateTime;
 
 use super::constraints::Constraints;
-use super::splice::{Placeholder, splice_and_sign};
-use super::subject::Subject;
-use super::subject_part::SubjectParts;
+use super::subject::{Subject, SubjectParts};
 use crate::value::{Host, whole_seconds};
 use crate::x509::certificate::Certificate;
+use crate::x509::der::{self, Element, OCTET_STRING, constructed, primitive};
 use crate::x509::error::KeyError;
+use crate::x509::go::extensions::AUTHORITY_KEY_ID;
+use crate::x509::identity::Usage;
+use crate::x509::key::{PublicKey, SigningKey};
+use crate::x509::name::UriName;
 use crate::x509::number::Serial;
-use crate::x509::public_key::PublicKey;
-use crate::x509::role::Usage;
-use crate::x509::signer::SigningKey;
-use crate::x509::uri_name::UriName;
 
 // Positions in a TBSCertificate (RFC 5280, section 4.1).
 const ISSUER: usize = 3;
@@ -145,4 +147,102 @@ pub(super) fn alt_names(hosts: &[Host]) -> Result<Vec<SanType>, rcgen::Error> {
         None => host.to_string().try_into().map(SanType::DnsName),
     };
     hosts.iter().map(name).collect()
+}
+
+/// A CA signed again with a new serial and dates, by `issuer` or else by itself.
+///
+/// Its version, subject, key and extensions stay byte for byte, but for the
+/// authorityKeyIdentifier, which may name the old serial.
+pub(crate) fn renewal(
+    ca: &Certificate,
+    issuer: Option<&Certificate>,
+    key: SigningKey<'_>,
+    serial: &Serial,
+    not_before: OffsetDateTime,
+    not_after: OffsetDateTime,
+) -> Result<Certificate, KeyError> {
+    let mut params = CertificateParams::default();
+    params.serial_number = Some(serial.bytes().into());
+    (params.not_before, params.not_after) = (whole_seconds(not_before), whole_seconds(not_after));
+    // This gives the draft a field of extensions to replace.
+    params.is_ca = IsCa::ExplicitNoCa;
+    let draft = params.self_signed(&Placeholder(key.algorithm()?));
+
+    let body = Element::of(ca.der()).first();
+    let [version, extensions] = [0, 3].map(|number| body.child(constructed(number)));
+    let kept =
+        (extensions.first().children()).filter(|one| one.first().content != AUTHORITY_KEY_ID);
+    let authority = issuer.and_then(Certificate::key_id).map(authority_key_id);
+    let extensions = match Vec::from_iter(kept.map(|one| one.whole).chain(authority.as_deref())) {
+        kept if kept.is_empty() => Vec::new(),
+        kept => der::encode(constructed(3), &[&der::sequence(&kept)]),
+    };
+    let (name, public_key) = (ca.subject().der(), ca.public_key().der());
+    // By position in a TBSCertificate (RFC 5280, section 4.1).
+    let fields = [
+        (0, version.whole),
+        (3, issuer.unwrap_or(ca).subject().der()),
+        (5, name),
+        (6, public_key),
+        (7, &extensions),
+    ];
+    let der = splice_and_sign(draft.or(Err(KeyError::Backend))?.der(), &fields, key)?;
+    Certificate::from_der(&der).or(Err(KeyError::Backend))
+}
+
+fn authority_key_id(id: &[u8]) -> Vec<u8> {
+    let value = der::sequence(&[&der::encode(primitive(0), &[id])]);
+    der::sequence(&[
+        &der::oid(AUTHORITY_KEY_ID),
+        &der::encode(OCTET_STRING, &[&value]),
+    ])
+}
+
+// rcgen re-encodes names, keeping one value of a repeated attribute, and knows few kinds of
+// public key. Go matches an issuer byte for byte. So rcgen lays a structure out around
+// placeholders, the exact names and key are spliced in, and the result is signed once.
+
+/// Stands in for both keys while rcgen lays a structure out.
+#[derive(Clone, Copy)]
+pub(super) struct Placeholder(pub(super) &'static SignatureAlgorithm);
+
+impl Placeholder {
+    pub(super) fn issuer(self, key_id: Option<&[u8]>) -> Issuer<'static, Self> {
+        let mut params = CertificateParams::default();
+        params.key_identifier_method = KeyIdMethod::PreSpecified(key_id.unwrap_or(&[]).to_vec());
+        Issuer::new(params, self)
+    }
+}
+
+impl rcgen::PublicKeyData for Placeholder {
+    fn der_bytes(&self) -> &[u8] {
+        &[]
+    }
+
+    fn algorithm(&self) -> &'static SignatureAlgorithm {
+        self.0
+    }
+}
+
+impl rcgen::SigningKey for Placeholder {
+    fn sign(&self, _: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        Ok(Vec::new())
+    }
+}
+
+/// Replaces fields of `draft`'s signed part, by position, and signs it.
+pub(super) fn splice_and_sign(
+    draft: &[u8],
+    replacements: &[(usize, &[u8])],
+    key: SigningKey<'_>,
+) -> Result<Vec<u8>, KeyError> {
+    let mut parts = Element::of(draft).children();
+    let (body, algorithm) = parts.next().zip(parts.next()).ok_or(KeyError::Backend)?;
+    let mut fields = Vec::from_iter(body.children().map(|field| field.whole));
+    for (position, replacement) in replacements {
+        *fields.get_mut(*position).ok_or(KeyError::Backend)? = replacement;
+    }
+    let body = der::sequence(&fields);
+    let signature = der::bit_string(&key.sign(&body)?);
+    Ok(der::sequence(&[&body, algorithm.whole, &signature]))
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::value::{Host, ValueError, serde_as_text};
 use crate::x509::der::{self, constructed, primitive};
 use crate::x509::go::constraints::NameConstraints;
-use crate::x509::uri_name::UriName;
+use crate::x509::name::UriName;
 
 /// Names that a CA may, or may not, vouch for.
 ///

@@ -1,0 +1,334 @@
+//! Members and uses that only the certificates show, where no setting does.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use crate::scan::{
+    File, Group, Home, Index, Job, Lookup, Program, Side, TlsUse, UsedFile, has_word, stem,
+};
+use crate::spec::error::SpecError;
+use crate::spec::{CommonFields, Member, member_name};
+use crate::value::{Host, Name, final_number};
+use crate::x509::{Certificate, Role};
+
+/// Folders that lie directly under a node's `/`.
+const TOP_FOLDERS: [&str; 6] = ["etc", "var", "opt", "srv", "usr", "system"];
+
+/// Adds a member for each folder or Secret with a serving leaf of etcd, unless `common` has members.
+pub(crate) fn uses(
+    index: &Index<'_>,
+    lookup: &Lookup,
+    common: &mut CommonFields,
+) -> Result<Vec<TlsUse>, SpecError> {
+    let entries = index.inputs().entries().iter();
+    let mut leaves: Vec<_> = entries
+        .filter(|file| is_leaf_of_etcd(index, file))
+        .collect();
+    leaves.sort_by_key(|file| {
+        (
+            file.likely_role() != Role::Peer,
+            file.likely_role() != Role::Server,
+        )
+    });
+    let are_members_known = !common.members.is_empty();
+
+    let mut uses = Vec::new();
+    let mut member_of_group = HashMap::<&Group, Name>::new();
+    // The members that have a leaf for a port already.
+    let mut served = HashSet::<(Role, Name)>::new();
+    for file in leaves {
+        let leaf = &file.content.certificates[0];
+        let job = match file.likely_role() {
+            Role::Peer => Job::Serves(Side::Peer),
+            Role::Server if !has_word(&file.file_name, &["admin"]) => Job::Serves(Side::Client),
+            _ => Job::Client,
+        };
+        let neighbour = member_of_group.get(&*file.group).cloned();
+        let names = if let Job::Serves(side) = job {
+            let is_free = |name: &Name| !served.contains(&(side.role(), name.clone()));
+            let covered = || members_covered_by(leaf, common).filter(|name| is_free(name));
+            let names = match neighbour {
+                _ if are_members_known => covered().cloned().collect(),
+                Some(name) if is_free(&name) => vec![name],
+                _ if side == Side::Client && covered().next().is_some() => {
+                    covered().cloned().collect()
+                }
+                _ => {
+                    let name = add_member(common, file, leaf)?;
+                    member_of_group.entry(&file.group).or_insert(name.clone());
+                    vec![name]
+                }
+            };
+            served.extend(names.iter().map(|name| (side.role(), name.clone())));
+            names.into_iter().map(Some).collect()
+        } else {
+            let only = (common.members.len() == 1).then(|| common.members[0].name.clone());
+            vec![neighbour.or(only)]
+        };
+        for name in names {
+            let used = |file: &File| used_file(file, lookup);
+            let program = if job == Job::Client {
+                Program::Etcdctl
+            } else {
+                Program::Etcd
+            };
+            uses.push(TlsUse {
+                certificate: Some(used(file)),
+                key: index.key_file_for(file).map(used),
+                trust: trust_file_beside(index, file, leaf).map(used),
+                ..TlsUse::new(job, program, &file.name, name.as_ref().map(Name::as_str))
+            });
+        }
+    }
+    if uses.iter().all(|each| each.job == Job::Client) {
+        uses.clear();
+    }
+    Ok(uses)
+}
+
+/// The members with a host of their own that `leaf` is valid for.
+fn members_covered_by<'a>(
+    leaf: &'a Certificate,
+    common: &'a CommonFields,
+) -> impl Iterator<Item = &'a Name> {
+    let is_covered = |host: &Host| !host.is_loopback() && leaf.covers(host);
+    let members = common.members.iter();
+    members
+        .filter(move |member| member.hosts.iter().any(is_covered))
+        .map(|member| &member.name)
+}
+
+/// The clients whose pairs lie beside a member's own, under its CA, and that no setting names.
+///
+/// k3s, for one, runs its API server with flags that are in no file.
+pub(crate) fn clients_beside(index: &Index<'_>, uses: &[TlsUse]) -> Vec<TlsUse> {
+    let mut named: HashSet<_> = uses
+        .iter()
+        .filter_map(|each| Some(each.leaf()?.fingerprint()))
+        .collect();
+    let mut candidates = HashMap::<_, Vec<_>>::new();
+    for file in index.inputs().entries() {
+        if !file.is_trust_file() && !file.is_retired() {
+            candidates.entry(&file.group).or_default().push(file);
+        }
+    }
+
+    let mut clients = Vec::new();
+    for server in uses
+        .iter()
+        .filter(|each| each.job == Job::Serves(Side::Client))
+    {
+        let served = server
+            .certificate
+            .as_ref()
+            .and_then(|used| used.file.as_ref());
+        let (Some(served), Some(home), Some(own)) = (served, server.home(), server.leaf()) else {
+            continue;
+        };
+        for &file in candidates.get(&served.group).into_iter().flatten() {
+            let (Some(leaf), Some(key)) =
+                (file.content.certificates.first(), index.key_file_for(file))
+            else {
+                continue;
+            };
+            let names = [
+                &*file.file_name,
+                leaf.subject().common_name().unwrap_or_default(),
+            ];
+            let is_client = leaf.hosts().is_empty()
+                && names
+                    .iter()
+                    .any(|name| has_word(name, &["etcd", "etcdctl"]) || stem(name) == "client");
+            if is_client
+                && leaf.issuer() == own.issuer()
+                && key.group == file.group
+                && named.insert(leaf.fingerprint())
+            {
+                let used =
+                    |file: &File| UsedFile::found(file, home.with_file_name(&file.file_name));
+                clients.push(TlsUse {
+                    certificate: Some(used(file)),
+                    key: Some(used(key)),
+                    ..TlsUse::new(
+                        Job::Client,
+                        Program::Etcdctl,
+                        &server.manifest,
+                        server.member.as_deref(),
+                    )
+                });
+            }
+        }
+    }
+    clients
+}
+
+/// Whether it starts with a leaf whose key is at hand, and its names or its neighbours' say etcd.
+fn is_leaf_of_etcd(index: &Index<'_>, file: &File) -> bool {
+    let Some(leaf) = file.content.certificates.first() else {
+        return false;
+    };
+    let folder = file.group.path().pop().unwrap_or_default();
+    let names = [
+        &*file.file_name,
+        folder,
+        leaf.subject().common_name().unwrap_or_default(),
+    ];
+    let says_etcd = names.iter().any(|name| has_word(name, &["etcd"]));
+    let is_beside_peer = || {
+        ["peer.crt", "peer.pem"]
+            .iter()
+            .any(|name| index.find(&file.group, name).is_some())
+    };
+    !matches!(*file.group, Group::Embedded { .. })
+        && !file.is_trust_file()
+        && !file.is_retired()
+        && index.key_file_for(file).is_some()
+        && (says_etcd || is_beside_peer())
+}
+
+/// Names the member after the certificate, or after its first host if that name is taken.
+fn add_member(
+    common: &mut CommonFields,
+    file: &File,
+    leaf: &Certificate,
+) -> Result<Name, SpecError> {
+    let mut hosts = leaf.hosts();
+    hosts.retain(|host| !host.is_loopback());
+    let common_name = leaf.subject().common_name().map(str::to_owned);
+    let names = common_name
+        .into_iter()
+        .chain(hosts.iter().map(Host::to_string));
+    let mut names = names.filter_map(|name| name.parse::<Name>().ok());
+    let name = match names.find(|name| common.members.iter().all(|member| member.name != *name)) {
+        Some(name) => name,
+        None => member_name(
+            &file.name,
+            &format!("{}-{}", stem(&file.file_name), common.members.len() + 1),
+        )?,
+    };
+    common.member_mut(name.clone()).add_hosts(hosts);
+    Ok(name)
+}
+
+fn trust_file_beside<'a>(
+    index: &'a Index<'a>,
+    file: &File,
+    leaf: &'a Certificate,
+) -> Option<&'a File> {
+    let mut holders = index.signer_of(leaf)?.entries.iter().copied();
+    holders.find(|holder| holder.group == file.group && holder.is_trust_file())
+}
+
+fn used_file(file: &File, lookup: &Lookup) -> UsedFile {
+    let home = match &*file.group {
+        Group::Secret {
+            namespace, name, ..
+        } => Home::Secret {
+            namespace: namespace.clone(),
+            name: name.clone(),
+            key: file.file_name.clone(),
+        },
+        _ => Home::on_node(&path_on_node(Path::new(&file.name), lookup)),
+    };
+    UsedFile::found(file, home)
+}
+
+/// What follows a root, or else the path from its last folder such as `etc` on, or else its name.
+fn path_on_node(path: &Path, lookup: &Lookup) -> String {
+    let in_root = lookup
+        .roots
+        .iter()
+        .find_map(|root| path.strip_prefix(root).ok());
+    let parts: Vec<_> = in_root
+        .unwrap_or(path)
+        .iter()
+        .filter_map(|part| part.to_str())
+        .collect();
+    let start = match parts.iter().rposition(|part| TOP_FOLDERS.contains(part)) {
+        _ if in_root.is_some() => 0,
+        Some(top) => top,
+        None => parts.len().saturating_sub(1),
+    };
+    parts[start..].join("/")
+}
+
+// From one member's file names to another's.
+
+/// Where `other` is likely to keep the file that `model` keeps at `home`.
+///
+/// `None` if the name has a number that seems to be the node's, and we cannot tell the other's.
+pub(crate) fn home_for(home: &Home, model: &Member, other: &Member) -> Option<Home> {
+    Some(match home {
+        Home::Node(path) => {
+            let (folder, name) = path.split_at(path.len() - home.file_name().len());
+            let mut folder = folder.to_owned();
+            // A member may have the name of a folder that every node has, such as `etcd`.
+            for (ours, theirs) in marks(model, other) {
+                if ours.contains(|c: char| c.is_ascii_digit()) {
+                    folder = replace_word(&folder, &ours, &theirs);
+                }
+            }
+            Home::Node(folder + &renamed(name, model, other)?)
+        }
+        Home::Secret {
+            namespace,
+            name,
+            key,
+        } => Home::Secret {
+            namespace: namespace.clone(),
+            name: renamed(name, model, other)?,
+            key: renamed(key, model, other)?,
+        },
+    })
+}
+
+fn renamed(name: &str, model: &Member, other: &Member) -> Option<String> {
+    let mut replaced = marks(model, other).map(|(ours, theirs)| replace_word(name, &ours, &theirs));
+    if let Some(replaced) = replaced.find(|replaced| replaced != name) {
+        return Some(replaced);
+    }
+
+    // kubespray's member `etcd2` has `member-node2.pem`.
+    let Some(number) = name.split(SEPARATORS).find_map(final_number) else {
+        return Some(name.to_owned());
+    };
+    let theirs = final_number(other.name.as_str())?;
+    (final_number(model.name.as_str()) == Some(number)).then(|| name.replacen(number, theirs, 1))
+}
+
+const SEPARATORS: [char; 4] = ['-', '_', '.', '/'];
+
+/// The words that may tell a member's files from another's, each with the other's counterpart.
+fn marks(model: &Member, other: &Member) -> impl Iterator<Item = (String, String)> {
+    let names = (model.name.to_string(), other.name.to_string());
+    let without_prefix = |name: &str| name.trim_start_matches("etcd-").to_owned();
+    let short_names = (without_prefix(&names.0), without_prefix(&names.1));
+    let hosts = model
+        .hosts
+        .iter()
+        .zip(&other.hosts)
+        .flat_map(|(ours, theirs)| {
+            let is_name = ours.dns().is_some();
+            let (ours, theirs) = (ours.to_string(), theirs.to_string());
+            let dashed = |host: &str| host.replace(['.', ':'], "-");
+            let label = |host: &str| host.split('.').next().unwrap_or(host).to_owned();
+            let labels = is_name.then(|| (label(&ours), label(&theirs)));
+            let dashed = (dashed(&ours), dashed(&theirs));
+            [(ours, theirs), dashed].into_iter().chain(labels)
+        });
+    std::iter::once(names).chain(hosts).chain([short_names])
+}
+
+/// Replaces `word` wherever it stands between separators.
+pub(crate) fn replace_word(text: &str, word: &str, with: &str) -> String {
+    let (mut result, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(word) {
+        let end = start + word.len();
+        let starts_word = start == 0 || text[..start].ends_with(SEPARATORS);
+        if starts_word && (end == text.len() || text[end..].starts_with(SEPARATORS)) {
+            result.extend([&text[done..start], with]);
+            done = end;
+        }
+    }
+    result + &text[done..]
+}

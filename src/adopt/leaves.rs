@@ -1,0 +1,536 @@
+//! Which leaf of the spec each use stands for. Leaves that the layout lacks are added.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use crate::notice::{Notice, NoticeKind};
+use crate::scan::{Home, Job, Program, Side, TlsUse, UsedFile, stem};
+use crate::spec::error::SpecError;
+use crate::spec::{
+    Client, CommonFields, Content, KeysetOptions, LeafOptions, LeafRef, Manifests, Member,
+    OtherLeaf, Port, Spec, Wanted, member_name,
+};
+use crate::value::{Host, LeafId, LeafKind, Name, Url};
+use crate::x509::{Certificate, DistinguishedName, Fingerprint, Role};
+
+/// The keyset of leaves whose CA is not that of the members' own.
+const OTHER_CA: &str = "etcd-other-ca";
+
+/// Gives each use a leaf, except those that belong to some other cluster.
+pub(crate) fn assign<'a>(
+    spec: &mut Spec,
+    manifests: &'a Manifests<'_>,
+    notices: &mut Vec<Notice>,
+) -> Result<Vec<Holder<'a>>, SpecError> {
+    let wanted = spec.wanted()?;
+    let mut assigner = Assigner {
+        manifests,
+        wanted: &wanted,
+        ports: wanted
+            .ports
+            .iter()
+            .rev()
+            .map(|port| ((&port.node, port.role), port))
+            .collect(),
+        client_ports: manifests.serving(Side::Client).collect(),
+        names: LeafNames::new(&wanted, &spec.common.members),
+        common: &mut spec.common,
+        holders: Holders::default(),
+    };
+    let (serving, others): (Vec<_>, Vec<_>) = manifests
+        .uses
+        .iter()
+        .partition(|each| matches!(each.job, Job::Serves(_)));
+    for used in serving {
+        assigner.add_serving(used);
+    }
+    assigner.meet_allow_lists();
+    for used in others {
+        if assigner.is_of_another_cluster(used) {
+            let message = format!(
+                "{} in {} has a certificate that these members do not trust, so it was left out",
+                used.program, used.manifest
+            );
+            notices.push(Notice::new(NoticeKind::LeftOut, message));
+        } else {
+            assigner.add_other(used)?;
+        }
+    }
+    Ok(assigner.holders.into_vec())
+}
+
+struct Assigner<'a, 's> {
+    manifests: &'a Manifests<'a>,
+    /// What the spec asked for before any leaf was added.
+    wanted: &'s Wanted,
+    /// Each member's first port of each role.
+    ports: HashMap<(&'s Name, Role), &'s Port>,
+    /// The uses in which members serve their client ports.
+    client_ports: Vec<&'a TlsUse>,
+    names: LeafNames,
+    common: &'s mut CommonFields,
+    holders: Holders<'a>,
+}
+
+impl<'a> Assigner<'a, '_> {
+    fn add_serving(&mut self, used: &'a TlsUse) {
+        let Job::Serves(side) = used.job else {
+            return;
+        };
+        let member = used
+            .member
+            .as_deref()
+            .and_then(|name| member_name("", name).ok());
+        let port = member.and_then(|member| self.ports.get(&(&member, side.role())).copied());
+        let (leaf, keyset) = match port {
+            Some(port) => {
+                self.keep_names(port.leaf, used.leaf());
+                (Some(port.leaf_alias()), self.keyset_of(port.leaf))
+            }
+            // A port without TLS may still name files, and etcd then loads them.
+            None => (
+                self.holders
+                    .sharing(used)
+                    .and_then(|other| other.leaf.clone()),
+                self.port_keyset(side),
+            ),
+        };
+        let trusts = keyset.clone();
+        self.holders.push(Holder {
+            used,
+            leaf,
+            keyset,
+            trusts,
+        });
+    }
+
+    /// States the names that a certificate has beyond those that the layout gives its leaf.
+    fn keep_names(&mut self, leaf: LeafRef, certificate: Option<&Certificate>) {
+        let (Some(certificate), wanted) = (certificate, &self.wanted[leaf]) else {
+            return;
+        };
+        let mut options = names_of(certificate, wanted.request.subject.common_name.as_deref());
+        let given: HashSet<_> = wanted.request.hosts.iter().collect();
+        options.hosts.retain(|host| !given.contains(host));
+        if options != LeafOptions::default() {
+            self.common
+                .overrides
+                .0
+                .entry(wanted.id.to_string())
+                .or_insert(options);
+        }
+    }
+
+    /// Gives the peer leaves that we have not seen the name that the peer ports demand.
+    fn meet_allow_lists(&mut self) {
+        let Some(server) = self.manifests.servers.first() else {
+            return;
+        };
+        let port = server.run.port(Side::Peer);
+        let name = port
+            .allowed_common_names
+            .and_then(|setting| setting.items().next());
+        let host = port
+            .allowed_hosts
+            .and_then(|setting| setting.items().next()?.parse::<Host>().ok());
+        let seen = self
+            .manifests
+            .serving(Side::Peer)
+            .filter(|each| each.leaf().is_some());
+        let seen: HashSet<_> = seen.filter_map(|each| each.member.as_deref()).collect();
+        let peers = self
+            .wanted
+            .ports
+            .iter()
+            .filter(|port| port.role == Role::Peer);
+        for port in peers.filter(|port| !seen.contains(&*port.member)) {
+            if name.is_some() || host.is_some() {
+                let id = self.wanted[port.leaf].id.to_string();
+                self.common
+                    .overrides
+                    .0
+                    .entry(id)
+                    .or_insert_with(|| LeafOptions {
+                        common_name: name.map(str::to_owned),
+                        hosts: host.iter().cloned().collect(),
+                        ..LeafOptions::default()
+                    });
+            }
+        }
+    }
+
+    fn is_of_another_cluster(&self, used: &TlsUse) -> bool {
+        let trust_files = self
+            .client_ports
+            .iter()
+            .filter_map(|each| each.trust.as_ref());
+        let mut verdicts = trust_files
+            .filter_map(|trust| self.manifests.trusts(trust, used.chain()))
+            .peekable();
+        used.job == Job::Client
+            && verdicts.peek().is_some()
+            && verdicts.all(|is_trusted| !is_trusted)
+    }
+
+    fn add_other(&mut self, used: &'a TlsUse) -> Result<(), SpecError> {
+        let side = match used.job {
+            Job::DialsFrom(side) => side,
+            _ => Side::Client,
+        };
+        let trusts = self.port_keyset(side);
+        let (leaf, keyset) = if let Some(other) = self.holders.sharing(used) {
+            (other.leaf.clone(), other.keyset.clone())
+        } else if let Some(leaf) = self.written_by_layout(used) {
+            (Some(self.wanted[leaf].id.to_string()), self.keyset_of(leaf))
+        } else if used.home().is_some() {
+            let keyset = self.signer_of(used, &trusts)?;
+            (Some(self.add_leaf(used, &keyset)?), keyset)
+        } else {
+            (None, trusts.clone())
+        };
+        if used.job == Job::Client {
+            self.add_service_hosts(used);
+        }
+        self.holders.push(Holder {
+            used,
+            leaf,
+            keyset,
+            trusts,
+        });
+        Ok(())
+    }
+
+    /// The leaf that the layout itself writes where `used` has its certificate.
+    fn written_by_layout(&self, used: &TlsUse) -> Option<LeafRef> {
+        let home = used.home()?;
+        let outputs = self.wanted.outputs.iter();
+        let found = outputs.filter_map(|output| match output.payload_at(home)?.parts[..] {
+            [Content::Chain(leaf)] => Some((output.member() != used.member.as_deref(), leaf)),
+            _ => None,
+        });
+        Some(found.min()?.1)
+    }
+
+    /// The keyset whose leaves have the same issuer. A client with an issuer of its own gets a keyset.
+    fn signer_of(&mut self, used: &TlsUse, usual: &Name) -> Result<Name, SpecError> {
+        let issuer = used.leaf().map(Certificate::issuer);
+        let mut seen = self
+            .holders
+            .issuers()
+            .iter()
+            .map(|(issuer, keyset)| (*issuer, keyset));
+        let same = seen.clone().filter(|(other, _)| Some(*other) == issuer);
+        if let Some((_, keyset)) = same.min_by_key(|(_, keyset)| *keyset != usual) {
+            return Ok(keyset.clone());
+        }
+        if issuer.is_none() || !seen.any(|(_, keyset)| keyset == usual) {
+            return Ok(usual.clone());
+        }
+        let name = match self.common.keysets.len() {
+            0 => member_name("", OTHER_CA)?,
+            others => member_name("", &format!("{OTHER_CA}-{}", others + 1))?,
+        };
+        self.common.keysets.push(KeysetOptions::named(name.clone()));
+        Ok(name)
+    }
+
+    /// Returns the new leaf's id.
+    fn add_leaf(&mut self, used: &TlsUse, keyset: &Name) -> Result<String, SpecError> {
+        let name = self.names.take_for(used)?;
+        let role = match (used.job, used.program) {
+            (Job::ServesProxy, _) => Role::Server,
+            (_, Program::GrpcProxy) => Role::ProxyClient,
+            _ => Role::Client,
+        };
+        let mut options = match used.leaf() {
+            Some(certificate) => names_of(certificate, Some(name.as_str())),
+            None if used.job == Job::Client => LeafOptions::default(),
+            None => LeafOptions {
+                hosts: used.urls.iter().map(Url::host).cloned().collect(),
+                ..LeafOptions::default()
+            },
+        };
+        match role {
+            Role::ProxyClient => options.common_name = None,
+            Role::Server if options.hosts.is_empty() => options.hosts = Host::loopback().into(),
+            _ => {}
+        }
+
+        let keyset = (*keyset != self.port_keyset(Side::Client)).then(|| keyset.clone());
+        if (used.job, role) == (Job::Client, Role::Client) {
+            let id = LeafId::new(LeafKind::Client {
+                name: name.as_str(),
+            });
+            self.common.clients.push(Client {
+                name,
+                keyset,
+                options,
+            });
+            return Ok(id.to_string());
+        }
+        let id = LeafId::new(LeafKind::Other {
+            name: name.as_str(),
+        });
+        self.common.leaves.push(OtherLeaf {
+            name,
+            role,
+            keyset,
+            options,
+        });
+        Ok(id.to_string())
+    }
+
+    /// Adds the hosts that a client dials to the serving leaves, if the members are pods: such a host
+    /// is a Service that may not be among the inputs. On a node's own network it is more likely a
+    /// member that we have not seen.
+    fn add_service_hosts(&mut self, client: &TlsUse) {
+        let is_in_pods = self
+            .manifests
+            .servers
+            .iter()
+            .all(|server| !server.workload.host_network);
+        if !is_in_pods || self.client_ports.iter().any(|each| each.leaf().is_some()) {
+            return;
+        }
+        let served = self
+            .wanted
+            .ports
+            .iter()
+            .filter(|port| port.role == Role::Server);
+        let served: HashMap<_, _> = served
+            .map(|port| (port.leaf, &self.wanted[port.leaf]))
+            .collect();
+        let listed: HashSet<_> = served
+            .values()
+            .flat_map(|leaf| &leaf.request.hosts)
+            .collect();
+        let hosts = client.urls.iter().map(Url::host);
+        for host in hosts.filter(|host| host.dns().is_some() && !listed.contains(host)) {
+            for leaf in served.values() {
+                let options = self
+                    .common
+                    .overrides
+                    .0
+                    .entry(leaf.id.to_string())
+                    .or_default();
+                if !options.hosts.contains(host) {
+                    options.hosts.push(host.clone());
+                }
+            }
+        }
+    }
+
+    fn keyset_of(&self, leaf: LeafRef) -> Name {
+        self.wanted[self.wanted[leaf].keyset].name.clone()
+    }
+
+    fn port_keyset(&self, side: Side) -> Name {
+        match self
+            .wanted
+            .ports
+            .iter()
+            .find(|port| port.role == side.role())
+        {
+            Some(port) => self.keyset_of(port.leaf),
+            None => self.wanted.keysets[0].name.clone(),
+        }
+    }
+}
+
+/// The options that give a leaf the names of `certificate`, where it would be called `usual`.
+fn names_of(certificate: &Certificate, usual: Option<&str>) -> LeafOptions {
+    let can_be_stated =
+        |text: &str| !text.is_empty() && text.trim() == text && !text.contains(char::is_control);
+    let subject = certificate.subject();
+    let common_name = subject
+        .common_name()
+        .filter(|name| Some(*name) != usual && can_be_stated(name));
+    let organizations = subject.organizations();
+    let has_organizations =
+        !organizations.is_empty() && organizations.iter().all(|name| can_be_stated(name));
+    LeafOptions {
+        hosts: certificate.hosts(),
+        common_name: common_name.map(str::to_owned),
+        organizations: has_organizations
+            .then(|| organizations.into_iter().map(str::to_owned).collect()),
+        ..LeafOptions::default()
+    }
+}
+
+// The uses that have been given a leaf of the spec, and how to find one with the same certificate.
+
+/// A use, and the leaf that it stands for.
+pub(crate) struct Holder<'a> {
+    pub(crate) used: &'a TlsUse,
+    /// As `outputs` names it. `None` for a use with no certificate.
+    pub(crate) leaf: Option<String>,
+    /// The keyset that signs the leaf.
+    pub(crate) keyset: Name,
+    /// The keyset that it trusts, unless its trust file shows otherwise.
+    pub(crate) trusts: Name,
+}
+
+#[derive(Default)]
+pub(crate) struct Holders<'a> {
+    all: Vec<Holder<'a>>,
+    /// Places in `all`, of those that have a leaf.
+    by_clue: HashMap<Clue<'a>, Vec<usize>>,
+    /// Each issuer with each keyset that its certificates were given to, in the order found.
+    issuers: Vec<(&'a DistinguishedName, Name)>,
+}
+
+/// Two uses can have one certificate only if they have one of these in common.
+#[derive(PartialEq, Eq, Hash)]
+enum Clue<'a> {
+    Certificate(Fingerprint),
+    Home(&'a Home),
+}
+
+impl<'a> Holders<'a> {
+    pub(crate) fn push(&mut self, holder: Holder<'a>) {
+        if holder.leaf.is_some() {
+            for clue in clues(holder.used) {
+                self.by_clue.entry(clue).or_default().push(self.all.len());
+            }
+        }
+        if let Some(certificate) = holder.used.leaf() {
+            let pair = (certificate.issuer(), holder.keyset.clone());
+            if !self.issuers.contains(&pair) {
+                self.issuers.push(pair);
+            }
+        }
+        self.all.push(holder);
+    }
+
+    /// The first holder of the same certificate, and if possible one on the same member.
+    pub(crate) fn sharing(&self, used: &'a TlsUse) -> Option<&Holder<'a>> {
+        let places = clues(used).filter_map(|clue| self.by_clue.get(&clue));
+        let place = places
+            .flatten()
+            .filter(|&&place| self.all[place].used.has_leaf_of(used))
+            .min_by_key(|&&place| (self.all[place].used.member != used.member, place))?;
+        Some(&self.all[*place])
+    }
+
+    pub(crate) fn issuers(&self) -> &[(&'a DistinguishedName, Name)] {
+        &self.issuers
+    }
+
+    pub(crate) fn into_vec(self) -> Vec<Holder<'a>> {
+        self.all
+    }
+}
+
+fn clues(used: &TlsUse) -> impl Iterator<Item = Clue<'_>> {
+    let certificate = used
+        .leaf()
+        .map(|leaf| Clue::Certificate(leaf.fingerprint()));
+    certificate.into_iter().chain(used.home().map(Clue::Home))
+}
+
+// Names for the leaves that a derived spec adds to its layout's.
+
+pub(crate) struct LeafNames {
+    /// In lower case.
+    taken: HashSet<String>,
+    /// The last number that was put after each name.
+    numbers: HashMap<String, usize>,
+}
+
+impl LeafNames {
+    pub(crate) fn new(wanted: &Wanted, members: &[Member]) -> Self {
+        let leaves = wanted.leaves.iter().map(|leaf| leaf.id.parts().1);
+        let members = members.iter().map(|member| member.name.as_str());
+        Self {
+            taken: leaves.chain(members).map(str::to_ascii_lowercase).collect(),
+            numbers: HashMap::new(),
+        }
+    }
+
+    /// The program's name. If that is taken, the member's name is added to it, or else a number.
+    pub(crate) fn take_for(&mut self, used: &TlsUse) -> Result<Name, SpecError> {
+        let base = usual_name(used);
+        let with_member = used.member.iter().map(|member| format!("{base}-{member}"));
+        let mut preferred = std::iter::once(base.clone()).chain(with_member);
+        let number = self.numbers.entry(base.clone()).or_insert(1);
+        loop {
+            let text = preferred.next().unwrap_or_else(|| {
+                *number += 1;
+                format!("{base}-{number}")
+            });
+            let name = member_name(&used.manifest, &text)?;
+            if self.taken.insert(name.as_str().to_ascii_lowercase()) {
+                return Ok(name);
+            }
+        }
+    }
+}
+
+fn usual_name(used: &TlsUse) -> String {
+    let of_file = used.home().map(Home::file_name).map(stem);
+    let of_file = of_file.unwrap_or_default();
+    match (used.job, used.program) {
+        (Job::DialsFrom(side), _) => format!("{}-dialler", side.role()),
+        (Job::ServesProxy, _) => "grpc-proxy-server".to_owned(),
+        (_, Program::Etcdctl) if !["", "tls"].contains(&&*of_file) => of_file,
+        (_, program) => program.to_string().to_ascii_lowercase(),
+    }
+}
+
+// Which of the spec's keysets each trust file stands for.
+
+pub(crate) struct TrustFiles<'a> {
+    manifests: &'a Manifests<'a>,
+    holders: &'a [Holder<'a>],
+    issuers: HashSet<&'a DistinguishedName>,
+    client_keysets: BTreeSet<&'a Name>,
+    /// For each list of CAs met so far, whether it accepts a leaf of each keyset. Most trust files
+    /// are copies of a few.
+    verdicts: HashMap<Vec<Fingerprint>, BTreeMap<&'a Name, bool>>,
+}
+
+impl<'a> TrustFiles<'a> {
+    pub(crate) fn new(manifests: &'a Manifests<'a>, holders: &'a [Holder<'a>]) -> Self {
+        let leaves = holders.iter().filter_map(|holder| holder.used.leaf());
+        let clients = holders
+            .iter()
+            .filter(|holder| holder.used.job == Job::Client);
+        Self {
+            manifests,
+            holders,
+            issuers: leaves.map(Certificate::issuer).collect(),
+            client_keysets: clients.map(|client| &client.keyset).collect(),
+            verdicts: HashMap::new(),
+        }
+    }
+
+    /// The keysets whose leaves a trust file accepts, or the usual one if that cannot be seen.
+    pub(crate) fn keysets_in(&mut self, trust: &UsedFile, holder: &'a Holder<'a>) -> Vec<Name> {
+        let cas = trust.certificates().iter().map(Certificate::fingerprint);
+        let verdicts = self.verdicts.entry(cas.collect()).or_insert_with(|| {
+            let mut verdicts = BTreeMap::new();
+            for other in self.holders {
+                if let Some(is_trusted) = self.manifests.trusts(trust, other.used.chain()) {
+                    *verdicts.entry(&other.keyset).or_default() |= is_trusted;
+                }
+            }
+            verdicts
+        });
+
+        let mut verdicts = verdicts.clone();
+        verdicts.entry(&holder.trusts).or_insert(true);
+        if holder.used.job == Job::Serves(Side::Client) && trust.file.is_none() {
+            verdicts.extend(self.client_keysets.iter().map(|&keyset| (keyset, true)));
+        }
+        verdicts.retain(|_, is_trusted| *is_trusted);
+        verdicts.into_keys().cloned().collect()
+    }
+
+    /// A CA in the file that signed none of the leaves, if there are any leaves.
+    pub(crate) fn unused_ca<'f>(&self, trust: &'f UsedFile) -> Option<&'f Certificate> {
+        if self.issuers.is_empty() {
+            return None;
+        }
+        let mut cas = trust.certificates().iter();
+        cas.find(|ca| !self.issuers.contains(ca.subject()))
+    }
+}

@@ -1,0 +1,191 @@
+//! The layout, and each member once with its hosts and URLs.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::notice::{Notice, NoticeKind};
+use crate::scan::{Kind, Server, Workload};
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::{Layout, Manifests, Member, Rules, Spec, member_name, name_in};
+use crate::text::list_some;
+use crate::value::{Name, Url};
+use crate::x509::Role;
+
+/// The layout, name and members that the servers' settings show. If nothing runs etcd, that is a
+/// plain spec with no members.
+pub(crate) fn from_servers(manifests: &Manifests<'_>) -> Result<Spec, SpecError> {
+    let Some(first) = manifests.servers.first() else {
+        return Ok(Spec::new(Layout::Etcd, name_in("", "etcd")?));
+    };
+    let (layout, workload) = (layout_of(first), first.workload);
+    let mut servers = manifests.servers.iter();
+    if let Some(other) = servers.find(|other| layout_of(other) != layout || are_apart(first, other))
+    {
+        let describe = |w: &Workload| format!("{} in {}", w.name, w.file);
+        return Err(Fault::TwoClusters(describe(workload), describe(other.workload)).into());
+    }
+
+    let name = layout.default_section().rules().derive_name(workload);
+    let mut spec = Spec::new(layout, name_in(&workload.file, name)?);
+    if workload.namespace.as_deref() != Some(layout.default_namespace()) {
+        spec.common.namespace.clone_from(&workload.namespace);
+    }
+    let mut members = Members::default();
+    for server in &manifests.servers {
+        members.add_from(server, spec.section.rules())?;
+    }
+    spec.common.members = members.list;
+    Ok(spec)
+}
+
+/// An etcd that no layout recognizes is plain etcd.
+fn layout_of(server: &Server<'_>) -> Layout {
+    let mut layouts = Layout::ALL.iter().copied();
+    layouts
+        .find(|layout| {
+            layout
+                .default_section()
+                .rules()
+                .recognizes(server.workload, server.run)
+        })
+        .unwrap_or(Layout::Etcd)
+}
+
+/// Whether the two are surely not of one cluster.
+fn are_apart(a: &Server<'_>, b: &Server<'_>) -> bool {
+    let [ours, theirs] = [a, b].map(|server| {
+        let urls = server.run.initial_cluster().map(|(_, url)| url);
+        urls.collect::<HashSet<_>>()
+    });
+    if ours.len() > 1 && theirs.len() > 1 {
+        return ours.is_disjoint(&theirs);
+    }
+    let id = |server: &Server<'_>| {
+        (
+            server.workload.name.clone(),
+            server.workload.namespace.clone(),
+        )
+    };
+    a.workload.kind == Kind::StatefulSet && id(a) != id(b)
+}
+
+/// Each member once, in the order found. Every server lists them all.
+#[derive(Default)]
+struct Members {
+    list: Vec<Member>,
+    places: HashMap<Name, usize>,
+}
+
+impl Members {
+    fn named(&mut self, name: Name) -> &mut Member {
+        let place = *self.places.entry(name).or_insert_with_key(|name| {
+            self.list.push(Member::new(name.clone(), Vec::new()));
+            self.list.len() - 1
+        });
+        &mut self.list[place]
+    }
+
+    fn add_from(&mut self, server: &Server<'_>, rules: &dyn Rules) -> Result<(), SpecError> {
+        let (workload, etcd) = (server.workload, server.run);
+        let urls = |flag| Vec::from_iter(etcd.urls(flag).into_iter().filter(can_be_dialled));
+        let mut client_urls = urls("advertise-client-urls");
+        client_urls.sort_by_key(|url| (!url.is_tls(), url.host().is_loopback()));
+        let client_port = client_urls.first().map(Url::port);
+
+        // Other members are known only by their peer URL. Their own files may say more.
+        for (name, url) in etcd
+            .initial_cluster()
+            .filter(|(name, _)| !name.contains('$'))
+        {
+            if let Some(url) = url.parse().ok().filter(can_be_dialled) {
+                let member = self.named(member_name(&workload.file, name)?);
+                add_peer_url(member, url, client_port);
+            }
+        }
+
+        let member = self.named(member_name(&workload.file, &server.name)?);
+        for url in urls("initial-advertise-peer-urls") {
+            add_peer_url(member, url, client_port);
+        }
+        member.add_hosts(client_urls.iter().map(|url| url.host().clone()));
+        member.add_hosts(rules.derive_hosts(workload));
+        // A StatefulSet's pod may advertise a Service, which leads to any member.
+        if workload.kind != Kind::StatefulSet
+            && let Some(url) = client_urls.first()
+        {
+            member.client_url.set(None, url.clone());
+        }
+        Ok(())
+    }
+}
+
+fn can_be_dialled(url: &Url) -> bool {
+    !url.host().is_unspecified()
+}
+
+/// Until the member's own file says otherwise, its client port is taken to be on the same host.
+fn add_peer_url(member: &mut Member, url: Url, client_port: Option<u16>) {
+    member.add_hosts([url.host().clone()]);
+    if let Some(port) = client_port {
+        let client_url = Url::https(url.host().clone(), port);
+        member.client_url.set_if_absent(None, client_url);
+    }
+    member.peer_url.set_if_absent(None, url);
+}
+
+/// Drops the URLs that the layout would give a member anyway, those of ports that have no leaf,
+/// and those that members share.
+pub(crate) fn drop_needless_urls(spec: &mut Spec) -> Result<(), SpecError> {
+    let mut without_urls = spec.clone();
+    let mut uses = HashMap::new();
+    for member in &mut without_urls.common.members {
+        for urls in [&mut member.client_url, &mut member.peer_url] {
+            for url in std::mem::take(urls).into_values() {
+                *uses.entry(url).or_insert(0) += 1;
+            }
+        }
+    }
+
+    let ports = without_urls.wanted()?.ports;
+    let defaults: HashMap<_, _> = ports
+        .iter()
+        .map(|p| ((p.member.as_str(), p.role), &p.url))
+        .collect();
+    for member in &mut spec.common.members {
+        for (role, urls) in [
+            (Role::Server, &mut member.client_url),
+            (Role::Peer, &mut member.peer_url),
+        ] {
+            let default = defaults.get(&(member.name.as_str(), role));
+            urls.retain(|url| {
+                uses.get(url) == Some(&1) && default.is_some_and(|default| *default != url)
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Says so if the cluster may have more members than the spec.
+pub(crate) fn notice(spec: &Spec, manifests: &Manifests<'_>) -> Option<Notice> {
+    if spec.common.members.len() == 1 {
+        let message = "these files show only one member. If the cluster has more, give every node's files or add the others to the spec; `etcdctl member list` names them";
+        return Some(Notice::new(NoticeKind::OneMember, message));
+    }
+
+    let servers = manifests.servers.iter();
+    let seen: HashSet<_> = servers
+        .flat_map(|server| member_name("", &server.name))
+        .collect();
+    let unseen = spec
+        .common
+        .members
+        .iter()
+        .filter(|member| !seen.contains(&member.name));
+    let unseen: Vec<_> = unseen.map(|member| &member.name).collect();
+    (!manifests.servers.is_empty() && !unseen.is_empty()).then(|| {
+        let message = format!(
+            "the settings of {} are not among these files, so their hosts and paths are modelled on another member's. A member that joined later may be missing too. Give every node's files, or compare the spec with `etcdctl member list`",
+            list_some(&unseen)
+        );
+        Notice::new(NoticeKind::UnseenMembers, message)
+    })
+}

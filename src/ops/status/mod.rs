@@ -1,0 +1,539 @@
+//! How a store stands.
+
+mod forms;
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::ops::Not;
+
+use serde::{Serialize, Serializer};
+use time::OffsetDateTime;
+use time::serde::rfc3339;
+
+use super::context::Context;
+use super::next_step::{self, NextStep};
+use super::reconcile;
+use super::step::Target;
+use crate::error::{ProjectError, Remedy};
+use crate::keyset::{CaState, Keyset, Phase};
+use crate::notice::Advice;
+use crate::spec::WantedLeaf;
+use crate::state::{Ledger, Stamp, State};
+use crate::text::{counted, group_by, list_first};
+use crate::value::{LeafId, Name, whole_seconds};
+use crate::x509::{Fingerprint, Role, Serial};
+
+// Describes the state.
+
+pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectError> {
+    cx.check_store(state)?;
+    let mut keysets = BTreeMap::new();
+    for (step, alike) in next_step::grouped(cx, state, cx.wanted.keyset_refs()) {
+        let next = step.advice(cx, state, &alike);
+        for keyset in alike {
+            let name = &cx.wanted[keyset].name;
+            let stored = state.keyset(name);
+            let status = KeysetStatus {
+                name: name.clone(),
+                phase: stored.map(Keyset::phase),
+                cross_signed: stored.is_some_and(Keyset::is_cross_signed),
+                awaits_certificate: step == NextStep::Answer(keyset),
+                next: next.clone(),
+                revoked: state.ledger(name).revoked_count(),
+                cas: stored
+                    .map(|stored| cas(stored, state.ledger(name)))
+                    .unwrap_or_default(),
+            };
+            keysets.insert(keyset, status);
+        }
+    }
+
+    let in_spec: HashSet<&LeafId> = cx.wanted.leaves.iter().map(|leaf| &leaf.id).collect();
+    let (mut signed, mut removed) = (Vec::new(), BTreeMap::new());
+    for (name, _) in state.keysets() {
+        for issued in state.ledger(name).still_valid(cx.now) {
+            let describe = || UnmanagedLeaf {
+                id: issued.leaf.clone(),
+                subject: issued.subject.clone(),
+                keyset: name.clone(),
+                serial: issued.serial.clone(),
+                not_after: issued.not_after,
+            };
+            match &issued.leaf {
+                None => signed.push(describe()),
+                Some(id) if !in_spec.contains(id) => {
+                    removed.insert(id, describe());
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    Ok(Status {
+        version: 1,
+        store: state.stamp(),
+        cluster: Some(cx.spec.name.to_string()),
+        leaf_advice: leaf_advice(cx, state),
+        now: cx.now,
+        keysets: keysets.into_values().collect(),
+        leaves: cx
+            .wanted
+            .leaves
+            .iter()
+            .map(|leaf| leaf_status(cx, state, leaf))
+            .collect(),
+        signed,
+        removed: removed.into_values().collect(),
+        next_due: next_step::next_due(cx, state),
+    })
+}
+
+/// What applying the spec would do to the leaves, and what it could not. The keysets' own next
+/// steps already cover a CA that is missing or cannot sign.
+fn leaf_advice(cx: &Context<'_>, state: &State) -> Vec<Advice> {
+    let steps = Vec::from_iter(
+        cx.wanted
+            .keyset_refs()
+            .map(|keyset| NextStep::of(cx, state, keyset)),
+    );
+    let renews_ca =
+        |step: &NextStep| matches!(step, NextStep::Renew | NextStep::RenewFromIssuer(_));
+    let plan = match reconcile::foresee(cx, state) {
+        _ if steps.contains(&NextStep::Create) => return Vec::new(),
+        Ok(plan) => plan,
+        Err(_) if steps.iter().any(renews_ca) => return Vec::new(),
+        Err(error) => {
+            let text = format!("the spec cannot be applied: {error}");
+            return vec![Advice::new(text, None)];
+        }
+    };
+
+    let changes = plan.steps().iter();
+    let changes = changes.filter(|step| matches!(step.acts_on(), Target::Leaf(_)));
+    let changes = group_by(changes, |step| step.action()).into_iter();
+    let changes = Vec::from_iter(changes.filter_map(|steps| {
+        Some(format!(
+            "{} {} ({})",
+            steps.first()?.action(),
+            counted(steps.len(), "leaf", "leaves"),
+            list_first(3, steps.iter().map(|step| step.target()))
+        ))
+    }));
+    let mut advice = Vec::new();
+    if !changes.is_empty() {
+        let text = format!("apply the spec, to {}", changes.join(" and "));
+        advice.push(Advice::new(text, Some(Remedy::Apply)));
+    }
+    let is_explained = steps.iter().any(|step| *step != NextStep::Nothing);
+    let waiting = plan.notices().iter().filter(|notice| {
+        (notice.leaves_work_undone && !is_explained)
+            || matches!(notice.advice.remedy, Some(Remedy::Sign { .. }))
+    });
+    advice.extend(waiting.map(|notice| notice.advice.clone()));
+    advice
+}
+
+fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus {
+    let certificate = state
+        .leaf(leaf.id.as_str())
+        .map(|stored| stored.certificate());
+    let not_after = certificate.map(|certificate| certificate.not_after());
+    let renew_after = not_after.map(|end| whole_seconds(leaf.request.renew_after(end)));
+    LeafStatus {
+        id: leaf.id.clone(),
+        role: leaf.request.role,
+        keyset: cx.wanted[leaf.keyset].name.clone(),
+        state: match certificate {
+            None => LeafState::Missing,
+            Some(certificate) if cx.now > certificate.not_after() => LeafState::Expired,
+            Some(certificate) if cx.now < certificate.not_before() => LeafState::NotYetValid,
+            Some(_) if Some(cx.now) > renew_after => LeafState::Due,
+            Some(_) => LeafState::Valid,
+        },
+        key: certificate.map(|certificate| certificate.public_key().to_string()),
+        serial: certificate.map(|certificate| certificate.serial().clone()),
+        not_after,
+        renew_after,
+    }
+}
+
+fn cas(keyset: &Keyset, ledger: &Ledger) -> Vec<CaStatus> {
+    let cas = keyset.generations().iter().filter_map(|generation| {
+        let certificate = generation.certificate()?;
+        Some(CaStatus {
+            id: generation.id().to_owned(),
+            state: keyset.state_of(generation),
+            subject: certificate.subject().to_string(),
+            key: certificate.public_key().to_string(),
+            has_private_key: generation.has_private_key(),
+            signer: ledger.external_key(certificate.public_key()).map(|token| {
+                token
+                    .as_ref()
+                    .map_or("provider".to_owned(), ToString::to_string)
+            }),
+            sha256: certificate.fingerprint(),
+            not_after: certificate.not_after(),
+        })
+    });
+    cas.collect()
+}
+
+/// The store's keysets and leaves: where each rotation stands, and when each certificate ends.
+///
+/// It shows itself as [text](crate#text) through `Display` and as JSON through `Serialize`.
+///
+/// ```
+/// use etcd_pki::{ApplyOptions, Engine, LeafState, MemoryStore, Phase, Spec};
+///
+/// let now = etcd_pki::parse_time("2027-01-31")?;
+/// let spec = Spec::parse("{version: 1, layout: etcd, name: demo, members: [{name: a}]}")?;
+/// let engine = Engine::new(&spec, MemoryStore::new())?;
+/// engine.apply(&ApplyOptions::default(), now)?;
+///
+/// let status = engine.status(now)?;
+/// assert_eq!(status.phase("etcd-peers-ca"), Some(Phase::Steady));
+/// assert_eq!(status.leaf_statuses()[0].state(), LeafState::Valid);
+/// assert!(status.next_due() > Some(now));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub(crate) version: u8,
+    pub(crate) store: Option<Stamp>,
+    pub(crate) keysets: Vec<KeysetStatus>,
+    pub(crate) leaves: Vec<LeafStatus>,
+    pub(crate) signed: Vec<UnmanagedLeaf>,
+    pub(crate) removed: Vec<UnmanagedLeaf>,
+    #[serde(with = "rfc3339::option")]
+    pub(crate) next_due: Option<OffsetDateTime>,
+    /// What the leaves need, beyond what their keysets do.
+    #[serde(skip)]
+    pub(crate) leaf_advice: Vec<Advice>,
+    /// The time that it describes.
+    #[serde(skip)]
+    pub(crate) now: OffsetDateTime,
+    /// The `cluster` label of its metrics.
+    #[serde(skip)]
+    pub(crate) cluster: Option<String>,
+}
+
+impl Status {
+    /// The store's id and its last commit. `None` until it is first written.
+    pub fn stamp(&self) -> Option<&Stamp> {
+        self.store.as_ref()
+    }
+
+    /// The spec's keysets.
+    pub fn keysets(&self) -> &[KeysetStatus] {
+        &self.keysets
+    }
+
+    /// The phase of a keyset of the spec, unless it has no CA yet.
+    pub fn phase(&self, keyset: &str) -> Option<Phase> {
+        self.keysets
+            .iter()
+            .find(|each| each.name.as_str() == keyset)?
+            .phase
+    }
+
+    /// The spec's leaves.
+    pub fn leaf_statuses(&self) -> &[LeafStatus] {
+        &self.leaves
+    }
+
+    /// The id of each leaf of the spec, and when it ends if it has been issued.
+    pub fn leaves(&self) -> impl Iterator<Item = (&str, Option<OffsetDateTime>)> {
+        self.leaves
+            .iter()
+            .map(|leaf| (leaf.id.as_str(), leaf.not_after))
+    }
+
+    /// The certificates signed outside the spec that still work.
+    pub fn signed(&self) -> &[UnmanagedLeaf] {
+        &self.signed
+    }
+
+    /// The leaves that have left the spec and still work, each with its last certificate.
+    pub fn removed(&self) -> &[UnmanagedLeaf] {
+        &self.removed
+    }
+
+    /// When the first leaf or CA falls due, which may be in the past. `None` in an empty store.
+    pub fn next_due(&self) -> Option<OffsetDateTime> {
+        self.next_due
+    }
+
+    /// Whether any leaf or CA is missing, or is due at `now`.
+    pub fn is_anything_due(&self, now: OffsetDateTime) -> bool {
+        self.next_due.is_some_and(|due| now > due)
+            || self.keysets.iter().any(|keyset| keyset.phase.is_none())
+            || self
+                .leaves
+                .iter()
+                .any(|leaf| leaf.state != LeafState::Valid)
+    }
+
+    /// Adds your own words for the [`Remedy`] of each next step, such as a command to paste.
+    #[must_use]
+    pub fn with_commands(mut self, word: impl Fn(&Remedy) -> String) -> Self {
+        for keyset in &mut self.keysets {
+            keyset.next.add_command(&word);
+        }
+        for advice in &mut self.leaf_advice {
+            advice.add_command(&word);
+        }
+        self
+    }
+}
+
+/// One keyset in a [`Status`](crate::Status).
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeysetStatus {
+    pub(crate) name: Name,
+    pub(crate) phase: Option<Phase>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(crate) cross_signed: bool,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub(crate) awaits_certificate: bool,
+    pub(crate) next: Advice,
+    pub(crate) revoked: usize,
+    pub(crate) cas: Vec<CaStatus>,
+}
+
+impl KeysetStatus {
+    /// Its name.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Where it stands in a rotation, or `None` until it has a CA.
+    pub fn phase(&self) -> Option<Phase> {
+        self.phase
+    }
+
+    /// Whether it is in a short rotation. Its phase is then [`Phase::Promoted`].
+    pub fn is_cross_signed(&self) -> bool {
+        self.cross_signed
+    }
+
+    /// Whether it has a request for a CA's certificate out.
+    pub fn awaits_certificate(&self) -> bool {
+        self.awaits_certificate
+    }
+
+    /// What to do next. Keysets that need the same step share one piece of advice.
+    pub fn next(&self) -> &Advice {
+        &self.next
+    }
+
+    /// How many serials it has revoked.
+    pub fn revoked(&self) -> usize {
+        self.revoked
+    }
+
+    /// Its CAs, oldest first.
+    pub fn cas(&self) -> &[CaStatus] {
+        &self.cas
+    }
+}
+
+/// One CA of a [`KeysetStatus`].
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CaStatus {
+    pub(crate) id: String,
+    pub(crate) state: CaState,
+    pub(crate) subject: String,
+    pub(crate) key: String,
+    pub(crate) has_private_key: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) signer: Option<String>,
+    pub(crate) sha256: Fingerprint,
+    #[serde(with = "rfc3339")]
+    pub(crate) not_after: OffsetDateTime,
+}
+
+impl CaStatus {
+    /// Its generation's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Whether it signs and is trusted.
+    pub fn state(&self) -> CaState {
+        self.state
+    }
+
+    /// Its subject.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    /// The type of its key.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Where that key is, if not in the store: a token's URI, or `provider` for a program's own.
+    pub fn signer(&self) -> Option<&str> {
+        self.signer.as_deref()
+    }
+
+    /// Whether the store has that key, or knows its [`signer`](Self::signer).
+    pub fn has_private_key(&self) -> bool {
+        self.has_private_key
+    }
+
+    /// The fingerprint of its certificate.
+    pub fn sha256(&self) -> Fingerprint {
+        self.sha256
+    }
+
+    /// When it ends.
+    pub fn not_after(&self) -> OffsetDateTime {
+        self.not_after
+    }
+}
+
+/// One leaf of the spec in a [`Status`](crate::Status). What is optional is `None` until it is issued.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeafStatus {
+    pub(crate) id: LeafId,
+    pub(crate) role: Role,
+    pub(crate) keyset: Name,
+    pub(crate) state: LeafState,
+    pub(crate) key: Option<String>,
+    pub(crate) serial: Option<Serial>,
+    #[serde(with = "rfc3339::option")]
+    pub(crate) not_after: Option<OffsetDateTime>,
+    #[serde(with = "rfc3339::option")]
+    pub(crate) renew_after: Option<OffsetDateTime>,
+}
+
+impl LeafStatus {
+    /// Its id.
+    pub fn id(&self) -> &LeafId {
+        &self.id
+    }
+
+    /// What it is for.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// The keyset that signs it.
+    pub fn keyset(&self) -> &Name {
+        &self.keyset
+    }
+
+    /// Whether it needs issuing.
+    pub fn state(&self) -> LeafState {
+        self.state
+    }
+
+    /// The type of its key.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// The serial of its certificate.
+    pub fn serial(&self) -> Option<&Serial> {
+        self.serial.as_ref()
+    }
+
+    /// When it ends.
+    pub fn not_after(&self) -> Option<OffsetDateTime> {
+        self.not_after
+    }
+
+    /// When it falls due.
+    pub fn renew_after(&self) -> Option<OffsetDateTime> {
+        self.renew_after
+    }
+}
+
+/// A certificate that still works and that nothing will renew.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnmanagedLeaf {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) id: Option<LeafId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) subject: Option<String>,
+    pub(crate) keyset: Name,
+    pub(crate) serial: Serial,
+    #[serde(with = "rfc3339")]
+    pub(crate) not_after: OffsetDateTime,
+}
+
+impl UnmanagedLeaf {
+    /// The id that it had, if it was once in the spec.
+    pub fn id(&self) -> Option<&LeafId> {
+        self.id.as_ref()
+    }
+
+    /// Its subject, if it was signed outside the spec.
+    pub fn subject(&self) -> Option<&str> {
+        self.subject.as_deref()
+    }
+
+    /// The keyset that signed it.
+    pub fn keyset(&self) -> &Name {
+        &self.keyset
+    }
+
+    /// Its serial.
+    pub fn serial(&self) -> &Serial {
+        &self.serial
+    }
+
+    /// When it ends.
+    pub fn not_after(&self) -> OffsetDateTime {
+        self.not_after
+    }
+
+    /// The id or the subject, whichever it has.
+    pub(crate) fn holder(&self) -> &str {
+        self.id()
+            .map(LeafId::as_str)
+            .or(self.subject())
+            .unwrap_or_default()
+    }
+}
+
+/// Whether a leaf needs issuing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LeafState {
+    /// It needs nothing yet.
+    Valid,
+    /// Less than a third of its validity is left.
+    Due,
+    /// It has ended.
+    Expired,
+    /// It starts in the future, because the clock was ahead when it was made.
+    NotYetValid,
+    /// It has not been issued.
+    Missing,
+}
+
+impl fmt::Display for LeafState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Valid => "valid",
+            Self::Due => "due",
+            Self::Expired => "expired",
+            Self::NotYetValid => "not-yet-valid",
+            Self::Missing => "missing",
+        })
+    }
+}
+
+impl Serialize for LeafState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

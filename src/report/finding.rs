@@ -1,0 +1,352 @@
+//! One thing that etcd will refuse, or that deserves a look.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Remedy;
+use crate::scan::EtcdVersion;
+use crate::text::{hide_secrets, printable};
+use crate::value::{ValueError, choose, serde_as_text};
+
+/// One thing that etcd will refuse, or that will hurt later: where, why, and what to do.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    severity: Severity,
+    code: Code,
+    file: String,
+    message: String,
+    fix: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    remedy: Option<Remedy>,
+    /// Set only until the verifier has applied the release of etcd.
+    #[serde(skip)]
+    rule: Option<LaterRule>,
+}
+
+/// A rule that earlier releases of etcd, or the Go that built them, did not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum LaterRule {
+    /// A CRL must be DER, and of version 2.
+    StrictCrl,
+    /// From Go 1.23.
+    PositiveSerial,
+    /// From Go 1.18.
+    NoSha1,
+    /// The gRPC proxy's certificate must have no common name.
+    NamelessProxy,
+}
+
+impl LaterRule {
+    fn holds_in(self, version: EtcdVersion) -> bool {
+        match self {
+            Self::StrictCrl => !version.is_before(6, 0),
+            Self::PositiveSerial => version.has_backport(36, 19),
+            Self::NoSha1 => version.has_backport(25, 8),
+            Self::NamelessProxy => !version.is_before(4, 0),
+        }
+    }
+}
+
+impl Finding {
+    pub(crate) fn new(
+        severity: Severity,
+        code: Code,
+        file: impl AsRef<str>,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
+        Self {
+            severity,
+            code,
+            file: hide_secrets(file.as_ref()).into_owned(),
+            message: printable(message.as_ref()).into_owned(),
+            fix: printable(fix.as_ref()).into_owned(),
+            remedy: None,
+            rule: None,
+        }
+    }
+
+    pub(crate) fn error(
+        code: Code,
+        file: impl AsRef<str>,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
+        Self::new(Severity::Error, code, file, message, fix)
+    }
+
+    pub(crate) fn warning(
+        code: Code,
+        file: impl AsRef<str>,
+        message: impl AsRef<str>,
+        fix: impl AsRef<str>,
+    ) -> Self {
+        Self::new(Severity::Warning, code, file, message, fix)
+    }
+
+    pub(crate) fn with_severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
+    pub(crate) fn with_fix(self, fix: impl AsRef<str>) -> Self {
+        let fix = printable(fix.as_ref()).into_owned();
+        Self { fix, ..self }
+    }
+
+    pub(crate) fn under_rule(self, rule: Option<LaterRule>) -> Self {
+        Self { rule, ..self }
+    }
+
+    /// Makes it a warning if `version` does not have the rule that it rests on.
+    pub(crate) fn for_version(mut self, version: EtcdVersion) -> Self {
+        if self.rule.take().is_some_and(|rule| !rule.holds_in(version)) {
+            self.severity = Severity::Warning;
+            self.message = format!(
+                "etcd {version} accepts this, and later releases do not: {}",
+                self.message
+            );
+        }
+        self
+    }
+
+    pub(crate) fn with_remedy(self, remedy: Remedy) -> Self {
+        let remedy = Some(remedy);
+        Self { remedy, ..self }
+    }
+
+    /// Adds the caller's words for the remedy to the fix.
+    pub(crate) fn add_command(&mut self, word: impl Fn(&Remedy) -> String) {
+        if let Some(remedy) = &self.remedy {
+            self.fix = format!("{}: `{}`", self.fix, printable(&word(remedy)));
+        }
+    }
+
+    /// The fix, and apart from it the caller's words for the remedy.
+    pub(crate) fn fix_and_command(&self) -> (&str, Option<&str>) {
+        let worded = self
+            .fix
+            .strip_suffix('`')
+            .and_then(|fix| fix.split_once(": `"));
+        match worded {
+            Some((fix, command)) if self.remedy.is_some() => (fix, Some(command)),
+            _ => (&self.fix, None),
+        }
+    }
+
+    /// Whether etcd fails now.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    /// The kind of fault.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// The file, Secret entry or URL at fault, exactly as it was named but for any secret in it.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The cause, for people. Control characters are escaped.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it. Control characters are escaped.
+    pub fn fix(&self) -> &str {
+        &self.fix
+    }
+
+    /// The fix as a value, if it is something that this library can do.
+    pub fn remedy(&self) -> Option<&Remedy> {
+        self.remedy.as_ref()
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = format!("{}: {}; {}", self.file, self.message, self.fix);
+        write!(f, "{} {}: {}", self.severity, self.code, printable(&line))
+    }
+}
+
+/// How much a finding matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Severity {
+    /// It works today, and will hurt.
+    Warning,
+    /// Something will not start, or will not connect.
+    Error,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Warning => "warning",
+            Self::Error => "error",
+        })
+    }
+}
+
+/// The first few items with commas between, and how many more there are.
+pub(crate) fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    crate::text::list_first(4, items)
+}
+
+/// `1 error`, `2 errors`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Declares [`Code`] so that each code is written once.
+macro_rules! codes {
+    ($($(#[$doc:meta])+ $variant:ident = $name:literal,)+) => {
+        /// The kind of a [`Finding`](crate::Finding). Its name, such as `key-mismatch`, is stable.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum Code {
+            $($(#[$doc])+ $variant,)+
+        }
+
+        impl Code {
+            /// Every code.
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+        }
+
+        impl fmt::Display for Code {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $name,)+
+                })
+            }
+        }
+    };
+}
+
+codes! {
+    /// A certificate in the chain is past its end date.
+    Expired = "expired",
+    /// A certificate in the chain is before its start date.
+    NotYetValid = "not-yet-valid",
+    /// A certificate in the chain ends within the expiry window.
+    ExpiresSoon = "expires-soon",
+    /// A leaf ends after a CA that it relies on.
+    OutlivesIssuer = "outlives-issuer",
+    /// No trusted CA has the name of the certificate's issuer.
+    UnknownIssuer = "unknown-issuer",
+    /// The CA with the issuer's name has another key than the one that signed.
+    IssuerKeyDiffers = "issuer-key-differs",
+    /// The issuer's name and the CA's read alike but differ in their bytes.
+    IssuerNameEncoding = "issuer-name-encoding",
+    /// The certificate was changed after it was signed.
+    BadSignature = "bad-signature",
+    /// The signer may not sign certificates.
+    NotACa = "not-a-ca",
+    /// A CA allows fewer intermediates than stand below it.
+    PathTooLong = "path-too-long",
+    /// A CA may not vouch for a name below it.
+    NameConstraint = "name-constraint",
+    /// A CA's extended key usages exclude the leaf's role.
+    IssuerUsage = "issuer-usage",
+    /// The chain requires a certificate policy that it does not carry.
+    PolicyConstraint = "policy-constraint",
+    /// The leaf is not the first certificate in its file.
+    ChainOrder = "chain-order",
+    /// Go gives up its search before it finds a chain.
+    TooManyIssuers = "too-many-issuers",
+    /// The leaf lacks serverAuth or clientAuth.
+    UsageMissing = "usage-missing",
+    /// The gRPC proxy's client certificate has a common name.
+    ProxyCommonName = "proxy-common-name",
+    /// The leaf does not name a host that is dialled.
+    HostNotCovered = "host-not-covered",
+    /// An IP address is listed as a DNS name.
+    IpAsDnsName = "ip-as-dns-name",
+    /// The leaf has a common name and no alternative names.
+    CommonNameOnly = "common-name-only",
+    /// The leaf's name is not among those that a member allows.
+    NameNotAllowed = "name-not-allowed",
+    /// The private key is not the certificate's.
+    KeyMismatch = "key-mismatch",
+    /// Go cannot load the key, or cannot use it in TLS.
+    KeyUnusable = "key-unusable",
+    /// Other users can read a private key.
+    KeyReadable = "key-readable",
+    /// A key is smaller than is safe.
+    WeakKey = "weak-key",
+    /// Go refuses the signature's algorithm.
+    WeakSignature = "weak-signature",
+    /// Go cannot parse a certificate.
+    CertUnparsable = "cert-unparsable",
+    /// A certificate has a critical extension that Go does not know.
+    CriticalExtension = "critical-extension",
+    /// A certificate is of X.509 version 1.
+    Version1 = "version-1",
+    /// A byte order mark hides PEM from Go.
+    PemBom = "pem-bom",
+    /// Two PEM blocks share a line.
+    PemJoined = "pem-joined",
+    /// A PEM block does not start its line.
+    PemIndented = "pem-indented",
+    /// A PEM block is cut short or malformed.
+    PemDamaged = "pem-damaged",
+    /// The file holds no PEM.
+    NotPem = "not-pem",
+    /// The file is PEM inside another layer of base64.
+    ExtraBase64 = "extra-base64",
+    /// The file holds the wrong kind of PEM block.
+    ForeignBlock = "foreign-block",
+    /// The certificates do not fit in a TLS handshake.
+    TooLarge = "too-large",
+    /// A file that a manifest or spec names is not there.
+    FileMissing = "file-missing",
+    /// A file could not be read.
+    Unreadable = "unreadable",
+    /// The input holds no certificate.
+    NothingToCheck = "nothing-to-check",
+    /// The CRL lists the certificate.
+    Revoked = "revoked",
+    /// etcd cannot read the CRL.
+    CrlFormat = "crl-format",
+    /// Members talk to each other without TLS.
+    PlaintextPeers = "plaintext-peers",
+    /// A member serves clients without TLS.
+    PlaintextClients = "plaintext-clients",
+    /// The gRPC proxy listens without TLS.
+    PlaintextProxy = "plaintext-proxy",
+    /// A CA's key is where nothing needs it.
+    CaKeyExposed = "ca-key-exposed",
+    /// Several members have the same peer certificate.
+    SharedCertificate = "shared-certificate",
+    /// One member would refuse another.
+    PeerRejected = "peer-rejected",
+    /// A manifest's settings stop etcd, or a connection to it.
+    BadSetting = "bad-setting",
+    /// A member could not be probed.
+    Unreachable = "unreachable",
+    /// A probed member refuses the client certificate.
+    ClientRejected = "client-rejected",
+    /// A member serves another certificate than the store holds.
+    NotCurrent = "not-current",
+    /// The verdict depends on something that cannot be checked here.
+    CannotJudge = "cannot-judge",
+    /// A member accepts a certificate whose serial the store has revoked.
+    CrlNotEnforced = "crl-not-enforced",
+    /// The user that a program runs as cannot read one of its files.
+    PermissionDenied = "permission-denied",
+}
+
+impl FromStr for Code {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        choose("finding code", text, Self::ALL)
+    }
+}
+
+serde_as_text!(Code);

@@ -1,0 +1,13 @@
+//! What a check found, and the forms that it is told in.
+
+mod contents;
+mod finding;
+mod html;
+mod metrics;
+mod text;
+
+pub(crate) use contents::Trace;
+pub use contents::{CheckedCertificate, FileNote, PeerConnection, PeerMatrix, PeerVerdict, Report};
+pub use finding::{Code, Finding, Severity};
+pub(crate) use finding::{LaterRule, count, list};
+pub(crate) use metrics::Metrics;

@@ -1,0 +1,27 @@
+//! Files in, uses out: what a user points at, and what etcd and its clients would run with.
+
+mod content;
+mod disk;
+mod documents;
+mod entry;
+mod index;
+mod inputs;
+mod load;
+mod naming;
+mod settings;
+
+pub(crate) use disk::{Permissions, Storage};
+pub(crate) use documents::{Body, mentions_etcd, parse_documents};
+pub(crate) use entry::{Entry, File, Group, closeness};
+pub(crate) use index::{CANDIDATES, Found, Index};
+pub use inputs::{InputError, Inputs};
+pub(crate) use inputs::{PassedOver, Skip};
+pub(crate) use load::KeysetFile;
+pub(crate) use naming::{Label, has_backup_mark, has_word, pattern, stem};
+pub use settings::EtcdVersion;
+pub(crate) use settings::{
+    Address, BadValue, ClientSettings, Container, Deployment, EtcdUrl, Fault, FaultKind, Files,
+    Home, HookKind, Invocation, Job, Kind, LISTEN_FLAGS, Lookup, Machine, Missing, NetworkProbe,
+    Opened, Origin, Overrun, Pair, Pod, PortSettings, Program, Protocol, Provenance, Reason,
+    Server, Setting, Side, Site, TlsUse, Trigger, UsedFile, User, Workload,
+};

@@ -1,0 +1,242 @@
+//! Karmada's operator. Every pod mounts the same Secret, so the members share their leaves.
+
+use crate::keyset::Request;
+use crate::notice::{Advice, Notice, NoticeKind};
+use crate::scan::{Invocation, Program, Workload};
+use crate::spec::builder::{DefaultKeysets, LayoutBuilder, secret_name};
+use crate::spec::common::CommonFields;
+use crate::spec::error::{Fault, SpecError};
+use crate::spec::field::{Field, parsed};
+use crate::spec::profile::Profile;
+use crate::spec::record::{Key, record};
+use crate::spec::rules::{Manifests, Rollout, Rules};
+use crate::spec::wanted::Content;
+use crate::spec::written::Written;
+use crate::text::yaml::Node;
+use crate::value::{Host, Name, Party, Url};
+use crate::x509::{KeyAlgorithm, Role};
+
+const PROFILE: Profile = Profile {
+    key: KeyAlgorithm::Rsa3072,
+    namespace: "karmada-system",
+    // A wildcard covers the pods.
+    needs_members: false,
+    ..Profile::new(
+        "karmada",
+        "The StatefulSet's pods. `hosts` adds to the Service and pod names.",
+    )
+};
+
+record! {
+    #[derive(Default)]
+    pub(crate) struct Settings {
+        cluster_domain: Domain = Key::setting("clusterDomain", "of the host cluster"),
+        peers: bool = Key::setting("peers", "true adds a peer leaf, for TLS between members"),
+    }
+}
+
+impl Rules for Settings {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn lay_out(&self, builder: &mut LayoutBuilder<'_>) -> Result<DefaultKeysets, SpecError> {
+        let spec = builder.spec;
+        let prefix = prefix(builder.name);
+        let zone = self.zone(spec);
+        let ca = builder.keyset("etcd-ca", Some(Party::Clients))?;
+
+        let mut hosts = vec![builder.host(&format!("*.{prefix}-etcd.{zone}"))?];
+        let mut pods = Vec::new();
+        for member in &spec.members {
+            builder.blame(member);
+            if member.key.is_some() || member.validity.is_some() {
+                return Err(builder.error(Fault::of_layout("Karmada's members share their leaves; set `key` and `validity` at the top, or under `overrides` for etcd/server")));
+            }
+            pods.push(builder.host(&format!("{}.{prefix}-etcd.{zone}", member.name))?);
+            hosts.extend(member.hosts.iter().cloned());
+        }
+        hosts.extend(
+            builder
+                .loopback()
+                .filter(|host| !host.ip().is_some_and(|ip| ip.is_ipv6())),
+        );
+
+        let service = builder.host(&format!("{prefix}-etcd-client.{zone}"))?;
+        let request = Request::server("karmada-etcd-server").host(service);
+        let server = builder.shared_leaf("server", ca, request.hosts(hosts.clone()))?;
+        let mut peer = None;
+        if self.peers {
+            // etcd checks a calling peer's address against its names, and looks up no wildcard.
+            let request = Request::peer("karmada-etcd-peer").hosts(pods.clone());
+            peer = Some(builder.shared_leaf("peer", ca, request.hosts(hosts))?);
+        }
+        let client = builder.own_client("karmada-etcd-client", ca)?;
+
+        let mut entries = vec![
+            ("etcd-ca.crt", Content::Bundle(ca)),
+            ("etcd-ca.crl", Content::Crl(ca)),
+            ("etcd-server.crt", Content::Chain(server)),
+            ("etcd-server.key", Content::Key(server)),
+            ("etcd-client.crt", Content::Chain(client)),
+            ("etcd-client.key", Content::Key(client)),
+        ];
+        let mut ports = vec![(Role::Server, server, 2379)];
+        if let Some(peer) = peer {
+            entries.push(("etcd-peer.crt", Content::Chain(peer)));
+            entries.push(("etcd-peer.key", Content::Key(peer)));
+            ports.push((Role::Peer, peer, 2380));
+        }
+        builder.secret(&[&prefix, "etcd-cert"], entries.clone())?;
+        builder.secret(
+            &[&prefix, "external-etcd-cert"],
+            builder.tls_entries(client),
+        )?;
+        // The operator copies its own Secret over the mounted one, the CA key included if it is there.
+        // It reads that Secret as pairs of `.crt` and `.key`, and would rename a CRL to fit.
+        entries.retain(|(_, content)| !matches!(content, Content::Crl(_)));
+        let removed = &[
+            "etcd-ca.key",
+            "etcd-ca.crl",
+            "etcd-ca.crl.crt",
+            "etcd-ca.crl.key",
+        ];
+        builder.patch(format!("{prefix}-cert"), entries, removed)?;
+
+        for (member, pod) in spec.members.iter().zip(&pods) {
+            builder.blame(member);
+            builder.ports(member, pod, &ports)?;
+        }
+        Ok(DefaultKeysets::single(ca))
+    }
+
+    fn instructions(
+        &self,
+        name: &Name,
+        common: &CommonFields,
+        rollout: &Rollout<'_>,
+    ) -> Vec<Advice> {
+        let secret = format!("{}-cert", prefix(name));
+        let Some(patch) = (rollout.written)(&format!("patches/{secret}.json")) else {
+            return Vec::new();
+        };
+        let file = shlex::try_quote(&patch).unwrap_or_default();
+        let namespace = common.namespace_or_default(&PROFILE);
+        vec![
+            Advice::new(
+                format!(
+                    "the operator copies {secret} over the mounted Secret, and drops the CRL there, so patch that one too:"
+                ),
+                None,
+            ),
+            Advice::run(format!(
+                "kubectl patch secret {secret} -n {namespace} --type merge --patch-file {file}"
+            )),
+        ]
+    }
+
+    fn notices_on_applying(&self, _: &CommonFields) -> Vec<Notice> {
+        let message = "Karmada's operator rewrites the StatefulSet, and copies no peer leaf to the mounted Secret. TLS between members lasts only where the operator does not manage etcd";
+        Vec::from_iter(
+            self.peers
+                .then(|| Notice::new(NoticeKind::OperatorOverwrites, message)),
+        )
+    }
+
+    fn notices_on_deriving(&self, name: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
+        let prefix = prefix(name);
+        vec![Notice::new(
+            NoticeKind::InstallerReissues,
+            format!(
+                "Karmada's operator overwrites {prefix}-etcd-cert from {prefix}-cert at each reconcile, with the CA and the server and client pairs only. It also overwrites the StatefulSet, and reissues everything under a new CA if {prefix}-cert is deleted. Import {prefix}-cert, and deploy the patch for it"
+            ),
+        )]
+    }
+
+    fn recognizes(&self, workload: &Workload, etcd: &Invocation) -> bool {
+        let certificate = etcd.get("cert-file").unwrap_or_default();
+        certificate.ends_with("/etcd-server.crt")
+            && workload.name.contains("karmada")
+            && workload.name.ends_with("-etcd")
+    }
+
+    fn derive_name<'a>(&self, workload: &'a Workload) -> &'a str {
+        workload
+            .name
+            .strip_suffix("-etcd")
+            .unwrap_or(&workload.name)
+    }
+
+    fn finish_deriving(
+        &mut self,
+        name: &Name,
+        common: &mut CommonFields,
+        manifests: &Manifests<'_>,
+    ) -> Result<(), SpecError> {
+        for (_, etcd) in manifests.runs(Program::Etcd) {
+            self.peers |= etcd.urls("listen-peer-urls").iter().any(Url::is_tls);
+            for url in etcd.urls("advertise-client-urls") {
+                if let Some((_, domain)) = url.host().dns().and_then(|n| n.split_once(".svc.")) {
+                    self.cluster_domain = Domain(domain.to_owned());
+                }
+            }
+        }
+
+        // The layout gives the members these names anyway.
+        let zone = self.zone(common);
+        let service = format!("{name}-etcd-client.{zone}");
+        let pod_suffix = format!(".{name}-etcd.{zone}");
+        let is_implied = |host: &str| host == service || host.ends_with(&pod_suffix);
+        for member in &mut common.members {
+            member
+                .hosts
+                .retain(|host| !host.dns().is_some_and(is_implied));
+            if !self.peers {
+                member.peer_url = Default::default();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Settings {
+    /// What the names of Services in the instance's namespace end with.
+    fn zone(&self, common: &CommonFields) -> String {
+        let namespace = common.namespace_or_default(&PROFILE);
+        format!("{namespace}.svc.{}", self.cluster_domain.0)
+    }
+}
+
+/// What the operator starts the names of an instance's objects with.
+fn prefix(instance: &Name) -> String {
+    let name = secret_name(&[instance.as_str()]);
+    if name.contains("karmada") {
+        name
+    } else {
+        format!("{name}-karmada")
+    }
+}
+
+/// The DNS domain of the cluster that hosts Karmada.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Domain(String);
+
+impl Default for Domain {
+    fn default() -> Self {
+        Self("cluster.local".to_owned())
+    }
+}
+
+impl Field for Domain {
+    fn read(node: &Node, _: &Profile) -> Result<Self, SpecError> {
+        let host: Host = parsed(node)?;
+        match host.dns() {
+            Some(name) if !host.is_wildcard() => Ok(Self(name.to_owned())),
+            _ => Err(node.expected("a DNS name such as cluster.local").into()),
+        }
+    }
+
+    fn write(&self) -> Written {
+        Written::text(&self.0)
+    }
+}

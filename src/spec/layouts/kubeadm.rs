@@ -1,0 +1,107 @@
+//! kubeadm's stacked etcd: one CA, and four leaves on each control-plane node.
+
+use crate::keyset::Request;
+use crate::notice::{Advice, Notice, NoticeKind};
+use crate::scan::{Invocation, Workload};
+use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
+use crate::spec::common::CommonFields;
+use crate::spec::error::SpecError;
+use crate::spec::profile::{KeyFamily, KeyLimit, Profile};
+use crate::spec::record::{Key, record};
+use crate::spec::rules::{Manifests, Rollout, Rules};
+use crate::spec::wanted::Content;
+use crate::value::{Name, Party};
+use crate::x509::Role;
+
+const PROFILE: Profile = Profile {
+    key_limit: Some(KeyLimit {
+        program: "kubeadm",
+        loads: &[KeyFamily::Rsa, KeyFamily::Ecdsa],
+        reason: "kubeadm loads only RSA and ECDSA keys; use rsa-2048 or ecdsa-p256",
+    }),
+    ..Profile::new(
+        "kubeadm",
+        "The control-plane nodes by node name. `hosts` needs the advertise address.",
+    )
+};
+
+record! {
+    #[derive(Default)]
+    pub(crate) struct Settings {
+        ca_key_on_nodes: bool = Key::setting("caKeyOnNodes", "true lets kubeadm renew"),
+    }
+}
+
+impl Rules for Settings {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn lay_out(&self, builder: &mut LayoutBuilder<'_>) -> Result<DefaultKeysets, SpecError> {
+        let ca = builder.keyset("etcd-ca", Some(Party::Clients))?;
+        for member in &builder.spec.members {
+            builder.blame(member);
+            let (name, own_host) = (member.name.as_str(), builder.own_host(member)?);
+            let mut hosts = vec![builder.host(name)?];
+            hosts.extend(member.hosts.iter().cloned().chain(builder.loopback()));
+
+            let mut leaf = |purpose: &str, request: Request| {
+                builder.member_leaf(member, (name, purpose), ca, request)
+            };
+            let server = leaf("server", Request::server(name).hosts(hosts.clone()))?;
+            let peer = leaf("peer", Request::peer(name).hosts(hosts))?;
+            let health = leaf(
+                "healthcheck-client",
+                Request::client("kube-etcd-healthcheck-client"),
+            )?;
+            let api_server = leaf(
+                "apiserver-etcd-client",
+                Request::client("kube-apiserver-etcd-client"),
+            )?;
+
+            let mut files = vec![
+                ("etcd/ca.crt", Content::SignerFirst(ca)),
+                ("etcd/ca.crl", Content::Crl(ca)),
+                ("etcd/server.crt", Content::Chain(server)),
+                ("etcd/server.key", Content::Key(server)),
+                ("etcd/peer.crt", Content::Chain(peer)),
+                ("etcd/peer.key", Content::Key(peer)),
+                ("etcd/healthcheck-client.crt", Content::Chain(health)),
+                ("etcd/healthcheck-client.key", Content::Key(health)),
+                ("apiserver-etcd-client.crt", Content::Chain(api_server)),
+                ("apiserver-etcd-client.key", Content::Key(api_server)),
+            ];
+            if self.ca_key_on_nodes {
+                files.push(("etcd/ca.key", Content::CaKey(ca)));
+            }
+            builder.files(&format!("nodes/{name}/etc/kubernetes/pki"), &files)?;
+            let ports = [(Role::Server, server, 2379), (Role::Peer, peer, 2380)];
+            builder.ports(member, &own_host, &ports)?;
+        }
+        Ok(DefaultKeysets::single(ca))
+    }
+
+    fn instructions(&self, _: &Name, _: &CommonFields, rollout: &Rollout<'_>) -> Vec<Advice> {
+        if !rollout.keysets.iter().any(|keyset| keyset.has_new_primary) {
+            return Vec::new();
+        }
+        let advice = if self.ca_key_on_nodes {
+            "replace etcd/ca.key on every node together with etcd/ca.crt: kubeadm needs the two to match"
+        } else {
+            "delete /etc/kubernetes/pki/etcd/ca.key from every node that has it: it no longer matches the first CA in ca.crt"
+        };
+        vec![Advice::new(advice, None)]
+    }
+
+    fn notices_on_deriving(&self, _: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
+        vec![Notice::new(
+            NoticeKind::InstallerReissues,
+            "kubeadm reissues these leaves in an upgrade, on each node that has etcd/ca.key. Cluster API also gives that key to each new machine, from the Secret <cluster>-etcd",
+        )]
+    }
+
+    fn recognizes(&self, _: &Workload, etcd: &Invocation) -> bool {
+        let certificate = etcd.get("cert-file").unwrap_or_default();
+        certificate.ends_with("/pki/etcd/server.crt")
+    }
+}

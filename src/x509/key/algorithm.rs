@@ -1,0 +1,107 @@
+//! The kinds of key.
+
+use std::fmt;
+use std::str::FromStr;
+
+use aws_lc_rs::agreement::{Algorithm, ECDH_P256, ECDH_P384, ECDH_P521};
+use x509_parser::asn1_rs::oid;
+
+use crate::value::{ValueError, choose, serde_as_text};
+
+/// A kind of key that can be generated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyAlgorithm {
+    /// ECDSA on P-256, `ecdsa-p256`.
+    #[default]
+    EcdsaP256,
+    /// ECDSA on P-384, `ecdsa-p384`.
+    EcdsaP384,
+    /// Ed25519, `ed25519`.
+    Ed25519,
+    /// RSA with 2048 bits, `rsa-2048`.
+    Rsa2048,
+    /// RSA with 3072 bits, `rsa-3072`.
+    Rsa3072,
+    /// RSA with 4096 bits, `rsa-4096`.
+    Rsa4096,
+}
+
+impl KeyAlgorithm {
+    /// Every algorithm.
+    pub const ALL: &[Self] = &[
+        Self::EcdsaP256,
+        Self::EcdsaP384,
+        Self::Ed25519,
+        Self::Rsa2048,
+        Self::Rsa3072,
+        Self::Rsa4096,
+    ];
+
+    pub(crate) fn is_rsa(self) -> bool {
+        matches!(self, Self::Rsa2048 | Self::Rsa3072 | Self::Rsa4096)
+    }
+}
+
+impl fmt::Display for KeyAlgorithm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::EcdsaP256 => "ecdsa-p256",
+            Self::EcdsaP384 => "ecdsa-p384",
+            Self::Ed25519 => "ed25519",
+            Self::Rsa2048 => "rsa-2048",
+            Self::Rsa3072 => "rsa-3072",
+            Self::Rsa4096 => "rsa-4096",
+        })
+    }
+}
+
+impl FromStr for KeyAlgorithm {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        choose("key type", text, Self::ALL)
+    }
+}
+
+serde_as_text!(KeyAlgorithm);
+
+/// The curves that Go knows, each with its size in bits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Curve {
+    P224 = 224,
+    P256 = 256,
+    P384 = 384,
+    P521 = 521,
+}
+
+impl Curve {
+    pub(crate) fn named(oid: &[u8]) -> Option<Self> {
+        let all = [Self::P224, Self::P256, Self::P384, Self::P521];
+        all.into_iter().find(|curve| curve.oid() == oid)
+    }
+
+    pub(crate) fn oid(self) -> &'static [u8] {
+        match self {
+            Self::P224 => &oid!(raw 1.3.132.0.33),
+            Self::P256 => &oid!(raw 1.2.840.10045.3.1.7),
+            Self::P384 => &oid!(raw 1.3.132.0.34),
+            Self::P521 => &oid!(raw 1.3.132.0.35),
+        }
+    }
+
+    /// The length of a scalar, and of each coordinate of a point.
+    pub(crate) fn bytes(self) -> usize {
+        (self as usize).div_ceil(8)
+    }
+
+    /// aws-lc-rs turns a bare scalar into a point only through its key agreement types.
+    pub(crate) fn arithmetic(self) -> Option<&'static Algorithm> {
+        match self {
+            Self::P224 => None,
+            Self::P256 => Some(&ECDH_P256),
+            Self::P384 => Some(&ECDH_P384),
+            Self::P521 => Some(&ECDH_P521),
+        }
+    }
+}
