@@ -71,7 +71,6 @@ mod keyset;
 mod notice;
 mod ops;
 mod output;
-mod project;
 mod report;
 mod scan;
 mod secret;
@@ -87,7 +86,7 @@ mod verify;
 mod x509;
 
 pub use adopt::{Derivation, ImportOptions};
-pub use engine::{Delivery, Engine, InMemory, Outcome};
+pub use engine::{Delivery, Engine, InMemory, OnDisk, Outcome, Project};
 pub use error::{ErrorDetails, ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
 pub use keyset::{CaProfile, CaState, Generation, Keyset, KeysetError, Phase, Request};
 pub use notice::{Advice, Notice, NoticeKind};
@@ -99,12 +98,11 @@ pub use ops::{
     Target, UnmanagedLeaf, WholeRun,
 };
 pub use output::{Output, Pki};
-pub use project::{OnDisk, Project};
 pub use report::{
     CheckedCertificate, Code, FileNote, Finding, PeerConnection, PeerMatrix, PeerVerdict, Report,
     Severity,
 };
-pub use scan::{EtcdVersion, InputError, Inputs};
+pub use scan::{InputError, Inputs};
 pub use secret::{ManifestError, Secret, SecretError};
 pub use signer::Pkcs11;
 pub use spec::{Layout, Spec, SpecError};
@@ -119,7 +117,9 @@ pub use store::{KubernetesClient, KubernetesStore};
 pub use survey::{Inspection, Survey};
 pub use text::TextError;
 pub use tls::{ClusterMember, Observation, Probe, ProbeFailure, TlsError, rustls_0_23};
-pub use value::{Host, LeafId, LeafKind, Lifetime, Name, Party, Url, ValueError, parse_time};
+pub use value::{
+    EtcdVersion, Host, LeafId, LeafKind, Lifetime, Name, Party, Url, ValueError, parse_time,
+};
 pub use verify::{RawFile, Verifier};
 pub use x509::{
     Certificate, CertificateError, CertificateRequest, ContainerError, CsrError, DistinguishedName,

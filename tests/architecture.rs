@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 /// The library's top-level modules. Each may use only those before it.
-const ORDER: &str = "text value error notice x509 keyset token kube input deployment verify survey \
-                     tls spec layout state plan ops store output project";
+const ORDER: &str = "text value error notice x509 keyset secret signer report verify spec state scan \
+                     tls survey ops adopt store output engine";
 
 /// Flags of the binary that etcd, etcdctl, kops, kubectl or sops have too, so a message may name them.
 const SHARED_FLAGS: &str = "--cacert --cert --decrypt --help --key --name --namespace --version";

@@ -1,18 +1,23 @@
 //! A spec for a cluster that already runs.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::path::PathBuf;
 
+use super::layouts::deriving;
 use super::{inferred, leaves, members, outputs};
+use crate::error::Remedy;
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{
-    Body, Deployment, Home, Index, InputError, Inputs, Job, Lookup, Overrun, Server, TlsUse,
-    parse_documents,
+    Body, Deployment, Home, Index, Inputs, Invocation, Job, Lookup, Overrun, Program, Server, Side,
+    TlsUse, UsedFile, Workload, parse_documents,
 };
-use crate::spec::error::{Fault, SpecError};
-use crate::spec::{Layout, Manifests, Spec};
-use crate::text::{self, list_some};
+use crate::spec::layouts::Layout;
+use crate::spec::{CommonFields, Spec, SpecError};
+use crate::text::list_some;
+use crate::text::yaml::Node;
 use crate::value::{Host, Name};
+use crate::x509::Certificate;
 
 /// Works out a [`Spec`] from whatever a [`Survey`](crate::Survey) takes.
 ///
@@ -62,32 +67,73 @@ impl Derivation {
     }
 }
 
-// The order in which a spec is derived.
+/// What a spec is derived from.
+pub(crate) struct Manifests<'a> {
+    pub(crate) index: &'a Index<'a>,
+    /// Each file's name and YAML documents.
+    pub(crate) files: Vec<(&'a str, Vec<Node>)>,
+    pub(crate) workloads: &'a [Workload],
+    pub(crate) servers: Vec<Server<'a>>,
+    pub(crate) uses: Vec<TlsUse>,
+    /// The members that the caller named.
+    pub(crate) members: &'a [(Name, Vec<Host>)],
+}
 
-impl Spec {
-    /// Works a spec out from a kOps Cluster spec or task list, or from manifests or configuration
-    /// files that run etcd, each given as its name and its bytes. The layout is the one whose
-    /// paths they use.
-    ///
-    /// `members` adds members, or hosts to those found. A kOps task list names none, so without
-    /// its Cluster spec they must be given here.
-    ///
-    /// A [`Derivation`](crate::Derivation) also takes folders, and says what to look out for.
-    pub fn from_manifests(
-        files: &[(&str, &[u8])],
-        members: impl IntoIterator<Item = (Name, Vec<Host>)>,
-    ) -> Result<Self, SpecError> {
-        let mut inputs = Inputs::new();
-        for &(file, bytes) in files {
-            text::decode(bytes).map_err(|error| SpecError::in_file(file, error))?;
-            // Bytes that are in memory cannot fail in any other way.
-            if let Err(InputError::Manifest { cause, .. }) = inputs.add_bytes(file, bytes) {
-                return Err(SpecError::in_file(file, cause));
-            }
-        }
-        let members = Vec::from_iter(members);
-        Ok(derive_spec(&inputs, &Lookup::default(), &members)?.0)
+impl Manifests<'_> {
+    /// Every command line that starts `program`, with its workload.
+    pub(crate) fn runs(&self, program: Program) -> impl Iterator<Item = (&Workload, &Invocation)> {
+        let workloads = self.workloads.iter();
+        workloads.flat_map(move |workload| workload.runs(program).map(move |run| (workload, run)))
     }
+
+    /// The uses in which a member serves a certificate on one of its ports.
+    pub(crate) fn serving(&self, side: Side) -> impl Iterator<Item = &TlsUse> + Clone {
+        let uses = self.uses.iter();
+        uses.filter(move |each| each.job == Job::Serves(side) && each.certificate.is_some())
+    }
+
+    /// Whether a trust file has a CA of `chain`. `None` unless both are at hand.
+    pub(crate) fn trusts(&self, trust: &UsedFile, chain: &[Certificate]) -> Option<bool> {
+        let cas = trust.certificates();
+        let has_issuer = |below: &Certificate| {
+            cas.iter()
+                .any(|ca| ca.subject() == below.issuer() && below.is_signed_by(ca))
+        };
+        let signer = self
+            .index
+            .signer_of(chain.first()?)
+            .map(|found| found.certificate);
+        (!cas.is_empty()).then(|| chain.iter().chain(signer).any(has_issuer))
+    }
+
+    /// Adds the members that the caller named, or adds their hosts to members already there.
+    pub(crate) fn add_named_members(&self, common: &mut CommonFields) {
+        for (name, hosts) in self.members {
+            let member = common.member_mut(name.clone());
+            member.add_hosts(hosts.iter().cloned());
+        }
+    }
+}
+
+/// A name that one of the manifests gives.
+pub(crate) fn name_in(file: &str, text: &str) -> Result<Name, SpecError> {
+    text.parse::<Name>()
+        .map_err(|error| SpecError::within(file, error))
+}
+
+/// The same for a member or a client, whose own name may have characters that a path cannot.
+pub(crate) fn member_name(file: &str, text: &str) -> Result<Name, SpecError> {
+    let name = text.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c),
+        "-",
+    );
+    name_in(file, name.trim_matches(['-', '_', '.'])).or_else(|_| name_in(file, text))
+}
+
+pub(crate) fn two_clusters(a: impl fmt::Display, b: impl fmt::Display) -> SpecError {
+    SpecError::new(format!(
+        "the files describe both {a} and {b}; give those of one cluster"
+    ))
 }
 
 /// The spec for what `inputs` describe, and what its user should know.
@@ -120,11 +166,11 @@ pub(crate) fn derive_spec(
     };
 
     let mut notices = unread(inputs, &overruns);
-    let spec = match from_own_files(&manifests)? {
+    let mut spec = match from_own_files(&manifests)? {
         Some(spec) => spec,
         None => from_settings(&mut manifests, lookup, &mut notices)?,
     };
-    let rules = spec.section.rules();
+    let rules = deriving(&mut spec.section);
     notices.extend(rules.notices_on_deriving(&spec.name, &spec.common, &manifests));
     notices.extend(installer_notices(&manifests));
     notices.extend(members::notice(&spec, &manifests));
@@ -134,7 +180,7 @@ pub(crate) fn derive_spec(
 fn from_own_files(manifests: &Manifests<'_>) -> Result<Option<Spec>, SpecError> {
     for layout in Layout::ALL {
         let mut section = layout.default_section();
-        if let Some((name, common)) = section.rules_mut().derive_from_own_files(manifests)? {
+        if let Some((name, common)) = deriving(&mut section).derive_from_own_files(manifests)? {
             let mut spec = Spec::new(*layout, name);
             (spec.common, spec.section) = (common, section);
             return Ok(Some(spec));
@@ -161,10 +207,10 @@ fn from_settings(
     let clients = inferred::clients_beside(manifests.index, &manifests.uses);
     manifests.uses.extend(clients);
     if spec.common.members.is_empty() {
-        return Err(Fault::NoEtcd.into());
+        return Err(SpecError::new("found nothing that runs etcd or describes its cluster; give such a file, or state the layout and the name").suggest(Remedy::NameLayout));
     }
 
-    let rules = spec.section.rules_mut();
+    let rules = deriving(&mut spec.section);
     rules.finish_deriving(&spec.name, &mut spec.common, manifests)?;
     members::drop_needless_urls(&mut spec)?;
     manifests.add_named_members(&mut spec.common);

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use super::derivation::member_name;
 use crate::scan::{
     File, Group, Home, Index, Job, Lookup, Program, Side, TlsUse, UsedFile, has_word, stem,
 };
-use crate::spec::error::SpecError;
-use crate::spec::{CommonFields, Member, member_name};
+use crate::spec::{CommonFields, Member, SpecError};
 use crate::value::{Host, Name, final_number};
 use crate::x509::{Certificate, Role};
 

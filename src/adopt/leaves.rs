@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use super::derivation::{Manifests, member_name};
+use super::outputs::payload_at;
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Home, Job, Program, Side, TlsUse, UsedFile, stem};
-use crate::spec::error::SpecError;
 use crate::spec::{
-    Client, CommonFields, Content, KeysetOptions, LeafOptions, LeafRef, Manifests, Member,
-    OtherLeaf, Port, Spec, Wanted, member_name,
+    Client, CommonFields, Content, KeysetOptions, LeafOptions, LeafRef, Member, OtherLeaf, Port,
+    Spec, SpecError, Wanted,
 };
 use crate::value::{Host, LeafId, LeafKind, Name, Url};
 use crate::x509::{Certificate, DistinguishedName, Fingerprint, Role};
@@ -114,7 +115,6 @@ impl<'a> Assigner<'a, '_> {
         if options != LeafOptions::default() {
             self.common
                 .overrides
-                .0
                 .entry(wanted.id.to_string())
                 .or_insert(options);
         }
@@ -147,7 +147,6 @@ impl<'a> Assigner<'a, '_> {
                 let id = self.wanted[port.leaf].id.to_string();
                 self.common
                     .overrides
-                    .0
                     .entry(id)
                     .or_insert_with(|| LeafOptions {
                         common_name: name.map(str::to_owned),
@@ -203,7 +202,7 @@ impl<'a> Assigner<'a, '_> {
     fn written_by_layout(&self, used: &TlsUse) -> Option<LeafRef> {
         let home = used.home()?;
         let outputs = self.wanted.outputs.iter();
-        let found = outputs.filter_map(|output| match output.payload_at(home)?.parts[..] {
+        let found = outputs.filter_map(|output| match payload_at(output, home)?.parts[..] {
             [Content::Chain(leaf)] => Some((output.member() != used.member.as_deref(), leaf)),
             _ => None,
         });
@@ -309,7 +308,6 @@ impl<'a> Assigner<'a, '_> {
                 let options = self
                     .common
                     .overrides
-                    .0
                     .entry(leaf.id.to_string())
                     .or_default();
                 if !options.hosts.contains(host) {

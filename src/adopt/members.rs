@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::derivation::{Manifests, member_name, name_in, two_clusters};
+use super::layouts::{Derive, deriving};
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Kind, Server, Workload};
-use crate::spec::error::{Fault, SpecError};
-use crate::spec::{Layout, Manifests, Member, Rules, Spec, member_name, name_in};
+use crate::spec::layouts::Layout;
+use crate::spec::{Member, Spec, SpecError};
 use crate::text::list_some;
 use crate::value::{Name, Url};
 use crate::x509::Role;
@@ -21,17 +23,17 @@ pub(crate) fn from_servers(manifests: &Manifests<'_>) -> Result<Spec, SpecError>
     if let Some(other) = servers.find(|other| layout_of(other) != layout || are_apart(first, other))
     {
         let describe = |w: &Workload| format!("{} in {}", w.name, w.file);
-        return Err(Fault::TwoClusters(describe(workload), describe(other.workload)).into());
+        return Err(two_clusters(describe(workload), describe(other.workload)));
     }
 
-    let name = layout.default_section().rules().derive_name(workload);
+    let name = deriving(&mut layout.default_section()).derive_name(workload);
     let mut spec = Spec::new(layout, name_in(&workload.file, name)?);
     if workload.namespace.as_deref() != Some(layout.default_namespace()) {
         spec.common.namespace.clone_from(&workload.namespace);
     }
     let mut members = Members::default();
     for server in &manifests.servers {
-        members.add_from(server, spec.section.rules())?;
+        members.add_from(server, deriving(&mut spec.section))?;
     }
     spec.common.members = members.list;
     Ok(spec)
@@ -42,10 +44,7 @@ fn layout_of(server: &Server<'_>) -> Layout {
     let mut layouts = Layout::ALL.iter().copied();
     layouts
         .find(|layout| {
-            layout
-                .default_section()
-                .rules()
-                .recognizes(server.workload, server.run)
+            deriving(&mut layout.default_section()).recognizes(server.workload, server.run)
         })
         .unwrap_or(Layout::Etcd)
 }
@@ -84,7 +83,7 @@ impl Members {
         &mut self.list[place]
     }
 
-    fn add_from(&mut self, server: &Server<'_>, rules: &dyn Rules) -> Result<(), SpecError> {
+    fn add_from(&mut self, server: &Server<'_>, rules: &dyn Derive) -> Result<(), SpecError> {
         let (workload, etcd) = (server.workload, server.run);
         let urls = |flag| Vec::from_iter(etcd.urls(flag).into_iter().filter(can_be_dialled));
         let mut client_urls = urls("advertise-client-urls");

@@ -4,6 +4,8 @@
 mod derivation;
 mod import;
 mod inferred;
+mod kops;
+mod layouts;
 mod leaves;
 mod members;
 mod outputs;

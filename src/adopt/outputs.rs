@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use super::derivation::{Manifests, member_name};
 use super::inferred::{home_for, replace_word};
 use super::leaves::{Holder, TrustFiles};
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Home, Job, UsedFile};
-use crate::spec::error::SpecError;
 use crate::spec::{
-    Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, Manifests, Member, OutputPath,
-    SecretOutput, Shape, Source, Spec, Wanted, member_name,
+    Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, Member, OutputPath, Payload,
+    SecretOutput, Shape, Source, Spec, SpecError, Wanted, WantedOutput,
 };
 use crate::text::list_some;
 use crate::value::{FileMode, FileOwner, Name};
@@ -274,7 +274,9 @@ impl<'a> Collector<'a> {
             };
             let places = places_of_path.entry(path.as_str().to_owned()).or_default();
             let is_alike = |&place: &usize| {
-                outputs[place].contents == contents && outputs[place].access == needed.access
+                let (other, access) = (&outputs[place], &needed.access);
+                other.contents == contents
+                    && (&other.owner, other.mode) == (&access.owner, access.mode)
             };
             if let Some(place) = places.iter().copied().find(is_alike) {
                 outputs[place].members.push(node.clone());
@@ -284,7 +286,8 @@ impl<'a> Collector<'a> {
                     path,
                     contents,
                     members: Vec::from_iter(is_member.then(|| node.clone())),
-                    access: needed.access.clone(),
+                    owner: needed.access.owner.clone(),
+                    mode: needed.access.mode,
                 });
             }
         }
@@ -325,7 +328,6 @@ impl<'a> Collector<'a> {
                 .entry((namespace, name))
                 .or_default()
                 .data
-                .0
                 .insert(key, contents);
         }
 
@@ -340,7 +342,7 @@ impl<'a> Collector<'a> {
                 given.rfind(|given| given.namespace.is_none() || given.namespace == namespace);
             let has_tls_keys = ["tls.crt", "tls.key"]
                 .iter()
-                .all(|key| output.data.0.contains_key(*key));
+                .all(|key| output.data.contains_key(*key));
             if let Some(given) = given {
                 // The API server refuses to change a Secret's type.
                 let is_usual = if has_tls_keys {
@@ -354,7 +356,7 @@ impl<'a> Collector<'a> {
                 if given
                     .values
                     .iter()
-                    .any(|(key, _)| !output.data.0.contains_key(key))
+                    .any(|(key, _)| !output.data.contains_key(key))
                 {
                     self.remark(Remark::OtherKeys, &name);
                 }
@@ -509,5 +511,19 @@ impl Remark {
             ),
         };
         Notice::new(code, message)
+    }
+}
+
+/// What an output puts at `home`, on whichever node.
+pub(crate) fn payload_at<'a>(output: &'a WantedOutput, home: &Home) -> Option<&'a Payload> {
+    match (home, &output.shape) {
+        (Home::Node(path), Shape::File(payload)) if output.on_node()?.1 == path => Some(payload),
+        (
+            Home::Secret { name, key, .. },
+            Shape::Secret {
+                name: own, entries, ..
+            },
+        ) if own == name => Some(&entries.iter().find(|(own, _)| own == key)?.1),
+        _ => None,
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use time::OffsetDateTime;
 
+use super::project::{Project, are_nested, real_path};
 use super::run::Run;
 use super::{Delivery, Engine};
 use crate::error::{ErrorKind, ProjectError, Remedy, shown};
 use crate::notice::{Advice, NoticeKind};
 use crate::ops::{self, Action, Context, Plan, Reason, Target};
-use crate::project::{Project, are_nested, real_path};
 use crate::spec::StoreAddress;
 use crate::state::State;
 use crate::store::{
@@ -62,7 +62,7 @@ impl Project {
                 }
                 Box::new(FolderStore::new(folder))
             }
-            address if address == self.spec.store => {
+            address if address == self.spec.common.store => {
                 return Err(unfit_destination("it is the present store"));
             }
             address => Box::new(RemoteStore::new(address, None)),

@@ -4,7 +4,9 @@
 
 #[cfg(feature = "kubernetes")]
 mod deploying;
+mod lockfile;
 mod migration;
+mod project;
 mod rotation;
 mod run;
 
@@ -21,18 +23,17 @@ use crate::ops::{
     self, ApplyOptions, Context, Plan, ProbeReport, Progress, Revocation, Rotation, Status,
 };
 use crate::output::{Output, Pki};
-use crate::project::OnDisk;
 use crate::scan::{Index, Inputs};
 use crate::secret::Secret;
 use crate::signer::Pkcs11;
-use crate::spec::error::SpecError;
-use crate::spec::{Recipients, Spec, Wanted};
+use crate::spec::{Recipients, Spec, SpecError, Wanted};
 use crate::state::Stamp;
 use crate::store::{AgeIdentity, Store};
 use crate::tls::Probe;
 use crate::x509::{Certificate, KeyProvider, PublicKey, TrustBundle};
+use run::Run;
 
-pub(crate) use run::Run;
+pub use project::{OnDisk, Project};
 
 /// The whole life of a [`Spec`]'s PKI on any [`Store`]: issuing, renewal, import, revocation and
 /// guarded rotation. It reads and writes no file of its own, and hands Secrets and files back as
@@ -117,7 +118,11 @@ impl<D: Delivery> Engine<D> {
         store: Arc<dyn Store>,
         delivery: D,
     ) -> Self {
-        let recipients = spec.encryption.iter().flat_map(|each| &each.recipients);
+        let recipients = spec
+            .common
+            .encryption
+            .iter()
+            .flat_map(|each| &each.recipients);
         Self {
             recipients: recipients.cloned().collect(),
             spec,

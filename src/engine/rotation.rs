@@ -10,11 +10,11 @@ use std::{io, thread};
 
 use time::OffsetDateTime;
 
+use super::project::Project;
 use super::run::{self, Run};
 use super::{Delivery, Engine, Outcome};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::ops::{ApplyOptions, Position, Progress, Rotation, RotationRun, RunStep, end_run};
-use crate::project::Project;
 use crate::store::{Access, Lease};
 use crate::text::{list_some, printable};
 use crate::value::Name;

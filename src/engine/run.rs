@@ -5,11 +5,11 @@ use std::{io, thread};
 
 use time::OffsetDateTime;
 
+use super::project::OnDisk;
 use super::{Delivery, Engine, Outcome};
 use crate::error::{ErrorKind, ProjectError, shown};
 use crate::ops::{self, Changed, Context, OutputScope, Overrides, ProbeReport, Progress, Sighting};
 use crate::output::Pki;
-use crate::project::OnDisk;
 use crate::spec::Port;
 use crate::state::State;
 use crate::store::{Access, Cipher, Interrupted, Loaded, Store, Transaction};

@@ -1,7 +1,6 @@
 //! One CA of a keyset: its id, its certificate and its key.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use time::OffsetDateTime;
@@ -9,7 +8,7 @@ use x509_parser::num_bigint::BigUint;
 
 use super::error::KeysetError;
 use crate::text::Wiped;
-use crate::value::{ValueError, choose, serde_as_text, whole_seconds};
+use crate::value::{one_word_of, whole_seconds};
 use crate::x509::{
     Certificate, KeyError, PrivateKey, PublicKey, Serial, Signer, SigningKey, random,
 };
@@ -124,7 +123,8 @@ impl fmt::Debug for Generation {
 }
 
 /// The part that a CA plays in its keyset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum CaState {
     /// It signs, and is trusted.
@@ -135,29 +135,7 @@ pub enum CaState {
     Distrusted,
 }
 
-impl fmt::Display for CaState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Primary => "primary",
-            Self::Trusted => "trusted",
-            Self::Distrusted => "distrusted",
-        })
-    }
-}
-
-impl FromStr for CaState {
-    type Err = ValueError;
-
-    fn from_str(text: &str) -> Result<Self, ValueError> {
-        choose(
-            "state",
-            text,
-            &[Self::Primary, Self::Trusted, Self::Distrusted],
-        )
-    }
-}
-
-serde_as_text!(CaState);
+one_word_of!(CaState, "state");
 
 /// A generation's id. Orders as in kOps: ids that are not numbers first, then numbers by value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -10,7 +10,7 @@ use super::error::KeysetError;
 use super::generation::{CaKey, ENCRYPTED, Generation, Id};
 use super::set::Keyset;
 use crate::text::yaml::{self, Node};
-use crate::text::{self, TextError, Wiped};
+use crate::text::{TextError, Wiped};
 use crate::value::{parse_time, show_time};
 use crate::x509::{Certificate, PrivateKey};
 
@@ -32,13 +32,7 @@ impl Keyset {
     /// Also says whether the primary had to be guessed: files from before kOps 1.22 name none, so
     /// the newest trusted entry is taken.
     pub(crate) fn read_kops_yaml(bytes: &[u8]) -> Result<(Self, bool), KeysetError> {
-        let documents = yaml::documents(&text::decode(bytes)?)?;
-        let [root] = &documents[..] else {
-            return Err(KeysetError::Text(TextError::Expected {
-                line: documents.get(1).map_or(1, |second| second.line),
-                expected: "one kOps Keyset",
-            }));
-        };
+        let root = &yaml::document(bytes, "one kOps Keyset")?;
         let (kind, version) = (root.require("kind")?, root.require("apiVersion")?);
         if kind.word()? != "Keyset" {
             return Err(kind.expected("`kind: Keyset`").into());

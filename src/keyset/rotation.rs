@@ -1,8 +1,7 @@
 //! The steps of a rotation on a keyset alone. What makes them safe on a running cluster is the
 //! guards of [`Engine::rotate`](crate::Engine::rotate).
 
-use std::str::FromStr;
-use std::{fmt, iter};
+use std::iter;
 
 use time::OffsetDateTime;
 
@@ -11,7 +10,7 @@ use super::generation::{CaKey, Generation};
 use super::issue::{check_parent, check_signer, random_serial};
 use super::new_ca::{CaProfile, NewCa, is_same_ca};
 use super::set::{CA_BACKDATE, Keyset, trusted};
-use crate::value::{ValueError, choose, serde_as_text};
+use crate::value::one_word_of;
 use crate::x509::{Certificate, KeyAlgorithm, PrivateKey, write};
 
 impl Keyset {
@@ -176,7 +175,8 @@ pub(crate) fn has_twin<'a>(
 }
 
 /// Where a keyset stands in a rotation. It follows from the generations alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Phase {
     /// Only the primary is trusted.
@@ -188,7 +188,7 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub(crate) const ALL: &[Self] = &[Self::Steady, Self::Staged, Self::Promoted];
+    pub(crate) const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     /// What comes next in a rotation, and when.
     pub(crate) fn next_step(self) -> &'static str {
@@ -200,25 +200,7 @@ impl Phase {
     }
 }
 
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Steady => "steady",
-            Self::Staged => "staged",
-            Self::Promoted => "promoted",
-        })
-    }
-}
-
-impl FromStr for Phase {
-    type Err = ValueError;
-
-    fn from_str(text: &str) -> Result<Self, ValueError> {
-        choose("phase", text, Self::ALL)
-    }
-}
-
-serde_as_text!(Phase);
+one_word_of!(Phase, "phase");
 
 // The short rotation: the old CA signs the new one, and each new leaf carries that certificate.
 

@@ -129,8 +129,7 @@ fn other_name<'a>(cx: &Context<'a>, state: &'a State) -> Option<&'a Name> {
 /// the spec's folder, that could as well be the first edit of a copy for a second cluster.
 fn is_renamed(cx: &Context<'_>, state: &State) -> bool {
     let is_inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    let has_own_store =
-        matches!(&cx.spec.store, StoreAddress::Folder(path) if path.components().all(is_inside));
+    let has_own_store = matches!(&cx.spec.common.store, StoreAddress::Folder(path) if path.components().all(is_inside));
     let (editions, statements) = (&state.records().editions, statements(cx));
     let (added, removed) = editions.changes_to(&statements);
     let is_name = |statement: &String| statement.split(EQUALS).next() == Some("name");

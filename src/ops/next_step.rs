@@ -169,7 +169,7 @@ pub(super) fn parties_relying_on(
             .iter()
             .any(|&keyset| relies_on(cx, state, party, keyset))
     };
-    Party::ALL.into_iter().filter(relies).collect()
+    Party::ALL.iter().copied().filter(relies).collect()
 }
 
 /// Whether `party`, which no probe can see, relies on the keyset. Whoever holds a certificate that

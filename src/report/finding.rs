@@ -1,14 +1,12 @@
 //! One thing that etcd will refuse, or that deserves a look.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Remedy;
-use crate::scan::EtcdVersion;
 use crate::text::{hide_secrets, printable};
-use crate::value::{ValueError, choose, serde_as_text};
+use crate::value::{EtcdVersion, one_word_of};
 
 /// One thing that etcd will refuse, or that will hurt later: where, why, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -203,150 +201,129 @@ pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Declares [`Code`] so that each code is written once.
-macro_rules! codes {
-    ($($(#[$doc:meta])+ $variant:ident = $name:literal,)+) => {
-        /// The kind of a [`Finding`](crate::Finding). Its name, such as `key-mismatch`, is stable.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        pub enum Code {
-            $($(#[$doc])+ $variant,)+
-        }
-
-        impl Code {
-            /// Every code.
-            pub const ALL: &[Self] = &[$(Self::$variant,)+];
-        }
-
-        impl fmt::Display for Code {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $name,)+
-                })
-            }
-        }
-    };
-}
-
-codes! {
+/// The kind of a [`Finding`]. Its name, such as `key-mismatch`, is stable.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Code {
     /// A certificate in the chain is past its end date.
-    Expired = "expired",
+    Expired,
     /// A certificate in the chain is before its start date.
-    NotYetValid = "not-yet-valid",
+    NotYetValid,
     /// A certificate in the chain ends within the expiry window.
-    ExpiresSoon = "expires-soon",
+    ExpiresSoon,
     /// A leaf ends after a CA that it relies on.
-    OutlivesIssuer = "outlives-issuer",
+    OutlivesIssuer,
     /// No trusted CA has the name of the certificate's issuer.
-    UnknownIssuer = "unknown-issuer",
+    UnknownIssuer,
     /// The CA with the issuer's name has another key than the one that signed.
-    IssuerKeyDiffers = "issuer-key-differs",
+    IssuerKeyDiffers,
     /// The issuer's name and the CA's read alike but differ in their bytes.
-    IssuerNameEncoding = "issuer-name-encoding",
+    IssuerNameEncoding,
     /// The certificate was changed after it was signed.
-    BadSignature = "bad-signature",
+    BadSignature,
     /// The signer may not sign certificates.
-    NotACa = "not-a-ca",
+    NotACa,
     /// A CA allows fewer intermediates than stand below it.
-    PathTooLong = "path-too-long",
+    PathTooLong,
     /// A CA may not vouch for a name below it.
-    NameConstraint = "name-constraint",
+    NameConstraint,
     /// A CA's extended key usages exclude the leaf's role.
-    IssuerUsage = "issuer-usage",
+    IssuerUsage,
     /// The chain requires a certificate policy that it does not carry.
-    PolicyConstraint = "policy-constraint",
+    PolicyConstraint,
     /// The leaf is not the first certificate in its file.
-    ChainOrder = "chain-order",
+    ChainOrder,
     /// Go gives up its search before it finds a chain.
-    TooManyIssuers = "too-many-issuers",
+    TooManyIssuers,
     /// The leaf lacks serverAuth or clientAuth.
-    UsageMissing = "usage-missing",
+    UsageMissing,
     /// The gRPC proxy's client certificate has a common name.
-    ProxyCommonName = "proxy-common-name",
+    ProxyCommonName,
     /// The leaf does not name a host that is dialled.
-    HostNotCovered = "host-not-covered",
+    HostNotCovered,
     /// An IP address is listed as a DNS name.
-    IpAsDnsName = "ip-as-dns-name",
+    IpAsDnsName,
     /// The leaf has a common name and no alternative names.
-    CommonNameOnly = "common-name-only",
+    CommonNameOnly,
     /// The leaf's name is not among those that a member allows.
-    NameNotAllowed = "name-not-allowed",
+    NameNotAllowed,
     /// The private key is not the certificate's.
-    KeyMismatch = "key-mismatch",
+    KeyMismatch,
     /// Go cannot load the key, or cannot use it in TLS.
-    KeyUnusable = "key-unusable",
+    KeyUnusable,
     /// Other users can read a private key.
-    KeyReadable = "key-readable",
+    KeyReadable,
     /// A key is smaller than is safe.
-    WeakKey = "weak-key",
+    WeakKey,
     /// Go refuses the signature's algorithm.
-    WeakSignature = "weak-signature",
+    WeakSignature,
     /// Go cannot parse a certificate.
-    CertUnparsable = "cert-unparsable",
+    CertUnparsable,
     /// A certificate has a critical extension that Go does not know.
-    CriticalExtension = "critical-extension",
+    CriticalExtension,
     /// A certificate is of X.509 version 1.
-    Version1 = "version-1",
+    #[strum(serialize = "version-1")]
+    Version1,
     /// A byte order mark hides PEM from Go.
-    PemBom = "pem-bom",
+    PemBom,
     /// Two PEM blocks share a line.
-    PemJoined = "pem-joined",
+    PemJoined,
     /// A PEM block does not start its line.
-    PemIndented = "pem-indented",
+    PemIndented,
     /// A PEM block is cut short or malformed.
-    PemDamaged = "pem-damaged",
+    PemDamaged,
     /// The file holds no PEM.
-    NotPem = "not-pem",
+    NotPem,
     /// The file is PEM inside another layer of base64.
-    ExtraBase64 = "extra-base64",
+    ExtraBase64,
     /// The file holds the wrong kind of PEM block.
-    ForeignBlock = "foreign-block",
+    ForeignBlock,
     /// The certificates do not fit in a TLS handshake.
-    TooLarge = "too-large",
+    TooLarge,
     /// A file that a manifest or spec names is not there.
-    FileMissing = "file-missing",
+    FileMissing,
     /// A file could not be read.
-    Unreadable = "unreadable",
+    Unreadable,
     /// The input holds no certificate.
-    NothingToCheck = "nothing-to-check",
+    NothingToCheck,
     /// The CRL lists the certificate.
-    Revoked = "revoked",
+    Revoked,
     /// etcd cannot read the CRL.
-    CrlFormat = "crl-format",
+    CrlFormat,
     /// Members talk to each other without TLS.
-    PlaintextPeers = "plaintext-peers",
+    PlaintextPeers,
     /// A member serves clients without TLS.
-    PlaintextClients = "plaintext-clients",
+    PlaintextClients,
     /// The gRPC proxy listens without TLS.
-    PlaintextProxy = "plaintext-proxy",
+    PlaintextProxy,
     /// A CA's key is where nothing needs it.
-    CaKeyExposed = "ca-key-exposed",
+    CaKeyExposed,
     /// Several members have the same peer certificate.
-    SharedCertificate = "shared-certificate",
+    SharedCertificate,
     /// One member would refuse another.
-    PeerRejected = "peer-rejected",
+    PeerRejected,
     /// A manifest's settings stop etcd, or a connection to it.
-    BadSetting = "bad-setting",
+    BadSetting,
     /// A member could not be probed.
-    Unreachable = "unreachable",
+    Unreachable,
     /// A probed member refuses the client certificate.
-    ClientRejected = "client-rejected",
+    ClientRejected,
     /// A member serves another certificate than the store holds.
-    NotCurrent = "not-current",
+    NotCurrent,
     /// The verdict depends on something that cannot be checked here.
-    CannotJudge = "cannot-judge",
+    CannotJudge,
     /// A member accepts a certificate whose serial the store has revoked.
-    CrlNotEnforced = "crl-not-enforced",
+    CrlNotEnforced,
     /// The user that a program runs as cannot read one of its files.
-    PermissionDenied = "permission-denied",
+    PermissionDenied,
 }
 
-impl FromStr for Code {
-    type Err = ValueError;
-
-    fn from_str(text: &str) -> Result<Self, ValueError> {
-        choose("finding code", text, Self::ALL)
-    }
+impl Code {
+    /// Every code.
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 }
 
-serde_as_text!(Code);
+one_word_of!(Code, "finding code");

@@ -140,7 +140,7 @@ impl Source {
         let is_ours = || self.is_named || may_matter(&String::from_utf8_lossy(bytes));
         match text::decode(bytes) {
             // UTF-16 without a byte order mark passes for UTF-8.
-            Ok(text) if self.is_yaml() && text.contains('\0') => Err(TextError::Encoding),
+            Ok(text) if self.is_yaml() && text.contains('\0') => Err(TextError::encoding()),
             Ok(text) => Ok(Some(text)),
             Err(error) if self.is_yaml() && is_ours() => Err(error),
             Err(error) if self.may_hold_settings() => Err(error),
@@ -317,7 +317,7 @@ fn into_text(mut bytes: Bytes) -> Result<String, TextError> {
         text => return Ok(text.into_owned()),
     }
     let bytes = std::mem::take(&mut **Arc::make_mut(&mut bytes));
-    String::from_utf8(bytes).map_err(|_| TextError::Encoding)
+    String::from_utf8(bytes).map_err(|_| TextError::encoding())
 }
 
 /// Whether a document that cannot be parsed might have held something to check.

@@ -18,7 +18,6 @@ pub use inputs::{InputError, Inputs};
 pub(crate) use inputs::{PassedOver, Skip};
 pub(crate) use load::KeysetFile;
 pub(crate) use naming::{Label, has_backup_mark, has_word, pattern, stem};
-pub use settings::EtcdVersion;
 pub(crate) use settings::{
     Address, BadValue, ClientSettings, Container, Deployment, EtcdUrl, Fault, FaultKind, Files,
     Home, HookKind, Invocation, Job, Kind, LISTEN_FLAGS, Lookup, Machine, Missing, NetworkProbe,

@@ -98,27 +98,18 @@ pub(crate) const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// A Secret, a manifest or an etcd configuration file cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[error("{}", self.as_text_error())]
 pub enum ManifestError {
     /// The file is not valid YAML or JSON, or a field has the wrong shape.
-    #[error("{0}")]
     Text(#[from] TextError),
 
     /// The file still has the actions of a Go, Helm or Jinja template.
-    #[error(
-        "line {line}: this is an unrendered template; render it first, or take what is deployed \
-         with `kubectl get -o yaml`"
-    )]
     Template {
         /// Where the first action is.
         line: usize,
     },
 
     /// A value under a Secret's `data` is not base64, so the API server refuses the Secret.
-    #[error(
-        "line {line}: the value of `{}` is not valid base64; encode it again, or put plain text \
-         under `stringData`",
-        printable(.key)
-    )]
     NotBase64 {
         /// Where the value is.
         line: usize,
@@ -127,11 +118,32 @@ pub enum ManifestError {
     },
 
     /// A Secret's values are encrypted with sops.
-    #[error("line {line}: this Secret is encrypted with sops; pipe it through `sops --decrypt`")]
     Sealed {
         /// Where the first encrypted value is.
         line: usize,
     },
+}
+
+impl ManifestError {
+    pub(crate) fn as_text_error(&self) -> TextError {
+        match self {
+            Self::Text(error) => error.clone(),
+            Self::Template { line } => TextError::new(
+                *line,
+                "this is an unrendered template; render it first, or take what is deployed with `kubectl get -o yaml`",
+            ),
+            Self::NotBase64 { line, key } => TextError::new(
+                *line,
+                format!(
+                    "the value of `{key}` is not valid base64; encode it again, or put plain text under `stringData`"
+                ),
+            ),
+            Self::Sealed { line } => TextError::new(
+                *line,
+                "this Secret is encrypted with sops; pipe it through `sops --decrypt`",
+            ),
+        }
+    }
 }
 
 /// A Secret cannot be read, or the API server would refuse it.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::checks::{ManifestError, SecretError};
 use super::manifest::{Secret, secret_values};
-use crate::text::yaml::{self, Entry, ForeignDocument, Node, Value};
+use crate::text::yaml::{self, Entry, NOT_TEXT, Node, Spelling, Value};
 use crate::text::{self, TextError};
 
 /// A client-side `kubectl apply` copies the whole Secret here, private keys included.
@@ -92,8 +92,7 @@ impl Secret {
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let document = ForeignDocument::deserialize(deserializer)?;
-        let root = &document.root;
+        let root = &Node::deserialize(deserializer)?;
         // As the API server does, refuse a value such as `0123` that has lost its spelling.
         let names = [["metadata", "name"], ["metadata", "namespace"]];
         let maps: [&[&str]; 4] = [
@@ -110,10 +109,18 @@ impl<'de> Deserialize<'de> for Secret {
             .iter()
             .filter_map(|path| field(root, path))
             .chain(entries.map(|entry| &entry.value));
-        match texts.find(|node| document.was_boolean(node) || document.was_integer(node)) {
-            Some(node) => Err(document.not_text(node)),
-            None => Self::from_node(root).map_err(|error| document.error(error)),
+        if let Some(node) =
+            texts.find(|node| matches!(node.spelling, Spelling::Boolean | Spelling::Integer))
+        {
+            return Err(root.blame(Some(node.line), NOT_TEXT));
         }
+        Self::from_node(root).map_err(|error| match error {
+            SecretError::Manifest(error) => {
+                let TextError { line, reason, .. } = error.as_text_error();
+                root.blame(line, &reason)
+            }
+            error => serde::de::Error::custom(error),
+        })
     }
 }
 

@@ -1,25 +1,23 @@
 //! The fields that say what a CA or a leaf is called, and who signs a CA.
 
-use super::error::SpecError;
-use super::field::{Field, parsed};
-use super::profile::Profile;
-use super::record::{Key, record};
-use super::written::Written;
-use crate::text::yaml::Node;
-use crate::value::Name;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::yaml::is_default;
+use crate::value::{Name, ValueError, serde_as_text};
 use crate::x509::write::{NameConstraint, SubjectPart, SubjectParts};
 
-record! {
-    /// The parts of a subject beside `commonName` and `organizations`, under cert-manager's names.
-    #[derive(Default)]
-    pub(crate) struct StatedParts {
-        organizational_units: Option<Vec<String>> = Key::optional("organizationalUnits"),
-        countries: Option<Vec<String>> = Key::optional("countries"),
-        provinces: Option<Vec<String>> = Key::optional("provinces"),
-        localities: Option<Vec<String>> = Key::optional("localities"),
-        street_addresses: Option<Vec<String>> = Key::optional("streetAddresses"),
-        postal_codes: Option<Vec<String>> = Key::optional("postalCodes"),
-    }
+/// The parts of a subject beside `commonName` and `organizations`, under cert-manager's names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StatedParts {
+    pub(crate) organizational_units: Option<Vec<String>>,
+    pub(crate) countries: Option<Vec<String>>,
+    pub(crate) provinces: Option<Vec<String>>,
+    pub(crate) localities: Option<Vec<String>>,
+    pub(crate) street_addresses: Option<Vec<String>>,
+    pub(crate) postal_codes: Option<Vec<String>>,
 }
 
 impl StatedParts {
@@ -39,34 +37,34 @@ impl StatedParts {
     }
 }
 
-record! {
-    #[derive(Default)]
-    pub(crate) struct StatedConstraints {
-        permitted: Vec<NameConstraint> = Key::optional("permitted"),
-        excluded: Vec<NameConstraint> = Key::optional("excluded"),
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StatedConstraints {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) permitted: Vec<NameConstraint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) excluded: Vec<NameConstraint>,
 }
 
 /// Who signs a keyset's CAs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Parent {
     /// Someone else, who is sent a request.
     Csr,
+    #[strum(to_string = "{0}")]
     Keyset(Name),
 }
 
-impl Field for Parent {
-    fn read(node: &Node, _: &Profile) -> Result<Self, SpecError> {
-        if node.word()?.eq_ignore_ascii_case("csr") {
+impl FromStr for Parent {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        if text.eq_ignore_ascii_case("csr") {
             return Ok(Self::Csr);
         }
-        parsed(node).map(Self::Keyset)
-    }
-
-    fn write(&self) -> Written {
-        match self {
-            Self::Csr => Written::text("csr"),
-            Self::Keyset(name) => name.write(),
-        }
+        text.parse().map(Self::Keyset)
     }
 }
+
+serde_as_text!(Parent);

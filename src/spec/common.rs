@@ -1,43 +1,59 @@
 //! The fields that every layout has. `docs/spec.md` describes them for users.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::PathBuf;
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::authority::{Parent, StatedConstraints, StatedParts};
-use super::error::{Fault, Line, SpecError};
-use super::field::{Field, parsed, write_map};
-use super::metadata::Labels;
 use super::outputs::Outputs;
 use super::per_cluster::PerCluster;
 use super::profile::Profile;
-use super::record::{FirstLine, Flattened, Key, record};
-use super::written::Written;
-use crate::secret::checks;
-use crate::text::yaml::Node;
-use crate::value::{Host, Lifetime, Name, TokenUri, Url};
+use super::store::{Encryption, StoreAddress};
+use crate::text::yaml::{Line, is_default};
+use crate::value::{Host, Lifetime, Name, TokenUri, Url, ValueError, serde_as_text};
 use crate::x509::{KeyAlgorithm, Role, UriName};
 
-record! {
-    /// The optional top-level fields.
-    #[derive(Default)]
-    pub(crate) struct CommonFields {
-        members: Vec<Member> = Key::optional("members"),
-        clients: Vec<Client> = Key::optional("clients"),
-        leaves: Vec<OtherLeaf> = Key::optional("leaves"),
-        keysets: Vec<KeysetOptions> = Key::optional("keysets"),
-        overrides: Overrides = Key::optional("overrides"),
-        namespace: Option<String> = Key::optional("namespace").checked(check_namespace),
-        labels: Labels = Key::optional("labels"),
-        key: Option<KeyAlgorithm> = Key::optional("key").checked(check_key),
-        validity: Option<Lifetime> = Key::optional("validity"),
-        loopback: Option<bool> = Key::optional("loopback"),
-        outputs: Outputs = Key::optional("outputs"),
-    }
+pub(crate) const DEFAULT_OUT: &str = "out";
+
+/// The optional top-level fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CommonFields {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) members: Vec<Member>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) clients: Vec<Client>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) leaves: Vec<OtherLeaf>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) keysets: Vec<KeysetOptions>,
+    /// Options for single leaves, by the leaf's id as it was written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) overrides: BTreeMap<String, LeafOptions>,
+    pub(crate) namespace: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) key: Option<KeyAlgorithm>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) validity: Option<Lifetime>,
+    pub(crate) loopback: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) outputs: Outputs,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) store: StoreAddress,
+    pub(crate) encryption: Option<Encryption>,
+    pub(crate) out: Option<StatedPath>,
 }
 
 impl CommonFields {
     pub(crate) fn namespace_or_default<'a>(&'a self, profile: &Profile) -> &'a str {
         self.namespace.as_deref().unwrap_or(profile.namespace)
+    }
+
+    pub(crate) fn out_or_default(&self) -> &Path {
+        Path::new(self.out.as_ref().map_or(DEFAULT_OUT, |out| &out.0))
     }
 
     pub(crate) fn validity_or_default(&self) -> Lifetime {
@@ -63,29 +79,25 @@ impl CommonFields {
     }
 }
 
-fn check_namespace(namespace: &Option<String>, _: &Profile) -> Result<(), Fault> {
-    Ok(namespace
-        .as_deref()
-        .map_or(Ok(()), checks::check_namespace)?)
-}
-
-fn check_key(key: &Option<KeyAlgorithm>, profile: &Profile) -> Result<(), Fault> {
-    key.map_or(Ok(()), |key| profile.check_key(key))
-}
-
-record! {
-    pub(crate) struct Member {
-        line: Line = FirstLine,
-        name: Name = Key::required("name"),
-        /// For those of the member's leaves that are dialled.
-        hosts: Vec<Host> = Key::optional("hosts"),
-        key: Option<KeySource> = Key::optional("key"),
-        validity: Option<Lifetime> = Key::optional("validity"),
-        /// What the member is called in an etcd cluster, where that is not `name`.
-        etcd_names: PerCluster<Name> = Key::optional("etcdNames").only_if(Profile::has_several_clusters),
-        client_url: PerCluster<Url> = Key::optional("clientUrl"),
-        peer_url: PerCluster<Url> = Key::optional("peerUrl"),
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Member {
+    #[serde(rename = "$line", skip_serializing)]
+    pub(crate) line: Line,
+    pub(crate) name: Name,
+    /// For those of the member's leaves that are dialled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) key: Option<KeySource>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) validity: Option<Lifetime>,
+    /// What the member is called in an etcd cluster, where that is not `name`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) etcd_names: PerCluster<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) client_url: PerCluster<Url>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) peer_url: PerCluster<Url>,
 }
 
 impl Member {
@@ -110,52 +122,64 @@ impl Member {
     }
 }
 
-record! {
-    pub(crate) struct Client {
-        name: Name = Key::required("name"),
-        keyset: Option<Name> = Key::optional("keyset"),
-        options: LeafOptions = Flattened,
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Client {
+    pub(crate) name: Name,
+    pub(crate) keyset: Option<Name>,
+    #[serde(rename = "$rest")]
+    pub(crate) options: LeafOptions,
 }
 
-record! {
-    /// A leaf of any role that belongs to no member.
-    pub(crate) struct OtherLeaf {
-        name: Name = Key::required("name"),
-        role: Role = Key::required("role"),
-        keyset: Option<Name> = Key::optional("keyset"),
-        options: LeafOptions = Flattened,
-    }
+/// A leaf of any role that belongs to no member.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct OtherLeaf {
+    pub(crate) name: Name,
+    pub(crate) role: Role,
+    pub(crate) keyset: Option<Name>,
+    #[serde(rename = "$rest")]
+    pub(crate) options: LeafOptions,
 }
 
-record! {
-    #[derive(Default)]
-    pub(crate) struct LeafOptions {
-        line: Line = FirstLine,
-        hosts: Vec<Host> = Key::optional("hosts"),
-        key: Option<KeySource> = Key::optional("key"),
-        validity: Option<Lifetime> = Key::optional("validity"),
-        common_name: Option<String> = Key::optional("commonName"),
-        organizations: Option<Vec<String>> = Key::optional("organizations"),
-        parts: StatedParts = Flattened,
-        uris: Vec<UriName> = Key::optional("uris"),
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LeafOptions {
+    #[serde(rename = "$line", skip_serializing)]
+    pub(crate) line: Line,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) key: Option<KeySource>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) validity: Option<Lifetime>,
+    pub(crate) common_name: Option<String>,
+    pub(crate) organizations: Option<Vec<String>>,
+    #[serde(rename = "$rest")]
+    pub(crate) parts: StatedParts,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) uris: Vec<UriName>,
 }
 
-record! {
-    pub(crate) struct KeysetOptions {
-        line: Line = FirstLine,
-        name: Name = Key::required("name"),
-        key: Option<KeyAlgorithm> = Key::optional("key"),
-        validity: Option<Lifetime> = Key::optional("validity"),
-        also_trust: Vec<PathBuf> = Key::optional("alsoTrust"),
-        signer: Option<TokenUri> = Key::optional("signer"),
-        parent: Option<Parent> = Key::optional("parent"),
-        common_name: Option<String> = Key::optional("commonName"),
-        organizations: Vec<String> = Key::optional("organizations"),
-        parts: StatedParts = Flattened,
-        name_constraints: StatedConstraints = Key::optional("nameConstraints"),
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct KeysetOptions {
+    #[serde(rename = "$line", skip_serializing)]
+    pub(crate) line: Line,
+    pub(crate) name: Name,
+    pub(crate) key: Option<KeyAlgorithm>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) validity: Option<Lifetime>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) also_trust: Vec<StatedPath>,
+    pub(crate) signer: Option<TokenUri>,
+    pub(crate) parent: Option<Parent>,
+    pub(crate) common_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) organizations: Vec<String>,
+    #[serde(rename = "$rest")]
+    pub(crate) parts: StatedParts,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) name_constraints: StatedConstraints,
 }
 
 impl KeysetOptions {
@@ -177,45 +201,51 @@ impl KeysetOptions {
 }
 
 /// What a leaf's `key` says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum KeySource {
+    #[strum(to_string = "{0}")]
     Generated(KeyAlgorithm),
     /// The key stays with its holder, who sends a request.
     Csr,
 }
 
-impl Field for KeySource {
-    fn read(node: &Node, _: &Profile) -> Result<Self, SpecError> {
-        if node.word()?.eq_ignore_ascii_case("csr") {
+impl FromStr for KeySource {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        if text.eq_ignore_ascii_case("csr") {
             return Ok(Self::Csr);
         }
-        parsed(node).map(Self::Generated)
+        text.parse().map(Self::Generated)
     }
+}
 
-    fn write(&self) -> Written {
-        match self {
-            Self::Generated(algorithm) => algorithm.write(),
-            Self::Csr => Written::text("csr"),
+serde_as_text!(KeySource);
+
+/// A path, relative to the spec's folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct StatedPath(pub(crate) String);
+
+impl TryFrom<String> for StatedPath {
+    type Error = &'static str;
+
+    fn try_from(path: String) -> Result<Self, Self::Error> {
+        match &*path {
+            "" => Err("expected a path"),
+            _ if path.starts_with("~/") => {
+                Err("expected a path without `~`, which only a shell expands")
+            }
+            _ => Ok(Self(path)),
         }
     }
 }
 
-/// Options for single leaves, by the leaf's id as it was written.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Overrides(pub(crate) BTreeMap<String, LeafOptions>);
-
-impl Field for Overrides {
-    fn read(node: &Node, profile: &Profile) -> Result<Self, SpecError> {
-        let mut overrides = BTreeMap::new();
-        for entry in node.map()? {
-            let mut options = LeafOptions::read(&entry.value, profile)?;
-            options.line = Line(Some(entry.line));
-            overrides.insert(entry.key.clone(), options);
-        }
-        Ok(Self(overrides))
+fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Lifetime>, D::Error> {
+    let lifetime = Lifetime::deserialize(deserializer)?;
+    if lifetime.duration().is_zero() {
+        return Err(serde::de::Error::custom("expected a validity above zero"));
     }
-
-    fn write(&self) -> Written {
-        write_map(&self.0)
-    }
+    Ok(Some(lifetime))
 }

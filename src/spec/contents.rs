@@ -2,30 +2,30 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize, Serializer};
 use zeroize::Zeroizing;
 
-use super::error::{Fault, Line, SpecError};
-use super::field::{Field, words};
-use super::profile::Profile;
-use super::record::{Binding, FirstLine, Key, record};
-use super::written::{Written, WrittenField};
-use crate::text::yaml::Node;
-use crate::value::Name;
+use super::error::SpecError;
+use crate::text::yaml::{Line, Verbatim, is_default};
+use crate::value::{Name, one_word_of};
 
-record! {
-    pub(crate) struct Contents {
-        line: Line = FirstLine,
-        source: Source = OneSource,
-        format: Option<Format> = Key::optional("format"),
-        /// Whether a bundle also has the CAs above its intermediates.
-        roots: bool = Key::optional("roots"),
-        passphrase: Option<Passphrase> = Key::optional("passphrase"),
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Contents {
+    #[serde(rename = "$line", skip_serializing)]
+    pub(crate) line: Line,
+    #[serde(rename = "$rest")]
+    pub(crate) source: Source,
+    pub(crate) format: Option<Format>,
+    /// Whether a bundle also has the CAs above its intermediates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) roots: bool,
+    pub(crate) passphrase: Option<Passphrase>,
 }
 
 impl Contents {
     /// Refuses an option that means nothing for the source.
-    pub(crate) fn check(&self) -> Result<(), Fault> {
+    pub(crate) fn check(&self) -> Result<(), SpecError> {
         let fits_format = match self.format {
             None => true,
             Some(Format::Pkcs8) => matches!(
@@ -48,7 +48,7 @@ impl Contents {
         } else {
             return Ok(());
         };
-        Err(Fault::Output(message))
+        Err(SpecError::new(message))
     }
 }
 
@@ -64,7 +64,8 @@ impl From<Source> for Contents {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "SourceFields")]
 pub(crate) enum Source {
     /// With the leaf's id as it was written.
     Leaf(LeafPart, String),
@@ -74,84 +75,102 @@ pub(crate) enum Source {
     CaKey(Name),
 }
 
-words! {
-    pub(crate) enum LeafPart as "part of a leaf" {
-        Certificate = "certificate",
-        Chain = "chain",
-        Key = "key",
-        /// The chain and then the key.
-        Pair = "pair",
-        Pkcs12 = "pkcs12",
-    }
-}
-
-words! {
-    pub(crate) enum Format as "format" {
-        Pem = "pem",
-        Der = "der",
-        Pkcs8 = "pkcs8",
-    }
-}
-
-/// Exactly one of the keys that name a source.
-struct OneSource;
-
-impl Binding<Source> for OneSource {
-    fn keys(self, _: &Profile) -> Vec<&'static str> {
-        let of_leaves = LeafPart::ALL.iter().map(|part| part.word());
-        of_leaves.chain(["bundle", "crl", "caKey"]).collect()
-    }
-
-    fn read(self, mapping: &Node, profile: &Profile) -> Result<Source, SpecError> {
-        let keys = self.keys(profile).into_iter();
-        let given: Vec<_> = keys
-            .filter_map(|key| Some((key, mapping.get(key)?)))
-            .collect();
-        let [(key, node)] = given[..] else {
-            let expected = "exactly one of `certificate`, `chain`, `key`, `pair`, `pkcs12`, `bundle`, `crl` and `caKey`";
-            return Err(mapping.expected(expected).into());
-        };
-        Ok(match LeafPart::ALL.iter().find(|part| part.word() == key) {
-            Some(part) => Source::Leaf(*part, Field::read(node, profile)?),
-            None if key == "crl" => Source::Crl(Field::read(node, profile)?),
-            None if key == "caKey" => Source::CaKey(Field::read(node, profile)?),
-            None if node.text().is_none() && node.list()?.is_empty() => {
-                return Err(node.expected("at least one keyset").into());
+impl Serialize for Source {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Leaf(part, id) => serializer.collect_map([(part, id)]),
+            Self::Bundle(keysets) if keysets.len() == 1 => {
+                serializer.collect_map([("bundle", &keysets[0])])
             }
-            None => Source::Bundle(Field::read(node, profile)?),
-        })
-    }
-
-    fn write(self, source: &Source) -> Vec<WrittenField> {
-        let (key, value) = match source {
-            Source::Leaf(part, id) => (part.word(), id.write()),
-            Source::Bundle(keysets) if keysets.len() == 1 => ("bundle", keysets[0].write()),
-            Source::Bundle(keysets) => ("bundle", keysets.write()),
-            Source::Crl(keyset) => ("crl", keyset.write()),
-            Source::CaKey(keyset) => ("caKey", keyset.write()),
-        };
-        vec![WrittenField::new(key, value)]
+            Self::Bundle(keysets) => serializer.collect_map([("bundle", keysets)]),
+            Self::Crl(keyset) => serializer.collect_map([("crl", keyset)]),
+            Self::CaKey(keyset) => serializer.collect_map([("caKey", keyset)]),
+        }
     }
 }
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SourceFields {
+    certificate: Option<String>,
+    chain: Option<String>,
+    key: Option<String>,
+    pair: Option<String>,
+    pkcs12: Option<String>,
+    bundle: Option<Vec<Name>>,
+    crl: Option<Name>,
+    ca_key: Option<Name>,
+}
+
+impl TryFrom<SourceFields> for Source {
+    type Error = &'static str;
+
+    fn try_from(fields: SourceFields) -> Result<Self, Self::Error> {
+        let leaf = |part, id: Option<String>| id.map(|id| Self::Leaf(part, id));
+        let all = [
+            leaf(LeafPart::Certificate, fields.certificate),
+            leaf(LeafPart::Chain, fields.chain),
+            leaf(LeafPart::Key, fields.key),
+            leaf(LeafPart::Pair, fields.pair),
+            leaf(LeafPart::Pkcs12, fields.pkcs12),
+            fields.bundle.map(Self::Bundle),
+            fields.crl.map(Self::Crl),
+            fields.ca_key.map(Self::CaKey),
+        ];
+        let mut given = all.into_iter().flatten();
+        match (given.next(), given.next()) {
+            (Some(Self::Bundle(keysets)), None) if keysets.is_empty() => {
+                Err("expected at least one keyset")
+            }
+            (Some(source), None) => Ok(source),
+            _ => Err(
+                "expected exactly one of `certificate`, `chain`, `key`, `pair`, `pkcs12`, `bundle`, `crl` and `caKey`",
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum LeafPart {
+    Certificate,
+    Chain,
+    Key,
+    /// The chain and then the key.
+    Pair,
+    Pkcs12,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum Format {
+    Pem,
+    Der,
+    Pkcs8,
+}
+
+one_word_of!(Format, "format");
 
 /// The passphrase of a PKCS#12 file. `Debug` does not show it.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "Verbatim")]
 pub(crate) struct Passphrase(pub(crate) Zeroizing<String>);
+
+impl From<Verbatim> for Passphrase {
+    fn from(text: Verbatim) -> Self {
+        Self(text.0.into())
+    }
+}
+
+impl Serialize for Passphrase {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}
 
 impl From<&str> for Passphrase {
     fn from(text: &str) -> Self {
         Self(text.to_owned().into())
-    }
-}
-
-impl Field for Passphrase {
-    fn read(node: &Node, _: &Profile) -> Result<Self, SpecError> {
-        let text = node.text().ok_or_else(|| node.expected("a single value"))?;
-        Ok(text.into())
-    }
-
-    fn write(&self) -> Written {
-        Written::text(&*self.0)
     }
 }
 

@@ -1,72 +1,59 @@
 //! A whole spec.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::builder::{LayoutBuilder, secret_name};
 use super::common::{CommonFields, Member};
-use super::error::{Fault, Line, SpecError};
-use super::field::parsed;
+use super::error::SpecError;
 use super::layouts::{Layout, Section};
 use super::profile::Profile;
-use super::record::{Binding, Flattened, Key, Record, record};
 use super::rules::Rollout;
-use super::store::{Encryption, StoreAddress, check_encryption};
 use super::wanted::Wanted;
-use super::written::{Written, WrittenField};
 use crate::notice::{Advice, Notice};
 use crate::secret::checks;
-use crate::text::yaml::{self, ForeignDocument, Node};
-use crate::text::{self, TextError};
+use crate::text::yaml::{self, Entry, Line, Node};
+use crate::text::{TextError, hide_secrets};
 use crate::value::{Host, Lifetime, Name};
 use crate::x509::{Certificate, KeyAlgorithm};
 
-pub(crate) const DEFAULT_STORE: &str = "store";
-pub(crate) const DEFAULT_OUT: &str = "out";
-
-record! {
-    /// What a cluster looks like: its layout, members and clients.
-    ///
-    /// Build one in code, or [`parse`](Self::parse) the text of a `pki.yaml`, which reaches every
-    /// setting. A spec built in code is checked as a whole when it is used. Two specs are equal if
-    /// they state the same fields with the same values, however they were written.
-    ///
-    /// # In a custom resource
-    ///
-    /// The serde form is that of `pki.yaml`, in any self-describing format. Deserializing makes
-    /// every check that `parse` makes, and an error gives the path of the field at fault. In the
-    /// resource's schema, declare the field as an object with
-    /// `x-kubernetes-preserve-unknown-fields: true`. The API server then stores invalid specs too,
-    /// so a controller that lists many should take each as a JSON value and convert it on its own.
-    ///
-    /// ```
-    /// use etcd_pki::{Layout, Spec};
-    /// use serde_json::json;
-    ///
-    /// let mut resource = json!({
-    ///     "version": 1, "layout": "etcd", "name": "demo",
-    ///     "members": [{"name": "a", "hosts": ["192.0.2.1"]}],
-    /// });
-    /// let spec: Spec = serde_json::from_value(resource.clone())?;
-    /// assert_eq!((spec.layout(), spec.secret_namespace()), (Layout::Etcd, "kube-system"));
-    /// assert_eq!(serde_json::to_value(&spec)?, resource);
-    ///
-    /// resource["members"][0]["hosts"][0] = json!("192.0.2.1:2379");
-    /// let error = serde_json::from_value::<Spec>(resource).unwrap_err();
-    /// assert!(error.to_string().starts_with("members[0].hosts[0]: `192.0.2.1:2379` is not"));
-    /// # Ok::<(), serde_json::Error>(())
-    /// ```
-    pub struct Spec {
-        name: Name = Key::required("name").checked(check_name),
-        common: CommonFields = Flattened,
-        store: StoreAddress = Key::with_default("store", StoreAddress::Folder(DEFAULT_STORE.into())),
-        encryption: Option<Encryption> = Key::optional("encryption").checked(check_encryption),
-        out: PathBuf = Key::with_default("out", PathBuf::from(DEFAULT_OUT)),
-        folders_line: Line = FoldersLine,
-        section: Section = LayoutSection,
-    }
+/// What a cluster looks like: its layout, members and clients.
+///
+/// Build one in code, or [`parse`](Self::parse) the text of a `pki.yaml`, which reaches every
+/// setting. A spec built in code is checked as a whole when it is used. Two specs are equal if
+/// they state the same fields with the same values, however they were written.
+///
+/// # In a custom resource
+///
+/// The serde form is that of `pki.yaml`, in any self-describing format. Deserializing makes
+/// every check that `parse` makes, and an error gives the path of the field at fault. In the
+/// resource's schema, declare the field as an object with
+/// `x-kubernetes-preserve-unknown-fields: true`. The API server then stores invalid specs too,
+/// so a controller that lists many should take each as a JSON value and convert it on its own.
+///
+/// ```
+/// use etcd_pki::{Layout, Spec};
+/// use serde_json::json;
+///
+/// let mut resource = json!({
+///     "version": 1, "layout": "etcd", "name": "demo",
+///     "members": [{"name": "a", "hosts": ["192.0.2.1"]}],
+/// });
+/// let spec: Spec = serde_json::from_value(resource.clone())?;
+/// assert_eq!((spec.layout(), spec.secret_namespace()), (Layout::Etcd, "kube-system"));
+/// assert_eq!(serde_json::to_value(&spec)?, resource);
+///
+/// resource["members"][0]["hosts"][0] = json!("192.0.2.1:2379");
+/// let error = serde_json::from_value::<Spec>(resource).unwrap_err();
+/// assert!(error.to_string().starts_with("members[0].hosts[0]: `192.0.2.1:2379` is not"));
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    pub(crate) name: Name,
+    pub(crate) common: CommonFields,
+    pub(crate) section: Section,
+    /// The line to blame if `store` and `out` overlap.
+    pub(crate) folders_line: Line,
 }
 
 impl Spec {
@@ -76,9 +63,6 @@ impl Spec {
         Self {
             name,
             common: CommonFields::default(),
-            store: StoreAddress::Folder(DEFAULT_STORE.into()),
-            encryption: None,
-            out: DEFAULT_OUT.into(),
             folders_line: Line::default(),
             section: layout.default_section(),
         }
@@ -169,7 +153,7 @@ impl Spec {
 
     /// The labels of every Secret, in the order of their keys.
     pub fn secret_labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.common.labels.0.iter().map(|(k, v)| (&**k, &**v))
+        self.common.labels.iter().map(|(k, v)| (&**k, &**v))
     }
 }
 
@@ -224,18 +208,14 @@ impl Spec {
     }
 }
 
-/// Reading and writing. Text and serde both go through `from_node` and `to_fields`.
+/// Reading and writing. Text and serde both go through a tree.
 impl Spec {
     /// Checks each field, but not how they fit together.
     pub(crate) fn read(bytes: &[u8]) -> Result<Self, SpecError> {
-        let documents = yaml::documents(&text::decode(bytes)?)?;
-        let [root] = &documents[..] else {
-            return Err(SpecError::from(TextError::Expected {
-                line: documents.get(1).map_or(1, |second| second.line),
-                expected: "one spec, with `version`, `layout` and `name`",
-            }));
-        };
-        Self::from_node(root)
+        Self::from_node(&yaml::document(
+            bytes,
+            "one spec, with `version`, `layout` and `name`",
+        )?)
     }
 
     pub(crate) fn checked(self) -> Result<Self, SpecError> {
@@ -248,109 +228,132 @@ impl Spec {
         if let Some(version) = root.get("version")
             && version.word()? != "1"
         {
-            let found = version.word()?.chars().take(20).collect();
-            return Err(SpecError::at(version, Fault::Version(found)));
+            let found = hide_secrets(version.word()?);
+            let reason = format!(
+                "this release reads `version: 1`, not `{found:.20}`; upgrade etcd-pki if the spec is newer"
+            );
+            return Err(TextError::new(version.line, reason).into());
         }
 
         // A misspelt `layout` is better reported as an unknown field than as a missing one.
-        let layout = root.get("layout").map_or(Ok(Layout::Etcd), parsed)?;
+        let layout = root.get("layout").map_or(Ok(Layout::Etcd), Node::read)?;
         let profile = layout.profile();
-        root.only_fields(&[&["version", "layout"], &Self::keys(profile)[..]].concat())?;
+        check_member_shapes(root, profile)?;
+        let common = root.read_beside(&["version", "layout", "name", profile.name])?;
         root.require("version")?;
         root.require("layout")?;
-        Self::read_fields(root, profile)
+        let spec = Self {
+            name: root.require("name")?.read()?,
+            common,
+            section: layout.section(root.get(profile.name))?,
+            folders_line: Line(root.get("out").or(root.get("store")).map(|node| node.line)),
+        };
+        spec.check_fields(root)?;
+        Ok(spec)
     }
 
-    pub(crate) fn to_fields(&self) -> Vec<WrittenField> {
-        let mut fields = vec![
-            WrittenField::new("version", Written::Number(1)),
-            WrittenField::new("layout", Written::text(self.layout())),
-        ];
-        fields.extend(self.write_fields());
-        fields
+    /// The checks of single fields that go beyond their types.
+    fn check_fields(&self, root: &Node) -> Result<(), SpecError> {
+        let (common, profile) = (&self.common, self.profile());
+        // The name starts the name of every Secret.
+        blame(
+            root.get("name"),
+            checks::check_name(&secret_name(&[self.name.as_str()])),
+        )?;
+        blame(
+            root.get("namespace"),
+            checks::check_namespace(self.secret_namespace()),
+        )?;
+        blame(root.get("key"), profile.check_key(self.key_algorithm()))?;
+        if let (Some(_), Some(reason)) = (&common.encryption, profile.why_no_encryption) {
+            return blame(root.get("encryption"), Err(SpecError::new(reason)));
+        }
+
+        let secrets = root
+            .at(&["outputs", "secrets"])
+            .map_or(&[][..], Node::items);
+        for owner in std::iter::once(root).chain(secrets) {
+            let entries = |key| owner.get(key).map_or(&[][..], Node::entries);
+            for Entry { key, value, .. } in entries("labels") {
+                blame(Some(value), checks::check_label(key, value.word()?))?;
+            }
+            let mut bytes = 0;
+            for Entry { key, value, .. } in entries("annotations") {
+                bytes += key.len() + value.text().map_or(0, str::len);
+                let checked =
+                    checks::check_annotation_key(key).and(checks::check_annotations_size(bytes));
+                blame(Some(value), checked)?;
+            }
+            if let Some(data) = owner.get("data").filter(|data| data.entries().is_empty()) {
+                return Err(data
+                    .expected("at least one key, as in `tls.crt: {chain: a/server}`")
+                    .into());
+            }
+        }
+        Ok(())
     }
+
+    pub(crate) fn to_node(&self) -> Node {
+        #[derive(Serialize)]
+        struct Document<'a> {
+            version: u32,
+            layout: Layout,
+            name: &'a Name,
+            #[serde(flatten)]
+            common: &'a CommonFields,
+            #[serde(flatten)]
+            section: Option<&'a Section>,
+        }
+
+        // Plain etcd's section is empty while it has its defaults.
+        let is_empty =
+            self.layout() == Layout::Etcd && self.section == Layout::Etcd.default_section();
+        let document = Document {
+            version: 1,
+            layout: self.layout(),
+            name: &self.name,
+            common: &self.common,
+            section: (!is_empty).then_some(&self.section),
+        };
+        Node::of(&document).expect("a spec is plain data")
+    }
+}
+
+fn blame(node: Option<&Node>, checked: Result<(), impl Into<SpecError>>) -> Result<(), SpecError> {
+    checked.map_err(|error| error.into().at(Line(node.map(|node| node.line))))
+}
+
+/// A member has one URL for each port, unless it runs several etcd clusters.
+fn check_member_shapes(root: &Node, profile: &Profile) -> Result<(), TextError> {
+    for member in root.get("members").map_or(&[][..], Node::items) {
+        for key in ["etcdNames", "clientUrl", "peerUrl"] {
+            match member.get(key) {
+                None => {}
+                Some(node) if profile.has_several_clusters => {
+                    let expected = "one for each etcd cluster, as in `{main: ..., events: ...}`";
+                    node.map().map_err(|_| node.expected(expected))?;
+                }
+                Some(node) if key == "etcdNames" => {
+                    let reason = "unknown field `etcdNames`; remove it, or check that it is in the right place";
+                    return Err(TextError::new(node.line, reason));
+                }
+                Some(node) => _ = node.word()?,
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Serialize for Spec {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Written::Map(self.to_fields()).serialize(serializer)
+        self.to_node().serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Spec {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let document = ForeignDocument::deserialize(deserializer)?;
-        let spec = Self::from_node(&document.root).map_err(|error| document.error(error))?;
-        let understood = Written::Map(spec.to_fields());
-        if let Some(node) = boolean_taken_for_text(&document, &document.root, &understood) {
-            return Err(document.not_text(node));
-        }
-        spec.checked().map_err(|error| document.error(error))
-    }
-}
-
-/// Finds a boolean below `node` that stands where the spec, as it was `understood`, has text.
-///
-/// kubectl reads an unquoted `no` or `y` as a boolean. The word is lost by the time it gets here,
-/// and a member must not quietly be named `false` instead.
-fn boolean_taken_for_text<'a>(
-    document: &ForeignDocument,
-    node: &'a Node,
-    understood: &Written,
-) -> Option<&'a Node> {
-    let search = |(node, understood)| boolean_taken_for_text(document, node, understood);
-    match understood {
-        Written::Flag(_) => None,
-        _ if document.was_boolean(node) => Some(node),
-        Written::List(items) => node.items().iter().zip(items).find_map(search),
-        _ => {
-            let fields = understood.fields().iter();
-            let fields: HashMap<_, _> = fields.map(|f| (&f.key, &f.value)).collect();
-            let entries = node.entries().iter();
-            // A field that is not written back has its default, and no default is such a word.
-            let mut pairs = entries.filter_map(|e| Some((&e.value, *fields.get(&e.key)?)));
-            pairs.find_map(search)
-        }
-    }
-}
-
-/// The name starts the name of every Secret.
-fn check_name(name: &Name, _: &Profile) -> Result<(), Fault> {
-    Ok(checks::check_name(&secret_name(&[name.as_str()]))?)
-}
-
-/// The line to blame if `store` and `out` overlap.
-struct FoldersLine;
-
-impl Binding<Line> for FoldersLine {
-    fn read(self, root: &Node, _: &Profile) -> Result<Line, SpecError> {
-        let folder = root.get("out").or(root.get("store"));
-        Ok(folder.map(Line::of).unwrap_or_default())
-    }
-}
-
-/// The mapping under the layout's name. A layout with no settings has none.
-struct LayoutSection;
-
-impl Binding<Section> for LayoutSection {
-    fn keys(self, profile: &Profile) -> Vec<&'static str> {
-        let has_settings = Layout::with_profile(profile).has_settings();
-        Vec::from_iter(has_settings.then_some(profile.name))
-    }
-
-    fn read(self, root: &Node, profile: &Profile) -> Result<Section, SpecError> {
-        let layout = Layout::with_profile(profile);
-        match root.get(profile.name) {
-            Some(node) => layout.read_section(node),
-            None => Ok(layout.default_section()),
-        }
-    }
-
-    fn write(self, section: &Section) -> Vec<WrittenField> {
-        let (name, fields) = (section.rules().profile().name, section.write_fields());
-        if fields.is_empty() {
-            return Vec::new();
-        }
-        vec![WrittenField::new(name, Written::Map(fields))]
+        let root = Node::deserialize(deserializer)?;
+        let spec = Self::from_node(&root).and_then(Self::checked);
+        spec.map_err(|error| root.blame(error.line, &error.reason))
     }
 }

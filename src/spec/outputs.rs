@@ -2,26 +2,31 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::contents::Contents;
-use super::error::{Fault, Line, SpecError};
-use super::field::{Field, write_map};
-use super::metadata::{Annotations, Labels};
-use super::profile::Profile;
-use super::record::{FirstLine, Flattened, Key, record};
-use super::written::Written;
-use crate::text::yaml::Node;
+use super::error::SpecError;
+use crate::text::hide_secrets;
+use crate::text::yaml::{Line, Verbatim, is_default};
 use crate::value::{FileMode, FileOwner, Name};
 
 /// Stands for each member's name in a path, a Secret's name or key, or a leaf's id.
 pub(crate) const MEMBER: &str = "<member>";
 
-record! {
-    pub(crate) struct Outputs {
-        /// Whether the layout's own files and Secrets are written too.
-        defaults: bool = Key::with_default("defaults", true),
-        files: Vec<FileOutput> = Key::optional("files"),
-        secrets: Vec<SecretOutput> = Key::optional("secrets"),
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Outputs {
+    /// Whether the layout's own files and Secrets are written too.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub(crate) defaults: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) files: Vec<FileOutput>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) secrets: Vec<SecretOutput>,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl Default for Outputs {
@@ -34,68 +39,68 @@ impl Default for Outputs {
     }
 }
 
-record! {
-    pub(crate) struct FileOutput {
-        path: OutputPath = Key::required("path"),
-        contents: Contents = Flattened,
-        /// Those whom [`MEMBER`] stands for. Empty for all.
-        members: Vec<Name> = Key::optional("members"),
-        access: FileAccess = Flattened,
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct FileOutput {
+    pub(crate) path: OutputPath,
+    #[serde(rename = "$rest")]
+    pub(crate) contents: Contents,
+    /// Those whom [`MEMBER`] stands for. Empty for all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) members: Vec<Name>,
+    pub(crate) owner: Option<FileOwner>,
+    pub(crate) mode: Option<FileMode>,
 }
 
-record! {
-    #[derive(Default)]
-    pub(crate) struct SecretOutput {
-        line: Line = FirstLine,
-        name: String = Key::required("name"),
-        namespace: Option<String> = Key::optional("namespace"),
-        secret_type: Option<String> = Key::optional("type"),
-        labels: Labels = Key::optional("labels"),
-        annotations: Annotations = Key::optional("annotations"),
-        members: Vec<Name> = Key::optional("members"),
-        access: FileAccess = Flattened,
-        data: SecretData = Key::required("data"),
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SecretOutput {
+    #[serde(rename = "$line", skip_serializing)]
+    pub(crate) line: Line,
+    pub(crate) name: String,
+    pub(crate) namespace: Option<String>,
+    #[serde(rename = "type")]
+    pub(crate) secret_type: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) annotations: BTreeMap<String, Verbatim>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) members: Vec<Name>,
+    pub(crate) owner: Option<FileOwner>,
+    pub(crate) mode: Option<FileMode>,
+    pub(crate) data: BTreeMap<String, Contents>,
 }
 
-record! {
-    /// Whatever is not stated stays as the file has it.
-    #[derive(Default)]
-    pub(crate) struct FileAccess {
-        owner: Option<FileOwner> = Key::optional("owner"),
-        mode: Option<FileMode> = Key::optional("mode"),
-    }
-}
-
-/// A Secret's keys, and what each holds.
+/// Whatever is not stated stays as the file has it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct SecretData(pub(crate) BTreeMap<String, Contents>);
-
-impl Field for SecretData {
-    fn read(node: &Node, profile: &Profile) -> Result<Self, SpecError> {
-        let mut data = BTreeMap::new();
-        for entry in node.map()? {
-            data.insert(entry.key.clone(), Contents::read(&entry.value, profile)?);
-        }
-        if data.is_empty() {
-            let expected = "at least one key, as in `tls.crt: {chain: a/server}`";
-            return Err(node.expected(expected).into());
-        }
-        Ok(Self(data))
-    }
-
-    fn write(&self) -> Written {
-        write_map(&self.0)
-    }
+pub(crate) struct FileAccess {
+    pub(crate) owner: Option<FileOwner>,
+    pub(crate) mode: Option<FileMode>,
 }
 
 /// A file's path that stays below `out` on every system, with `/` between its parts.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub(crate) struct OutputPath(String);
 
+impl TryFrom<String> for OutputPath {
+    type Error = SpecError;
+
+    fn try_from(path: String) -> Result<Self, SpecError> {
+        Self::new(&path)
+    }
+}
+
+pub(crate) fn unfit_path(path: &str, reason: &str) -> SpecError {
+    SpecError::new(format!(
+        "`{:.200}` cannot be the path of an output: {reason}",
+        hide_secrets(path)
+    ))
+}
+
 impl OutputPath {
-    pub(crate) fn new(path: &str) -> Result<Self, Fault> {
+    pub(crate) fn new(path: &str) -> Result<Self, SpecError> {
         let parts = path.split('/').filter(|part| !["", "."].contains(part));
         let parts: Vec<_> = parts.collect();
         let has_drive = parts.first().is_some_and(|first| first.ends_with(':'));
@@ -117,21 +122,10 @@ impl OutputPath {
         } else {
             return Ok(Self(parts.join("/")));
         };
-        let path = path.chars().take(200).collect();
-        Err(Fault::OutputPath { path, reason })
+        Err(unfit_path(path, reason))
     }
 
     pub(crate) fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-impl Field for OutputPath {
-    fn read(node: &Node, _: &Profile) -> Result<Self, SpecError> {
-        Self::new(node.word()?).map_err(|fault| SpecError::at(node, fault))
-    }
-
-    fn write(&self) -> Written {
-        Written::text(&self.0)
     }
 }

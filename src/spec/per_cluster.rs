@@ -1,13 +1,15 @@
-use super::error::SpecError;
-use super::field::Field;
-use super::profile::Profile;
-use super::written::{Written, WrittenField};
-use crate::text::yaml::Node;
-use crate::value::choose;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::layouts::kops::EtcdCluster;
 
 /// A member's value for each etcd cluster that it runs.
 ///
-/// The clusters are those of [`Profile::clusters`]. In a layout with only one, it is `None`, and
+/// In a layout with only one, the cluster is `None`, and
 /// the spec has a single value in place of a mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct PerCluster<T>(Vec<(Option<&'static str>, T)>);
@@ -48,33 +50,42 @@ impl<T> Default for PerCluster<T> {
     }
 }
 
-impl<T: Field> Field for PerCluster<T> {
-    fn read(node: &Node, profile: &Profile) -> Result<Self, SpecError> {
-        if !profile.has_several_clusters() {
-            return Ok(Self(vec![(None, T::read(node, profile)?)]));
+impl<T: Serialize> Serialize for PerCluster<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.get(None) {
+            Some(only) => only.serialize(serializer),
+            None => serializer.collect_map(self.0.iter().map(|(cluster, value)| (cluster, value))),
         }
+    }
+}
 
-        let expected = "one for each etcd cluster, as in `{main: ..., events: ...}`";
-        let mut values = Self::default();
-        for entry in node.map().map_err(|_| node.expected(expected))? {
-            let cluster = choose("etcd cluster", &entry.key, profile.clusters)
-                .map_err(|error| SpecError::at(&entry.value, error))?;
-            values.set(Some(cluster), T::read(&entry.value, profile)?);
-        }
-        // The order in which they were written must not make two specs differ.
-        let position = |cluster| profile.clusters.iter().position(|c| Some(*c) == cluster);
-        values.0.sort_by_key(|(cluster, _)| position(*cluster));
-        Ok(values)
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for PerCluster<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for PerCluster<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("one value, or one for each etcd cluster")
     }
 
-    fn write(&self) -> Written {
-        if let Some(only) = self.get(None) {
-            return only.write();
-        }
-        let fields = self
-            .0
-            .iter()
-            .filter_map(|(cluster, value)| Some(WrittenField::new((*cluster)?, value.write())));
-        Written::Map(fields.collect())
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(vec![(
+            None,
+            T::deserialize(StrDeserializer::new(text))?,
+        )]))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        let values = BTreeMap::<EtcdCluster, T>::deserialize(MapAccessDeserializer::new(map))?;
+        Ok(Self(
+            values
+                .into_iter()
+                .map(|(cluster, value)| (Some(cluster.name()), value))
+                .collect(),
+        ))
     }
 }

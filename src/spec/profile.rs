@@ -1,6 +1,6 @@
 //! The facts about a layout that reading and checking a spec depend on.
 
-use super::error::Fault;
+use super::error::SpecError;
 use crate::x509::{KeyAlgorithm, PublicKey};
 
 /// A layout's name, defaults and limits.
@@ -17,8 +17,10 @@ pub(crate) struct Profile {
     /// The comment above `members` in a new `pki.yaml`.
     pub(crate) members_comment: &'static str,
     pub(crate) needs_members: bool,
-    /// The etcd clusters that a member can run side by side. Empty if there is only ever one.
-    pub(crate) clusters: &'static [&'static str],
+    /// Whether a member runs several etcd clusters side by side.
+    pub(crate) has_several_clusters: bool,
+    /// What a new `pki.yaml` says beside each of the layout's own settings.
+    pub(crate) comments: &'static [(&'static str, &'static str)],
     /// Why the store's keys must stay in the clear, if they must.
     pub(crate) why_no_encryption: Option<&'static str>,
     /// Words for the programs that run beside a member and have leaves with its names. The purposes
@@ -41,7 +43,8 @@ impl Profile {
             loopback: true,
             members_comment,
             needs_members: true,
-            clusters: &[],
+            has_several_clusters: false,
+            comments: &[],
             why_no_encryption: None,
             neighbours: &[],
             why_no_cross_signing: None,
@@ -49,17 +52,12 @@ impl Profile {
         }
     }
 
-    pub(crate) fn has_several_clusters(&self) -> bool {
-        !self.clusters.is_empty()
-    }
-
-    pub(crate) fn check_key(&self, algorithm: KeyAlgorithm) -> Result<(), Fault> {
+    pub(crate) fn check_key(&self, algorithm: KeyAlgorithm) -> Result<(), SpecError> {
         match self.limit_against(algorithm.into()) {
-            Some(limit) => Err(Fault::KeyNotAllowed {
-                layout: self.name,
-                algorithm,
-                reason: limit.reason,
-            }),
+            Some(limit) => Err(SpecError::new(format!(
+                "the {} layout cannot use {algorithm}: {}",
+                self.name, limit.reason
+            ))),
             None => Ok(()),
         }
     }

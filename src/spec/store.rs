@@ -5,19 +5,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::error::{Fault, SpecError};
-use super::field::Field;
-use super::profile::Profile;
-use super::record::{Key, record};
-use super::written::Written;
+use super::common::StatedPath;
 use crate::secret::checks;
-use crate::text::yaml::Node;
 use crate::text::{hide_secrets, printable};
 
 /// What `store` says.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "StatedPath")]
 pub(crate) enum StoreAddress {
     Folder(PathBuf),
     /// `prefix` has no slash at either end, and may be empty.
@@ -29,6 +25,26 @@ pub(crate) enum StoreAddress {
         namespace: String,
         name: String,
     },
+}
+
+impl Default for StoreAddress {
+    fn default() -> Self {
+        Self::Folder("store".into())
+    }
+}
+
+impl TryFrom<StatedPath> for StoreAddress {
+    type Error = AddressFault;
+
+    fn try_from(path: StatedPath) -> Result<Self, AddressFault> {
+        path.0.parse()
+    }
+}
+
+impl Serialize for StoreAddress {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// What is wrong with a [`StoreAddress`].
@@ -129,40 +145,28 @@ impl fmt::Display for StoreAddress {
     }
 }
 
-impl Field for StoreAddress {
-    fn read(node: &Node, profile: &Profile) -> Result<Self, SpecError> {
-        PathBuf::read(node, profile)?;
-        Self::from_str(node.word()?)
-            .map_err(|fault| SpecError::at(node, Fault::Store(fault.to_string())))
-    }
-
-    fn write(&self) -> Written {
-        Written::text(self)
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Encryption {
+    #[serde(deserialize_with = "of_one_kind")]
+    pub(crate) recipients: Vec<Recipient>,
 }
 
-record! {
-    pub(crate) struct Encryption {
-        recipients: Vec<Recipient> = Key::<Vec<_>>::required("recipients").checked(|all, _| check_recipients(all)),
-    }
+fn of_one_kind<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Recipient>, D::Error> {
+    let stated = Vec::<StatedRecipient>::deserialize(deserializer)?;
+    let recipients = Vec::from_iter(stated.into_iter().map(|stated| stated.0));
+    let reason = match recipients.first() {
+        None => "`recipients` is empty",
+        Some(first) if recipients.iter().all(|other| other.goes_with(first)) => {
+            return Ok(recipients);
+        }
+        Some(_) => "age does not mix post-quantum recipients with others, so use one kind",
+    };
+    Err(serde::de::Error::custom(unfit_recipient(reason)))
 }
 
-fn check_recipients(recipients: &[Recipient]) -> Result<(), Fault> {
-    let first = recipients.first();
-    let first = first.ok_or(Fault::Recipient("`recipients` is empty"))?;
-    if recipients.iter().any(|other| !other.goes_with(first)) {
-        return Err(Fault::Recipient(
-            "age does not mix post-quantum recipients with others, so use one kind",
-        ));
-    }
-    Ok(())
-}
-
-pub(crate) fn check_encryption(_: &Option<Encryption>, profile: &Profile) -> Result<(), Fault> {
-    match profile.why_no_encryption {
-        Some(reason) => Err(Fault::of_layout(reason)),
-        None => Ok(()),
-    }
+fn unfit_recipient(reason: &str) -> String {
+    format!("{reason}; `age-keygen -y FILE` prints the recipient of an identity")
 }
 
 /// Who can decrypt a store's keys. If there are none, the keys are in the clear.
@@ -194,27 +198,33 @@ impl Recipient {
     }
 }
 
-impl Field for Recipient {
+/// A recipient as a user typed it.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct StatedRecipient(Recipient);
+
+impl TryFrom<String> for StatedRecipient {
+    type Error = String;
+
     /// No error quotes the text, which may be a private key that was pasted by mistake.
-    fn read(node: &Node, _: &Profile) -> Result<Self, SpecError> {
-        let recipient = Self(node.word()?.trim().to_ascii_lowercase());
-        let refuse = |fault| Err(SpecError::at(node, Fault::Recipient(fault)));
+    fn try_from(text: String) -> Result<Self, String> {
+        let recipient = Recipient(text.to_ascii_lowercase());
         let is_x25519 = recipient.0.starts_with("age1") && recipient.0.len() == 62;
         if recipient.0.contains("age-secret-key-") {
-            return refuse("this is a private identity, which must stay out of the spec");
+            return Err(unfit_recipient(
+                "this is a private identity, which must stay out of the spec",
+            ));
         } else if !is_x25519 && !recipient.is_post_quantum() {
-            return refuse(
+            return Err(unfit_recipient(
                 "a recipient is `age1` and 58 more characters, or starts with `age1pq1`; SSH keys and plugins will not do",
-            );
+            ));
         }
         #[cfg(feature = "age")]
         if recipient.key().is_none() {
-            return refuse("this recipient is mistyped, for its checksum does not match");
+            return Err(unfit_recipient(
+                "this recipient is mistyped, for its checksum does not match",
+            ));
         }
-        Ok(recipient)
-    }
-
-    fn write(&self) -> Written {
-        Written::text(&self.0)
+        Ok(Self(recipient))
     }
 }

@@ -2,9 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::document::{DEFAULT_OUT, DEFAULT_STORE, Spec};
-use super::written::{Written, WrittenField};
-use crate::text::yaml;
+use super::common::DEFAULT_OUT;
+use super::document::Spec;
+use super::store::StoreAddress;
+use crate::text::list_first;
+use crate::text::yaml::{self, Entry, Node, Spelling, Value};
 
 impl Spec {
     /// The spec as a commented `pki.yaml`, which [`parse`](Self::parse) reads back.
@@ -19,7 +21,7 @@ struct Template<'a>(&'a Spec);
 impl Display for Template<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let profile = self.0.profile();
-        let mut others = self.0.to_fields();
+        let mut others = self.0.to_node().entries().to_vec();
         let mut take = |key: &str| {
             let position = others.iter().position(|field| field.key == key)?;
             Some(others.remove(position))
@@ -32,7 +34,7 @@ impl Display for Template<'_> {
             ("key", profile.key.to_string()),
             ("validity", self.0.leaf_validity().to_string()),
             ("loopback", profile.loopback.to_string()),
-            ("store", DEFAULT_STORE.to_owned()),
+            ("store", StoreAddress::default().to_string()),
             ("out", DEFAULT_OUT.to_owned()),
         ]
         .map(|(key, default)| take(key).ok_or(format!("# {key}: {default}")));
@@ -54,8 +56,9 @@ impl Display for Template<'_> {
 
         if let Some(section) = section {
             writeln!(f, "\n{}:", section.key)?;
-            for setting in section.value.fields() {
-                writeln!(f, "  {setting}  # {}", setting.comment.unwrap_or_default())?;
+            for setting in section.value.entries() {
+                let comment = profile.comments.iter().find(|(key, _)| *key == setting.key);
+                writeln!(f, "  {setting}  # {}", comment.map_or("", |(_, text)| text))?;
             }
         }
 
@@ -79,20 +82,20 @@ impl Display for Template<'_> {
 /// Writes top-level fields. A list or mapping of mappings takes several lines, anything else one.
 fn write_fields<'a>(
     f: &mut Formatter<'_>,
-    fields: impl IntoIterator<Item = &'a WrittenField>,
+    fields: impl IntoIterator<Item = &'a Entry>,
 ) -> fmt::Result {
-    let is_mapping = |value: &Written| matches!(value, Written::Map(_));
+    let is_mapping = |value: &Node| matches!(value.value, Value::Map(_));
     for field in fields {
         let key = yaml::scalar(&field.key);
-        match &field.value {
-            Written::List(items) if items.iter().all(|item| !item.fields().is_empty()) => {
+        match &field.value.value {
+            Value::List(items) if items.iter().all(|item| !item.entries().is_empty()) => {
                 writeln!(f, "{key}:")?;
                 for item in items {
-                    let lines: Vec<_> = item.fields().iter().map(|f| f.to_string()).collect();
+                    let lines: Vec<_> = item.entries().iter().map(|f| f.to_string()).collect();
                     writeln!(f, "  - {}", lines.join("\n    "))?;
                 }
             }
-            Written::Map(entries) if entries.iter().any(|entry| is_mapping(&entry.value)) => {
+            Value::Map(entries) if entries.iter().any(|entry| is_mapping(&entry.value)) => {
                 writeln!(f, "{key}:")?;
                 for entry in entries {
                     writeln!(f, "  {entry}")?;
@@ -105,22 +108,22 @@ fn write_fields<'a>(
 }
 
 /// Each file takes one line, and so does each key of a Secret.
-fn write_outputs(f: &mut Formatter<'_>, outputs: &Written) -> fmt::Result {
-    let lines_of = |field: &WrittenField| {
+fn write_outputs(f: &mut Formatter<'_>, outputs: &Node) -> fmt::Result {
+    let lines_of = |field: &Entry| {
         if field.key != "data" {
             return vec![field.to_string()];
         }
         let entries = field
             .value
-            .fields()
+            .entries()
             .iter()
             .map(|entry| format!("  {entry}"));
         std::iter::once("data:".to_owned()).chain(entries).collect()
     };
 
     f.write_str("outputs:\n")?;
-    for field in outputs.fields() {
-        let Written::List(items) = &field.value else {
+    for field in outputs.entries() {
+        let Value::List(items) = &field.value.value else {
             writeln!(f, "  {field}")?;
             continue;
         };
@@ -129,10 +132,31 @@ fn write_outputs(f: &mut Formatter<'_>, outputs: &Written) -> fmt::Result {
             if field.key == "files" {
                 writeln!(f, "    - {item}")?;
             } else {
-                let lines: Vec<_> = item.fields().iter().flat_map(lines_of).collect();
+                let lines: Vec<_> = item.entries().iter().flat_map(lines_of).collect();
                 writeln!(f, "    - {}", lines.join("\n      "))?;
             }
         }
     }
     Ok(())
+}
+
+/// YAML on one line.
+impl Display for Node {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Value::Null => f.write_str("null"),
+            Value::Text(text) if self.spelling == Spelling::Quoted => {
+                f.write_str(&yaml::scalar(text))
+            }
+            Value::Text(text) => f.write_str(text),
+            Value::List(items) => write!(f, "[{}]", list_first(usize::MAX, items)),
+            Value::Map(entries) => write!(f, "{{{}}}", list_first(usize::MAX, entries)),
+        }
+    }
+}
+
+impl Display for Entry {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", yaml::scalar(&self.key), self.value)
+    }
 }

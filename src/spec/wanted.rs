@@ -10,7 +10,6 @@ use super::common::KeySource;
 use super::contents::Passphrase;
 use super::outputs::FileAccess;
 use crate::keyset::{CaProfile, Request};
-use crate::scan::Home;
 use crate::signer::Pkcs11;
 use crate::value::{LeafId, Name, Party, TokenUri, Url};
 use crate::x509::{Certificate, KeyProvider, Role};
@@ -160,20 +159,6 @@ pub(crate) struct WantedOutput {
 }
 
 impl WantedOutput {
-    /// What it puts at `home`, on whichever node.
-    pub(crate) fn payload_at(&self, home: &Home) -> Option<&Payload> {
-        match (home, &self.shape) {
-            (Home::Node(path), Shape::File(payload)) if self.on_node()?.1 == path => Some(payload),
-            (
-                Home::Secret { name, key, .. },
-                Shape::Secret {
-                    name: own, entries, ..
-                },
-            ) if own == name => Some(&entries.iter().find(|(own, _)| own == key)?.1),
-            _ => None,
-        }
-    }
-
     /// The member that it goes to, as the spec names it, if it goes to one alone.
     pub(crate) fn member(&self) -> Option<&str> {
         let stated = self

@@ -16,5 +16,5 @@ pub(crate) use ledger::{Issued, Ledger, chain_above};
 pub(crate) use lineage::ClusterId;
 pub(crate) use lineage::Lineage;
 pub use lineage::{Commit, Stamp};
-pub(crate) use pin::{Ca, CaStates, Checkout, Pin, Pins, SeenStore, TrustChange};
+pub(crate) use pin::{CaStates, Checkout, Pins, SeenStore, TrustChange};
 pub(crate) use written::WrittenOutputs;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::current::State;
 use super::ledger::{Deployed, Ledger};
@@ -22,29 +22,22 @@ pub(crate) struct Checkout {
     pub(crate) store: Option<SeenStore>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SeenStore {
     pub(crate) id: String,
     /// How many [editions](super::Editions) of the spec the store had.
     pub(crate) editions: usize,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Pin {
     pub(crate) revision: u64,
     /// How many serials are revoked.
     pub(crate) revoked: u64,
     pub(crate) cas: CaStates,
     /// Which serials are revoked. The first release wrote only their number.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) serials: BTreeSet<Serial>,
-}
-
-/// A lock file that only lacks the serials is not out of date.
-impl PartialEq for Pin {
-    fn eq(&self, other: &Self) -> bool {
-        (self.revision, self.revoked, &self.cas) == (other.revision, other.revoked, &other.cas)
-    }
 }
 
 impl Pin {
@@ -109,10 +102,10 @@ impl Pin {
 // Which CAs a keyset has, and which of them sign and are trusted.
 
 /// A keyset's CAs, oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct CaStates(Vec<Ca>);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ca {
     pub(crate) sha256: Fingerprint,
     pub(crate) state: CaState,

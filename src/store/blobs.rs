@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::interface::{Blob, Store, Version};
 use crate::error::ProjectError;
 use crate::ops::Locations;
-use crate::text::{TextError, limits};
+use crate::text::{limits, too_large};
 use crate::value::Name;
 
 /// Every blob is in one of these.
@@ -149,7 +149,7 @@ impl Blobs<'_> {
 /// Nothing is written that could not be read back.
 pub(super) fn check_size(bytes: u64) -> io::Result<()> {
     if bytes > limits::FILE_BYTES {
-        return Err(io::Error::new(ErrorKind::FileTooLarge, TextError::TooLarge));
+        return Err(too_large());
     }
     Ok(())
 }

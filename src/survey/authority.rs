@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 use super::catalog::CrlFile;
 use super::check::Options;
 use crate::report::{Code, Finding, Report, Severity};
-use crate::scan::{CANDIDATES, Entry, EtcdVersion, File, Group};
-use crate::value::Host;
+use crate::scan::{CANDIDATES, Entry, File, Group};
+use crate::value::{EtcdVersion, Host};
 use crate::verify::{RawFile, Verifier};
 use crate::x509::{Certificate, Role, TrustBundle};
 

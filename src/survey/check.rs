@@ -10,10 +10,10 @@ use super::verdicts::Verdicts;
 use super::{inferred, matrix, programs, relevance};
 use crate::report::{Code, Finding, Report, Severity};
 use crate::scan::{
-    Deployment, Entry, EtcdVersion, Index, Inputs, Invocation, Lookup, Overrun, PassedOver, Skip,
-    Workload,
+    Deployment, Entry, Index, Inputs, Invocation, Lookup, Overrun, PassedOver, Skip, Workload,
 };
 use crate::text::limits;
+use crate::value::EtcdVersion;
 use crate::verify::Verifier;
 use crate::x509::CertificateError;
 

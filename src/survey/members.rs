@@ -7,9 +7,9 @@ use super::authority::{Authority, Case};
 use super::catalog::CrlFile;
 use super::check::list;
 use crate::report::{Code, Finding, Report};
-use crate::scan::{self, EtcdVersion, File, Group, PortSettings, Setting, closeness};
+use crate::scan::{self, File, Group, PortSettings, Setting, closeness};
 use crate::text::group_by;
-use crate::value::Host;
+use crate::value::{EtcdVersion, Host};
 use crate::x509::{Certificate, Fingerprint, Role, Usage};
 
 /// What a member shows when it is dialled, and when it dials if that is another leaf.

@@ -8,13 +8,12 @@ use std::path::Path;
 
 use super::limits;
 use super::terminal::printable;
-use super::words::is_near;
 
 /// Decodes UTF-8, or UTF-16 that starts with a byte order mark. The mark is dropped.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text),
-        (_, _, true) => Err(TextError::Encoding),
+        (_, _, true) => Err(TextError::encoding()),
     }
 }
 
@@ -27,7 +26,6 @@ pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Reads a stream of at most [`limits::FILE_BYTES`]. `expected` is its size, or 0 if unknown.
 pub(crate) fn read_all(source: impl Read, expected: u64) -> io::Result<Vec<u8>> {
-    let too_large = || io::Error::new(io::ErrorKind::FileTooLarge, TextError::TooLarge);
     if expected > limits::FILE_BYTES {
         return Err(too_large());
     }
@@ -49,106 +47,39 @@ pub(crate) fn read_all(source: impl Read, expected: u64) -> io::Result<Vec<u8>> 
 ///
 /// Messages name fields but never quote values, which may be keys.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum TextError {
-    /// The bytes are neither UTF-8 nor UTF-16 with a byte order mark.
-    #[error("this is not text in UTF-8 or UTF-16; save it as UTF-8")]
-    Encoding,
-
-    /// The file is over the size limit.
-    #[error("the file is larger than the limit of {} MiB; split it", limits::FILE_BYTES >> 20)]
-    TooLarge,
-
-    /// Values are nested beyond the limit.
-    #[error(
-        "line {line}: nested deeper than the limit of {} levels",
-        limits::DEPTH
-    )]
-    TooDeep {
-        /// Where the limit was passed.
-        line: usize,
-    },
-
-    /// There are too many values, counting those that aliases repeat.
-    #[error(
-        "line {line}: over the limit of {} values, or of {} MiB repeated by aliases; split the file",
-        limits::NODES,
-        limits::ALIAS_BYTES >> 20
-    )]
-    TooManyValues {
-        /// Where the limit was passed.
-        line: usize,
-    },
-
-    /// The text is not valid YAML.
-    #[error("line {line}: invalid YAML: {}", printable(.reason))]
-    Syntax {
-        /// Where the parser stopped.
-        line: usize,
-        /// What the parser found.
-        reason: String,
-    },
-
-    /// A mapping has the same key twice.
-    #[error("line {line}: `{}` is given twice; keep one", printable(.field))]
-    DuplicateField {
-        /// Where it is repeated.
-        line: usize,
-        /// The key.
-        field: String,
-    },
-
-    /// A mapping has a key that means nothing there.
-    #[error("line {line}: unknown field `{}`; {}", printable(.field), suggestion(.field, .nearest))]
-    UnknownField {
-        /// Where the key is.
-        line: usize,
-        /// The key.
-        field: String,
-        /// The valid key most like it.
-        nearest: &'static str,
-    },
-
-    /// A mapping lacks a key that it needs.
-    #[error("line {line}: `{field}` is missing or empty; add it")]
-    MissingField {
-        /// Where the mapping starts.
-        line: usize,
-        /// The key.
-        field: &'static str,
-    },
-
-    /// A value has the wrong shape, such as a list where one name belongs.
-    #[error("line {line}: expected {expected}")]
-    Expected {
-        /// Where the value is.
-        line: usize,
-        /// What belongs there.
-        expected: &'static str,
-    },
+#[error("{}{}", line.map(|line| format!("line {line}: ")).unwrap_or_default(), printable(reason))]
+pub struct TextError {
+    pub(crate) line: Option<usize>,
+    pub(crate) reason: String,
+    /// Whether the text has the right shape, and one value in it will not do.
+    pub(crate) is_of_value: bool,
 }
 
 impl TextError {
-    pub(crate) fn line(&self) -> Option<usize> {
-        match self {
-            Self::Encoding | Self::TooLarge => None,
-            Self::TooDeep { line }
-            | Self::TooManyValues { line }
-            | Self::Syntax { line, .. }
-            | Self::DuplicateField { line, .. }
-            | Self::UnknownField { line, .. }
-            | Self::MissingField { line, .. }
-            | Self::Expected { line, .. } => Some(*line),
+    pub(crate) fn new(line: impl Into<Option<usize>>, reason: impl ToString) -> Self {
+        Self {
+            line: line.into(),
+            reason: reason.to_string(),
+            is_of_value: false,
         }
+    }
+
+    pub(crate) fn encoding() -> Self {
+        Self::new(
+            None,
+            "this is not text in UTF-8 or UTF-16; save it as UTF-8",
+        )
+    }
+
+    pub(crate) fn missing_field(line: Option<usize>, field: &str) -> Self {
+        Self::new(line, format!("`{field}` is missing or empty; add it"))
     }
 }
 
-fn suggestion(field: &str, nearest: &str) -> String {
-    if is_near(field, nearest) {
-        format!("the nearest valid one is `{nearest}`")
-    } else {
-        "remove it, or check that it is in the right place".to_owned()
-    }
+pub(crate) fn too_large() -> io::Error {
+    let limit = limits::FILE_BYTES >> 20;
+    let reason = format!("the file is larger than the limit of {limit} MiB; split it");
+    io::Error::new(io::ErrorKind::FileTooLarge, TextError::new(None, reason))
 }
 
 /// Bytes that may hold a key, and are wiped when dropped.

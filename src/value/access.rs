@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::word::ValueError;
+use super::word::{ValueError, serde_as_text};
 
 /// `USER`, `USER:GROUP` or `:GROUP`, as `chown` takes them. Each is a name or a number.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,3 +79,6 @@ impl fmt::Display for FileMode {
         write!(f, "{:04o}", self.0)
     }
 }
+
+serde_as_text!(FileOwner);
+serde_as_text!(FileMode);

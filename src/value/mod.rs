@@ -5,6 +5,7 @@ mod address;
 mod dates;
 mod names;
 mod token_uri;
+mod version;
 mod word;
 
 pub(crate) use access::{FileMode, FileOwner};
@@ -14,5 +15,6 @@ pub(crate) use dates::{show_date, show_time, whole_seconds};
 pub(crate) use names::final_number;
 pub use names::{LeafId, LeafKind, Name, Party};
 pub(crate) use token_uri::TokenUri;
+pub use version::EtcdVersion;
 pub use word::ValueError;
-pub(crate) use word::{choose, serde_as_text};
+pub(crate) use word::{choose, one_word_of, serde_as_text};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::word::{ValueError, choose, serde_as_text};
+use super::word::{ValueError, one_word_of, serde_as_text};
 use crate::text::hide_secrets;
 
 /// The name of a cluster, keyset, member or client.
@@ -183,7 +183,10 @@ impl fmt::Display for LeafId {
 serde_as_text!(LeafId);
 
 /// Programs that rely on a CA but cannot be probed. The caller must confirm that they are ready.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Party {
     /// Whatever connects to etcd's client port, listed in the spec or not.
@@ -193,24 +196,7 @@ pub enum Party {
 }
 
 impl Party {
-    pub(crate) const ALL: [Self; 2] = [Self::Clients, Self::EtcdManager];
+    pub(crate) const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 }
 
-impl fmt::Display for Party {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Clients => "clients",
-            Self::EtcdManager => "etcd-manager",
-        })
-    }
-}
-
-impl FromStr for Party {
-    type Err = ValueError;
-
-    fn from_str(text: &str) -> Result<Self, ValueError> {
-        choose("party", text, &Self::ALL)
-    }
-}
-
-serde_as_text!(Party);
+one_word_of!(Party, "party");

@@ -4,20 +4,15 @@ use crate::text::{hide_secrets, printable};
 
 /// A word is not a valid host, name, URL, lifetime, time or choice.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{}` is not a valid {kind}: {reason}", printable(.text))]
-pub struct ValueError {
-    kind: &'static str,
-    text: String,
-    reason: String,
-}
+#[error("{}", printable(.0))]
+pub struct ValueError(pub(crate) String);
 
 impl ValueError {
-    pub(crate) fn new(kind: &'static str, text: &str, reason: impl Into<String>) -> Self {
-        Self {
-            kind,
-            text: hide_secrets(text).chars().take(80).collect(),
-            reason: reason.into(),
-        }
+    pub(crate) fn new(kind: &str, text: &str, reason: impl std::fmt::Display) -> Self {
+        Self(format!(
+            "`{:.80}` is not a valid {kind}: {reason}",
+            hide_secrets(text)
+        ))
     }
 }
 
@@ -54,3 +49,19 @@ macro_rules! serde_as_text {
     };
 }
 pub(crate) use serde_as_text;
+
+/// Implements `FromStr` and serde's traits for an enum that derives `Display` and `VariantArray`.
+macro_rules! one_word_of {
+    ($type:ty, $kind:literal) => {
+        impl std::str::FromStr for $type {
+            type Err = $crate::value::ValueError;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                $crate::value::choose($kind, text, <Self as strum::VariantArray>::VARIANTS)
+            }
+        }
+
+        $crate::value::serde_as_text!($type);
+    };
+}
+pub(crate) use one_word_of;

@@ -188,7 +188,7 @@ fn nearest_name(certificate: &Certificate, host: &Host) -> String {
 // A certificate together with the file it came from, and what can be wrong with it alone.
 
 #[derive(Clone, Debug)]
-pub(super) struct Sourced {
+pub(crate) struct Sourced {
     pub(super) certificate: Certificate,
     pub(super) file: Arc<str>,
     /// Why Go does not see it in the file. This is the error if a chain needs it.

@@ -8,8 +8,7 @@ use super::pair::Presented;
 use super::path::{self, Chain, Paths};
 use super::trust::{Revocations, Trust};
 use crate::report::{CheckedCertificate, Code, Finding, Report, Severity, Trace};
-use crate::scan::EtcdVersion;
-use crate::value::{Host, show_date};
+use crate::value::{EtcdVersion, Host, show_date};
 use crate::x509::{Certificate, Identity, Role, TrustBundle, Usage};
 
 /// Judges certificates as etcd would, and says why and what to do.

@@ -27,7 +27,7 @@ pub(super) const fn constructed(number: u8) -> u8 {
 
 /// The default stands for an element that is absent.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Element<'a> {
+pub(crate) struct Element<'a> {
     pub(super) tag: u8,
     pub(super) content: &'a [u8],
     /// Tag, length and content.

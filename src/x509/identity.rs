@@ -1,7 +1,6 @@
 //! A key with its certificate, the role that they play, and the CAs to trust.
 
 use std::fmt;
-use std::str::FromStr;
 
 use aws_lc_rs::hmac;
 
@@ -9,7 +8,7 @@ use super::certificate::Certificate;
 use super::container::write_pkcs12;
 use super::error::KeyError;
 use super::key::{PrivateKey, random};
-use crate::value::{ValueError, choose, serde_as_text};
+use crate::value::one_word_of;
 
 /// A leaf certificate, any intermediates sent with it, and its private key.
 ///
@@ -158,7 +157,10 @@ pub(crate) fn chain_pem(certificates: &[Certificate]) -> String {
 }
 
 /// What a leaf certificate is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Role {
     /// Served on etcd's client port. The JSON gateway also dials etcd with it.
@@ -172,8 +174,6 @@ pub enum Role {
 }
 
 impl Role {
-    pub(crate) const ALL: &[Self] = &[Self::Server, Self::Peer, Self::Client, Self::ProxyClient];
-
     /// The one table that both issuing and verifying follow.
     pub(crate) fn rules(self) -> Rules {
         use Usage::{ClientAuth, ServerAuth};
@@ -190,26 +190,7 @@ impl Role {
     }
 }
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Server => "server",
-            Self::Peer => "peer",
-            Self::Client => "client",
-            Self::ProxyClient => "proxy-client",
-        })
-    }
-}
-
-impl FromStr for Role {
-    type Err = ValueError;
-
-    fn from_str(text: &str) -> Result<Self, ValueError> {
-        choose("role", text, Self::ALL)
-    }
-}
-
-serde_as_text!(Role);
+one_word_of!(Role, "role");
 
 /// What etcd asks of a leaf in one role.
 #[derive(Clone, Copy, Debug)]

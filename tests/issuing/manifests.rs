@@ -2,22 +2,22 @@
 
 use std::error::Error;
 
-use etcd_pki::{ManifestError, Remedy, Spec, SpecError};
+use etcd_pki::{Derivation, Inputs, ManifestError, Remedy, SpecError};
 
 use crate::host;
 
 /// The spec without its comments, after `version`.
 fn derive(files: &[&str], members: &[&str]) -> Result<String, SpecError> {
-    let files: Vec<_> = files
+    let mut inputs = Inputs::new();
+    for text in files {
+        inputs.add_bytes("in.yaml", text.as_bytes()).unwrap();
+    }
+    let derivation = members
         .iter()
-        .map(|text| ("in.yaml", text.as_bytes()))
-        .collect();
-    let members = members
-        .iter()
-        .map(|name| (name.parse().unwrap(), vec![host("192.0.2.7")]));
-    let yaml = Spec::from_manifests(&files, members)?
-        .to_yaml()
-        .replace('"', "");
+        .fold(Derivation::default(), |derivation, name| {
+            derivation.member(name.parse().unwrap(), [host("192.0.2.7")])
+        });
+    let yaml = derivation.spec_for(&inputs)?.0.to_yaml().replace('"', "");
     let lines = yaml
         .lines()
         .map(|line| line.split('#').next().unwrap().trim());
@@ -144,8 +144,11 @@ fn errors_carry_their_remedy_or_their_cause() {
     assert_eq!(remedies(&tasks()), [Remedy::NameMembers]);
     assert_eq!(remedies(&pod(&["nginx"])), [Remedy::NameLayout]);
 
-    let error = derive(&["kind: Secret\nmetadata: {name: a}\ndata: {a: '!'}"], &[]).unwrap_err();
+    let secret = "kind: Secret\nmetadata: {name: a}\ndata: {a: '!'}";
+    let error = Inputs::new()
+        .add_bytes("in.yaml", secret)
+        .map(drop)
+        .unwrap_err();
     assert!(error.to_string().starts_with("in.yaml: line 3: "));
     assert!(error.source().unwrap().is::<ManifestError>());
-    assert_eq!(error.remedies(), []);
 }

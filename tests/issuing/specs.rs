@@ -403,7 +403,7 @@ fn deserializing_makes_the_same_checks_and_gives_a_path() {
     let error = |json: &str| serde_json::from_str::<Spec>(json).unwrap_err().to_string();
     assert_eq!(
         error(r#"{"name":"a","name":"b"}"#),
-        "name: this is given twice; keep one at line 1 column 18"
+        "`name` is given twice; keep one at line 1 column 18"
     );
     assert!(error(&"[".repeat(100)).starts_with("the document is over the limit of 64 levels"));
 }

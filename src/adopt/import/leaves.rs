@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::fit::{Destination, Fit, Location, Place, Places, Search, own_hosts, owner};
 use super::{Importer, unusable};
+use crate::adopt::outputs::payload_at;
 use crate::error::{ErrorKind, ProjectError, lines};
 use crate::keyset::KeysetError;
 use crate::notice::NoticeKind;
@@ -257,7 +258,7 @@ fn member_of<'w>(used: &TlsUse, uses: &[TlsUse], wanted: &'w Wanted) -> Option<&
 fn written_for(used: &TlsUse, member: Option<&str>, wanted: &Wanted) -> Option<LeafRef> {
     let home = used.home()?;
     let outputs = wanted.outputs.iter();
-    let mut there = outputs.filter_map(|output| match output.payload_at(home)?.parts.first()? {
+    let mut there = outputs.filter_map(|output| match payload_at(output, home)?.parts.first()? {
         Content::Chain(leaf) => Some((output.member(), *leaf)),
         _ => None,
     });

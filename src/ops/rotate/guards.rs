@@ -51,7 +51,8 @@ impl Guards<'_> {
             }
         }
         let unconfirmed = Party::ALL
-            .into_iter()
+            .iter()
+            .copied()
             .filter(|party| !self.rotation.confirmed.contains(party));
         objections.extend(unconfirmed.filter_map(|party| self.unconfirmed(party)));
         objections

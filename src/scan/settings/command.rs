@@ -3,7 +3,7 @@
 use super::clients::Program;
 use super::faults::{self, Fault, FaultKind, Limit};
 use super::files::{Files, text_of};
-use super::flags::{EtcdVersion, Recognised};
+use super::flags::Recognised;
 use super::invocation::Invocation;
 use super::shell::{Shell, Variables};
 use super::value::{Environment, Origin, Word, assignment, file_name};
@@ -13,6 +13,7 @@ use crate::scan::documents::parse_documents;
 use crate::scan::entry::File;
 use crate::secret::checks::ManifestError;
 use crate::text;
+use crate::value::EtcdVersion;
 
 /// Programs that run the rest of their arguments as a command.
 const WRAPPERS: [&str; 18] = [

@@ -8,7 +8,7 @@ use super::flags::{self, tls_flags};
 use super::invocation::{Invocation, Style, config_key, is_about_tls};
 use super::value::{Origin, Setting, Side};
 use crate::text::nearest;
-use crate::text::yaml::{Entry, Node, Value};
+use crate::text::yaml::{Entry, Node, Spelling, Value};
 
 /// The top-level keys of every release from 3.4 on, but those that start with `experimental-`.
 const KEYS: &str = "\
@@ -206,7 +206,9 @@ impl Reader<'_> {
                 let is_switch = flag.ends_with("cert-auth") || flag.ends_with("auto-tls");
                 if is_list {
                     self.wrong_type(&name, entry, "a list");
-                } else if is_switch && (entry.value.is_quoted || !is_boolean(text)) {
+                } else if is_switch
+                    && (entry.value.spelling == Spelling::Quoted || !is_boolean(text))
+                {
                     self.wrong_type(&name, entry, "true or false, without quotes");
                 }
                 text.clone()

@@ -5,7 +5,7 @@ use super::command::Search;
 use super::config_file;
 use super::faults::FaultKind;
 use super::files::{Files, Machine, text_of};
-use super::flags::{EtcdVersion, Recognised, configure_server};
+use super::flags::{Recognised, configure_server};
 use super::invocation::{Invocation, Trigger};
 use super::mounts::Mounts;
 use super::pod::HookKind;
@@ -13,6 +13,7 @@ use super::value::{Environment, Origin, Setting, Word, file_name};
 use super::workload::{Container, User};
 use crate::scan::documents::parse_documents;
 use crate::text::yaml::{Entry, Node, Value};
+use crate::value::EtcdVersion;
 
 /// A container as its manifest describes it.
 pub(crate) struct ContainerSpec {

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use super::clients::{Client, Program};
 use super::faults::{Fault, FaultKind};
-use super::flags::EtcdVersion;
 use super::pod::HookKind;
 use super::value::{Origin, Setting, Side, unexpanded};
-use crate::value::Url;
+use crate::value::{EtcdVersion, Url};
 
 const DISCOVERY_FLAGS: [&str; 3] = ["discovery", "discovery-srv", "discovery-endpoints"];
 

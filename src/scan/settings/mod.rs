@@ -27,7 +27,6 @@ mod workload;
 pub(crate) use clients::Program;
 pub(crate) use faults::{Fault, FaultKind, Missing, Overrun};
 pub(crate) use files::{Files, Machine, Opened, Provenance};
-pub use flags::EtcdVersion;
 pub(crate) use flags::{Address, BadValue, EtcdUrl, LISTEN_FLAGS, Reason};
 pub(crate) use invocation::{ClientSettings, Invocation, Pair, PortSettings, Trigger};
 pub(crate) use pod::HookKind;

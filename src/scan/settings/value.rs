@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::faults::Overruns;
-use super::flags::EtcdVersion;
 use crate::scan::disk::Storage;
 use crate::scan::entry::{Entry, Group};
 use crate::scan::index::Index;
@@ -15,6 +14,7 @@ use crate::scan::inputs::Inputs;
 use crate::secret::DataObject;
 use crate::text::yaml::Node;
 use crate::text::{HIDDEN, HIDDEN_KEY, hide_secrets, names_secret};
+use crate::value::EtcdVersion;
 use crate::x509::Role;
 
 /// A place in a file.

@@ -6,7 +6,7 @@ use super::LayoutBuilder;
 use crate::keyset::CaProfile;
 use crate::spec::authority::Parent;
 use crate::spec::common::KeysetOptions;
-use crate::spec::error::{Fault, SpecError};
+use crate::spec::error::SpecError;
 use crate::spec::profile::Profile;
 use crate::spec::wanted::{Content, KeysetRef, Shape, SignedBy, Wanted, WantedKeyset};
 use crate::value::{Host, Name, Party};
@@ -44,7 +44,11 @@ impl LayoutBuilder<'_> {
             name: name.parse::<Name>().map_err(|error| self.error(error))?,
             profile,
             key_is_stated: key.is_some(),
-            also_trust: options.map(|o| o.also_trust.clone()).unwrap_or_default(),
+            also_trust: options
+                .iter()
+                .flat_map(|o| &o.also_trust)
+                .map(|path| path.0.clone().into())
+                .collect(),
             anchors: Vec::new(),
             unseen,
             signer: options.and_then(|o| o.signer.clone()),
@@ -101,7 +105,7 @@ impl LayoutBuilder<'_> {
     }
 }
 
-fn with_options(mut profile: CaProfile, options: &KeysetOptions) -> Result<CaProfile, Fault> {
+fn with_options(mut profile: CaProfile, options: &KeysetOptions) -> Result<CaProfile, SpecError> {
     profile.validity = options.validity.unwrap_or(profile.validity);
     profile.subject.common_name.clone_from(&options.common_name);
     profile
@@ -117,10 +121,9 @@ fn with_options(mut profile: CaProfile, options: &KeysetOptions) -> Result<CaPro
         .constraints
         .excluded
         .clone_from(&options.name_constraints.excluded);
-    profile.check().map_err(|cause| Fault::Keyset {
-        keyset: options.name.clone(),
-        cause,
-    })?;
+    profile
+        .check()
+        .map_err(|cause| SpecError::within(format!("keyset {}", options.name), cause))?;
     Ok(profile)
 }
 
@@ -143,7 +146,10 @@ impl LayoutBuilder<'_> {
                 Some(Parent::Keyset(name)) => {
                     let parent = self.existing_keyset("keyset", name.as_str())?;
                     if self.wanted.lineage(parent).any(|above| above == keyset) {
-                        return Err(self.error(Fault::ParentLoop(options.name.clone())));
+                        return self.refuse(format!(
+                            "{} is among its own parents; give the topmost keyset no `parent`",
+                            options.name
+                        ));
                     }
                     SignedBy::Keyset(parent)
                 }
@@ -153,27 +159,27 @@ impl LayoutBuilder<'_> {
             let checked = self
                 .check_signer(keyset)
                 .and_then(|()| self.check_constraints(keyset));
-            checked.map_err(|fault| SpecError::new(line, fault))?;
+            checked.map_err(|error| error.at(line))?;
         }
         Ok(())
     }
 
-    fn check_signer(&self, keyset: KeysetRef) -> Result<(), Fault> {
+    fn check_signer(&self, keyset: KeysetRef) -> Result<(), SpecError> {
         let wanted = &self.wanted[keyset];
         if wanted.signer.is_none() {
             return Ok(());
         }
         if wanted.profile.algorithm == KeyAlgorithm::Ed25519 {
-            return Err(Fault::NoSigner {
-                keyset: wanted.name.clone(),
-                reason: "a key on a token is RSA or ECDSA; give the keyset such a `key`".to_owned(),
-            });
+            return Err(no_signer(
+                &wanted.name,
+                "a key on a token is RSA or ECDSA; give the keyset such a `key`",
+            ));
         }
         self.wanted.check_external_key(keyset, self.profile)
     }
 
     /// Whether the CA that the spec describes would refuse one of the leaves below it.
-    fn check_constraints(&self, keyset: KeysetRef) -> Result<(), Fault> {
+    fn check_constraints(&self, keyset: KeysetRef) -> Result<(), SpecError> {
         let wanted = &self.wanted;
         let constraints = &wanted[keyset].profile.constraints;
         let mut leaves = wanted
@@ -183,12 +189,11 @@ impl LayoutBuilder<'_> {
         leaves.try_for_each(|leaf| {
             match constraints.first_refused(&leaf.request.hosts, &leaf.request.uris) {
                 None => Ok(()),
-                Some(name) => Err(Fault::NotPermitted {
-                    keyset: wanted[keyset].name.clone(),
-                    leaf: leaf.id.to_string(),
-                    is_loopback: name.parse().is_ok_and(|host: Host| host.is_loopback()),
-                    name,
-                }),
+                Some(name) => {
+let is_loopback = name.parse().is_ok_and(|host: Host| host.is_loopback());
+let other_fix = if is_loopback { ", set `loopback: false`" } else { "" };
+Err(SpecError::new(format!("the `nameConstraints` of {} rule out {name}, which {} has; permit it{other_fix}, or drop it", wanted[keyset].name, leaf.id)))
+}
             }
         })
     }
@@ -200,7 +205,7 @@ impl Wanted {
         &self,
         keyset: KeysetRef,
         profile: &Profile,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), SpecError> {
         let mut outputs = self.outputs.iter();
         let holder =
             outputs.find(|output| output.shape.contents().contains(&Content::CaKey(keyset)));
@@ -211,9 +216,12 @@ impl Wanted {
             }
             (None, None) => return Ok(()),
         };
-        Err(Fault::NoSigner {
-            keyset: self[keyset].name.clone(),
-            reason,
-        })
+        Err(no_signer(&self[keyset].name, &reason))
     }
+}
+
+fn no_signer(keyset: &Name, reason: &str) -> SpecError {
+    SpecError::new(format!(
+        "the key of {keyset} cannot be kept outside the store: {reason}"
+    ))
 }

@@ -3,7 +3,7 @@
 use super::LayoutBuilder;
 use crate::keyset::Request;
 use crate::spec::common::{KeySource, LeafOptions, Member};
-use crate::spec::error::{Fault, SpecError};
+use crate::spec::error::SpecError;
 use crate::spec::wanted::{KeysetRef, LeafRef, Stated, Wanted, WantedLeaf};
 use crate::value::{LeafId, LeafKind, Name, Party};
 use crate::x509::Role;
@@ -69,7 +69,9 @@ impl LayoutBuilder<'_> {
         self.line = options.line;
         let stated = listed.and_then(|client| client.keyset.as_ref());
         if stated.is_some_and(|stated| *stated != self.wanted[keyset].name) {
-            return Err(self.error(Fault::FixedKeyset(name)));
+            return self.refuse(format!(
+                "the layout decides which keyset signs `{name}`; drop `keyset`"
+            ));
         }
         let request = Request::new(Role::Client, name);
         self.leaf(LeafKind::Client { name }, keyset, request, &options)
@@ -134,14 +136,14 @@ impl LayoutBuilder<'_> {
         let leaf = LeafRef(self.wanted.leaves.len());
         let lower_case = id.as_str().to_ascii_lowercase();
         if self.wanted.leaves_by_id.insert(lower_case, leaf).is_some() {
-            return Err(self.error(Fault::Collision(id.to_string())));
+            return self.collision(id.as_str());
         }
         let overridden = self.unused_overrides.remove(id.as_str());
         let line = overridden.map_or(self.line, |options| options.line);
         let all_options = std::iter::once(options).chain(overridden);
         let wanted = self
             .apply_options(id.clone(), keyset, request, all_options)
-            .map_err(|fault| SpecError::new(line, fault))?;
+            .map_err(|error| error.at(line))?;
         self.wanted.leaves.push(wanted);
 
         let (prefix, entries) = (self.name.as_str(), self.tls_entries(leaf));
@@ -164,7 +166,7 @@ impl LayoutBuilder<'_> {
         keyset: KeysetRef,
         mut request: Request,
         options: impl Iterator<Item = &'o LeafOptions>,
-    ) -> Result<WantedLeaf, Fault> {
+    ) -> Result<WantedLeaf, SpecError> {
         let mut key = self.spec.key.map(KeySource::Generated);
         let mut stated = Stated::default();
         request.validity = self.spec.validity_or_default();
@@ -190,12 +192,13 @@ impl LayoutBuilder<'_> {
         };
         self.profile.check_key(algorithm)?;
         if request.subject.common_name.is_some() && !request.role.rules().common_name {
-            return Err(Fault::ProxyCommonName(id.to_string()));
+            return Err(SpecError::new(format!(
+                "{id} has a common name, with which etcd's gRPC proxy will not start; use `organizations`"
+            )));
         }
-        request.check().map_err(|cause| Fault::Leaf {
-            leaf: id.to_string(),
-            cause,
-        })?;
+        request
+            .check()
+            .map_err(|cause| SpecError::within(&id, cause))?;
         Ok(WantedLeaf {
             id,
             keyset,

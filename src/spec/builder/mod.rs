@@ -1,7 +1,4 @@
 //! What all layouts share: adding keysets, leaves, outputs and ports without collisions.
-//!
-//! Each file adds methods to [`LayoutBuilder`], and calls only those of the files before it:
-//! `base`, `outputs`, `keysets`, `stated`, `authorities`, `leaves`, `ports`.
 
 mod keysets;
 mod leaves;
@@ -10,11 +7,13 @@ mod outputs;
 use std::collections::{HashMap, HashSet};
 
 use super::common::{CommonFields, LeafOptions, Member};
-use super::error::{Fault, Line, SpecError};
+use super::error::SpecError;
 use super::profile::Profile;
 use super::wanted::{LeafRef, Port, Wanted};
+use crate::error::Remedy;
 use crate::secret::checks;
-use crate::text::{is_near, list_some, nearest};
+use crate::text::yaml::Line;
+use crate::text::{is_near, list_some, nearest, printable};
 use crate::value::{Host, Name, Url};
 use crate::x509::Role;
 
@@ -49,7 +48,7 @@ impl<'a> LayoutBuilder<'a> {
         profile: &'static Profile,
     ) -> Result<Self, SpecError> {
         if spec.members.is_empty() && profile.needs_members {
-            return Err(Fault::NoMembers(profile.name).into());
+            return Err(SpecError::new(format!("the {} layout needs at least one member; add `members: [{{name: a, hosts: [192.0.2.1]}}]`", profile.name)).suggest(Remedy::NameMembers));
         }
         let (clients, leaves) = (spec.clients.iter(), spec.leaves.iter());
         check_distinct("member", spec.members.iter().map(|m| (m.line, &m.name)))?;
@@ -57,7 +56,7 @@ impl<'a> LayoutBuilder<'a> {
         check_distinct("leaf", leaves.map(|l| (l.options.line, &l.name)))?;
         check_distinct("keyset", spec.keysets.iter().map(|k| (k.line, &k.name)))?;
         let namespace = spec.namespace_or_default(profile);
-        checks::check_namespace(namespace).map_err(Fault::from)?;
+        checks::check_namespace(namespace)?;
 
         Ok(Self {
             name,
@@ -66,12 +65,12 @@ impl<'a> LayoutBuilder<'a> {
             line: Line::default(),
             wanted: Wanted {
                 namespace: namespace.to_owned(),
-                labels: spec.labels.0.clone().into_iter().collect(),
+                labels: spec.labels.clone().into_iter().collect(),
                 ..Wanted::default()
             },
             paths: HashSet::new(),
             urls: HashSet::new(),
-            unused_overrides: spec.overrides.0.iter().map(|(k, v)| (&**k, v)).collect(),
+            unused_overrides: spec.overrides.iter().map(|(k, v)| (&**k, v)).collect(),
             own_clients: Vec::new(),
             member_names: spec.members.iter().map(|m| m.name.as_str()).collect(),
             shared_hosts: shared_hosts(&spec.members),
@@ -83,8 +82,18 @@ impl<'a> LayoutBuilder<'a> {
         self.line = member.line;
     }
 
-    pub(crate) fn error(&self, fault: impl Into<Fault>) -> SpecError {
-        SpecError::new(self.line, fault)
+    pub(crate) fn error(&self, error: impl Into<SpecError>) -> SpecError {
+        error.into().at(self.line)
+    }
+
+    pub(crate) fn refuse<T>(&self, reason: impl ToString) -> Result<T, SpecError> {
+        Err(SpecError::new(reason).at(self.line))
+    }
+
+    pub(crate) fn collision<T>(&self, name: &str) -> Result<T, SpecError> {
+        self.refuse(format!(
+            "this would make a second `{name}`, ignoring case; rename one of the two"
+        ))
     }
 
     /// The error for a `name` that is not among the `known` ones.
@@ -99,8 +108,10 @@ impl<'a> LayoutBuilder<'a> {
             Some(nearest) if is_near(name, nearest) => format!("the nearest is `{nearest}`"),
             _ => format!("the spec has {}", list_some(&known)),
         };
-        let name = name.to_owned();
-        self.error(Fault::Unknown { what, name, hint })
+        self.error(SpecError::new(format!(
+            "there is no {what} `{}`; {hint}",
+            printable(name)
+        )))
     }
 
     /// Checks a host name that the layout has put together from the spec's names.
@@ -141,8 +152,10 @@ fn check_distinct<'a>(
     let mut seen = HashSet::new();
     for (line, name) in names {
         if !seen.insert(name.as_str().to_ascii_lowercase()) {
-            let name = name.clone();
-            return Err(SpecError::new(line, Fault::Duplicate { what, name }));
+            let reason = format!(
+                "there is already a {what} named `{name}`, ignoring case; give each its own name"
+            );
+            return Err(SpecError::new(reason).at(line));
         }
     }
     Ok(())
@@ -191,7 +204,7 @@ impl<'a> LayoutBuilder<'a> {
             };
             let url = match given {
                 Some(url) if self.urls.insert(url) => url.clone(),
-                Some(url) => return Err(self.error(Fault::SharedUrl(url.clone()))),
+                Some(url) => return self.refuse(format!("{url} is given twice; a probe must reach one port of one member, so give each its own URL")),
                 None => Url::https(host.clone(), number),
             };
             self.wanted.ports.push(Port {

@@ -6,12 +6,12 @@ use super::LayoutBuilder;
 use crate::secret::Secret;
 use crate::secret::checks::{self, SecretError};
 use crate::spec::contents::{Contents, Format, LeafPart, Source};
-use crate::spec::error::{Fault, SpecError};
-use crate::spec::outputs::{FileAccess, FileOutput, MEMBER, SecretOutput};
+use crate::spec::error::SpecError;
+use crate::spec::outputs::{FileAccess, FileOutput, MEMBER, SecretOutput, unfit_path};
 use crate::spec::wanted::{
     Content, Entries, Form, LeafRef, Payload, SecretMetadata, Shape, StatedOutput, WantedOutput,
 };
-use crate::value::Name;
+use crate::value::{FileMode, FileOwner, Name};
 
 /// Joins names into a Secret's name, which takes neither capitals nor `_`.
 pub(crate) fn secret_name(parts: &[&str]) -> String {
@@ -123,10 +123,12 @@ impl LayoutBuilder<'_> {
 
     pub(crate) fn add_output(&mut self, output: WantedOutput) -> Result<(), SpecError> {
         if let Some(part) = output.path.split('/').find(|part| part.len() > 255) {
-            return Err(self.error(Fault::LongFileName(part.to_owned())));
+            return self.refuse(format!(
+                "`{part}` is too long for a file name; shorten the names it is made of"
+            ));
         }
         if !self.paths.insert(output.path.to_ascii_lowercase()) {
-            return Err(self.error(Fault::Collision(output.path)));
+            return self.collision(&output.path);
         }
         self.wanted.outputs.push(output);
         Ok(())
@@ -180,14 +182,14 @@ impl<'a> LayoutBuilder<'a> {
         self.line = file.contents.line;
         let path = file.path.as_str();
         if !path.contains(MEMBER) && !file.members.is_empty() {
-            return Err(self.error(Fault::Output("`members` needs <member> in the path")));
+            return self.refuse("`members` needs <member> in the path");
         }
         for member in self.members_in(path, &file.members)? {
             if let Some(payload) = self.payload(&file.contents, member, leaves)? {
                 self.stated(
                     fill(path, member),
                     Shape::File(payload),
-                    &file.access,
+                    (&file.owner, file.mode),
                     member,
                 )?;
             }
@@ -203,7 +205,7 @@ impl<'a> LayoutBuilder<'a> {
         self.line = secret.line;
         for member in self.members_in(&secret.name, &secret.members)? {
             let mut entries = Vec::new();
-            for (key, contents) in &secret.data.0 {
+            for (key, contents) in &secret.data {
                 self.line = contents.line;
                 let holders = match member {
                     Some(_) => vec![member],
@@ -220,7 +222,7 @@ impl<'a> LayoutBuilder<'a> {
             self.line = secret.line;
             let mut keys = HashSet::new();
             if let Some((key, _)) = entries.iter().find(|(key, _)| !keys.insert(key)) {
-                return Err(self.error(Fault::Collision(key.clone())));
+                return self.collision(key);
             }
             let in_name = member.map(|name| secret_name(&[name]));
             let name = fill(&secret.name, in_name.as_deref());
@@ -235,15 +237,19 @@ impl<'a> LayoutBuilder<'a> {
             let metadata = Box::new(SecretMetadata {
                 namespace: secret.namespace.clone(),
                 secret_type: secret.secret_type.clone(),
-                labels: secret.labels.0.clone(),
-                annotations: secret.annotations.0.clone(),
+                labels: secret.labels.clone(),
+                annotations: secret
+                    .annotations
+                    .iter()
+                    .map(|(key, text)| (key.clone(), text.0.clone()))
+                    .collect(),
             });
             let shape = Shape::Secret {
                 name,
                 metadata,
                 entries,
             };
-            self.stated(path, shape, &secret.access, member)?;
+            self.stated(path, shape, (&secret.owner, secret.mode), member)?;
         }
         Ok(())
     }
@@ -252,11 +258,14 @@ impl<'a> LayoutBuilder<'a> {
         &mut self,
         path: String,
         shape: Shape,
-        access: &FileAccess,
+        (owner, mode): (&Option<FileOwner>, Option<FileMode>),
         member: Option<&str>,
     ) -> Result<(), SpecError> {
         let stated = Some(StatedOutput {
-            access: access.clone(),
+            access: FileAccess {
+                owner: owner.clone(),
+                mode,
+            },
             member: member.map(str::to_owned),
         });
         self.add_output(WantedOutput {
@@ -278,9 +287,7 @@ impl<'a> LayoutBuilder<'a> {
         let all = self.spec.members.iter().map(|member| member.name.as_str());
         if listed.is_empty() {
             if self.spec.members.is_empty() {
-                return Err(self.error(Fault::Output(
-                    "<member> needs `members` at the top of the spec",
-                )));
+                return self.refuse("<member> needs `members` at the top of the spec");
             }
             return Ok(all.map(Some).collect());
         }
@@ -338,7 +345,7 @@ impl<'a> LayoutBuilder<'a> {
     fn named_leaf(&self, id: &str, leaves: &LeafNames) -> Result<LeafRef, SpecError> {
         if id.contains(MEMBER) {
             let message = "<member> in a leaf's id needs <member> in the path, or in the Secret's name or key";
-            return Err(self.error(Fault::Output(message)));
+            return self.refuse(message);
         }
         let found = leaves
             .get(id)
@@ -354,11 +361,10 @@ impl<'a> LayoutBuilder<'a> {
             let path = output.path.to_ascii_lowercase();
             let mut ends = path.match_indices('/').map(|(end, _)| end);
             if let Some(end) = ends.find(|&end| self.paths.contains(&path[..end])) {
-                return Err(Fault::OutputPath {
-                    path: output.path[..end].to_owned(),
-                    reason: "another output needs it as a folder",
-                }
-                .into());
+                return Err(unfit_path(
+                    &output.path[..end],
+                    "another output needs it as a folder",
+                ));
             }
         }
         Ok(())

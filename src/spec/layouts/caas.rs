@@ -2,33 +2,32 @@
 
 use std::collections::HashSet;
 
+use serde::{Deserialize, Serialize};
+
 use crate::keyset::Request;
-use crate::notice::{Notice, NoticeKind};
-use crate::scan::{Invocation, Program, Workload};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
-use crate::spec::common::CommonFields;
-use crate::spec::error::{Fault, SpecError};
+use crate::spec::error::SpecError;
 use crate::spec::profile::Profile;
-use crate::spec::record::{Key, record};
-use crate::spec::rules::{Manifests, Rules, name_in};
+use crate::spec::rules::Rules;
 use crate::spec::wanted::Content;
-use crate::value::{Name, Party};
+use crate::value::Party;
 use crate::x509::Role;
 
 const PROFILE: Profile = Profile {
     loopback: false,
     neighbours: &["proxy"],
+    comments: &[("proxy", "true adds the gRPC proxy's two leaves")],
     ..Profile::new(
         "caas",
         "The masters and their addresses. etcd<N> gets etcd<N>.pem.",
     )
 };
 
-record! {
-    #[derive(Default)]
-    pub(crate) struct Settings {
-        proxy: bool = Key::setting("proxy", "true adds the gRPC proxy's two leaves"),
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Settings {
+    #[serde(default)]
+    pub(crate) proxy: bool,
 }
 
 impl Rules for Settings {
@@ -48,7 +47,7 @@ impl Rules for Settings {
                 .and_then(|digits| digits.parse().ok());
             let number = number.unwrap_or(position + 1);
             if !numbers.insert(number) {
-                return Err(builder.error(Fault::Collision(format!("etcd{number}.pem"))));
+                return builder.collision(&format!("etcd{number}.pem"));
             }
 
             // Upstream lists every master in each node's certificate.
@@ -87,40 +86,5 @@ impl Rules for Settings {
 
     fn why_ca_is_shared(&self) -> Option<&'static str> {
         Some("caas has one CA for the whole platform")
-    }
-
-    fn notices_on_deriving(&self, _: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
-        let message = "on a caas node, the users caas_etcd and kube read these files through an ACL, which a new file lacks. After you copy them, run `setfacl -m u:caas_etcd:r,u:kube:r,m::rx /etc/etcd/ssl/*`";
-        vec![Notice::new(NoticeKind::RunsAs, message)]
-    }
-
-    fn recognizes(&self, _: &Workload, etcd: &Invocation) -> bool {
-        etcd.get("cert-file")
-            .and_then(|path| {
-                path.strip_prefix("/etc/etcd/ssl/etcd")?
-                    .strip_suffix(".pem")
-            })
-            .is_some_and(|number| number.parse::<usize>().is_ok())
-    }
-
-    /// The first master's etcd starts alone, but its proxy dials every master, in order.
-    fn finish_deriving(
-        &mut self,
-        _: &Name,
-        common: &mut CommonFields,
-        manifests: &Manifests<'_>,
-    ) -> Result<(), SpecError> {
-        for (workload, proxy) in manifests.runs(Program::GrpcProxy) {
-            self.proxy = true;
-            for (position, url) in proxy.urls("endpoints").into_iter().enumerate() {
-                if !common.members.iter().any(|m| m.hosts.contains(url.host())) {
-                    let name = name_in(&workload.file, &format!("etcd{}", position + 1))?;
-                    let member = common.member_mut(name);
-                    member.add_hosts([url.host().clone()]);
-                    member.client_url.set_if_absent(None, url);
-                }
-            }
-        }
-        Ok(())
     }
 }

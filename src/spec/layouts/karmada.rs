@@ -1,19 +1,16 @@
 //! Karmada's operator. Every pod mounts the same Secret, so the members share their leaves.
 
+use serde::{Deserialize, Serialize};
+
 use crate::keyset::Request;
 use crate::notice::{Advice, Notice, NoticeKind};
-use crate::scan::{Invocation, Program, Workload};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder, secret_name};
 use crate::spec::common::CommonFields;
-use crate::spec::error::{Fault, SpecError};
-use crate::spec::field::{Field, parsed};
+use crate::spec::error::SpecError;
 use crate::spec::profile::Profile;
-use crate::spec::record::{Key, record};
-use crate::spec::rules::{Manifests, Rollout, Rules};
+use crate::spec::rules::{Rollout, Rules};
 use crate::spec::wanted::Content;
-use crate::spec::written::Written;
-use crate::text::yaml::Node;
-use crate::value::{Host, Name, Party, Url};
+use crate::value::{Host, Name, Party};
 use crate::x509::{KeyAlgorithm, Role};
 
 const PROFILE: Profile = Profile {
@@ -21,18 +18,23 @@ const PROFILE: Profile = Profile {
     namespace: "karmada-system",
     // A wildcard covers the pods.
     needs_members: false,
+    comments: &[
+        ("clusterDomain", "of the host cluster"),
+        ("peers", "true adds a peer leaf, for TLS between members"),
+    ],
     ..Profile::new(
         "karmada",
         "The StatefulSet's pods. `hosts` adds to the Service and pod names.",
     )
 };
 
-record! {
-    #[derive(Default)]
-    pub(crate) struct Settings {
-        cluster_domain: Domain = Key::setting("clusterDomain", "of the host cluster"),
-        peers: bool = Key::setting("peers", "true adds a peer leaf, for TLS between members"),
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Settings {
+    #[serde(default)]
+    pub(crate) cluster_domain: Domain,
+    #[serde(default)]
+    pub(crate) peers: bool,
 }
 
 impl Rules for Settings {
@@ -51,7 +53,7 @@ impl Rules for Settings {
         for member in &spec.members {
             builder.blame(member);
             if member.key.is_some() || member.validity.is_some() {
-                return Err(builder.error(Fault::of_layout("Karmada's members share their leaves; set `key` and `validity` at the top, or under `overrides` for etcd/server")));
+                return builder.refuse("Karmada's members share their leaves; set `key` and `validity` at the top, or under `overrides` for etcd/server");
             }
             pods.push(builder.host(&format!("{}.{prefix}-etcd.{zone}", member.name))?);
             hosts.extend(member.hosts.iter().cloned());
@@ -142,73 +144,18 @@ impl Rules for Settings {
                 .then(|| Notice::new(NoticeKind::OperatorOverwrites, message)),
         )
     }
-
-    fn notices_on_deriving(&self, name: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
-        let prefix = prefix(name);
-        vec![Notice::new(
-            NoticeKind::InstallerReissues,
-            format!(
-                "Karmada's operator overwrites {prefix}-etcd-cert from {prefix}-cert at each reconcile, with the CA and the server and client pairs only. It also overwrites the StatefulSet, and reissues everything under a new CA if {prefix}-cert is deleted. Import {prefix}-cert, and deploy the patch for it"
-            ),
-        )]
-    }
-
-    fn recognizes(&self, workload: &Workload, etcd: &Invocation) -> bool {
-        let certificate = etcd.get("cert-file").unwrap_or_default();
-        certificate.ends_with("/etcd-server.crt")
-            && workload.name.contains("karmada")
-            && workload.name.ends_with("-etcd")
-    }
-
-    fn derive_name<'a>(&self, workload: &'a Workload) -> &'a str {
-        workload
-            .name
-            .strip_suffix("-etcd")
-            .unwrap_or(&workload.name)
-    }
-
-    fn finish_deriving(
-        &mut self,
-        name: &Name,
-        common: &mut CommonFields,
-        manifests: &Manifests<'_>,
-    ) -> Result<(), SpecError> {
-        for (_, etcd) in manifests.runs(Program::Etcd) {
-            self.peers |= etcd.urls("listen-peer-urls").iter().any(Url::is_tls);
-            for url in etcd.urls("advertise-client-urls") {
-                if let Some((_, domain)) = url.host().dns().and_then(|n| n.split_once(".svc.")) {
-                    self.cluster_domain = Domain(domain.to_owned());
-                }
-            }
-        }
-
-        // The layout gives the members these names anyway.
-        let zone = self.zone(common);
-        let service = format!("{name}-etcd-client.{zone}");
-        let pod_suffix = format!(".{name}-etcd.{zone}");
-        let is_implied = |host: &str| host == service || host.ends_with(&pod_suffix);
-        for member in &mut common.members {
-            member
-                .hosts
-                .retain(|host| !host.dns().is_some_and(is_implied));
-            if !self.peers {
-                member.peer_url = Default::default();
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Settings {
     /// What the names of Services in the instance's namespace end with.
-    fn zone(&self, common: &CommonFields) -> String {
+    pub(crate) fn zone(&self, common: &CommonFields) -> String {
         let namespace = common.namespace_or_default(&PROFILE);
         format!("{namespace}.svc.{}", self.cluster_domain.0)
     }
 }
 
 /// What the operator starts the names of an instance's objects with.
-fn prefix(instance: &Name) -> String {
+pub(crate) fn prefix(instance: &Name) -> String {
     let name = secret_name(&[instance.as_str()]);
     if name.contains("karmada") {
         name
@@ -218,25 +165,24 @@ fn prefix(instance: &Name) -> String {
 }
 
 /// The DNS domain of the cluster that hosts Karmada.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Domain(String);
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Host")]
+pub(crate) struct Domain(pub(crate) String);
+
+impl TryFrom<Host> for Domain {
+    type Error = &'static str;
+
+    fn try_from(host: Host) -> Result<Self, Self::Error> {
+        let name = host.dns().filter(|_| !host.is_wildcard());
+        Ok(Self(
+            name.ok_or("expected a DNS name such as cluster.local")?
+                .to_owned(),
+        ))
+    }
+}
 
 impl Default for Domain {
     fn default() -> Self {
         Self("cluster.local".to_owned())
-    }
-}
-
-impl Field for Domain {
-    fn read(node: &Node, _: &Profile) -> Result<Self, SpecError> {
-        let host: Host = parsed(node)?;
-        match host.dns() {
-            Some(name) if !host.is_wildcard() => Ok(Self(name.to_owned())),
-            _ => Err(node.expected("a DNS name such as cluster.local").into()),
-        }
-    }
-
-    fn write(&self) -> Written {
-        Written::text(&self.0)
     }
 }

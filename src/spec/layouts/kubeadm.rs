@@ -1,14 +1,14 @@
 //! kubeadm's stacked etcd: one CA, and four leaves on each control-plane node.
 
+use serde::{Deserialize, Serialize};
+
 use crate::keyset::Request;
-use crate::notice::{Advice, Notice, NoticeKind};
-use crate::scan::{Invocation, Workload};
+use crate::notice::Advice;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::CommonFields;
 use crate::spec::error::SpecError;
 use crate::spec::profile::{KeyFamily, KeyLimit, Profile};
-use crate::spec::record::{Key, record};
-use crate::spec::rules::{Manifests, Rollout, Rules};
+use crate::spec::rules::{Rollout, Rules};
 use crate::spec::wanted::Content;
 use crate::value::{Name, Party};
 use crate::x509::Role;
@@ -19,17 +19,18 @@ const PROFILE: Profile = Profile {
         loads: &[KeyFamily::Rsa, KeyFamily::Ecdsa],
         reason: "kubeadm loads only RSA and ECDSA keys; use rsa-2048 or ecdsa-p256",
     }),
+    comments: &[("caKeyOnNodes", "true lets kubeadm renew")],
     ..Profile::new(
         "kubeadm",
         "The control-plane nodes by node name. `hosts` needs the advertise address.",
     )
 };
 
-record! {
-    #[derive(Default)]
-    pub(crate) struct Settings {
-        ca_key_on_nodes: bool = Key::setting("caKeyOnNodes", "true lets kubeadm renew"),
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Settings {
+    #[serde(default)]
+    pub(crate) ca_key_on_nodes: bool,
 }
 
 impl Rules for Settings {
@@ -91,17 +92,5 @@ impl Rules for Settings {
             "delete /etc/kubernetes/pki/etcd/ca.key from every node that has it: it no longer matches the first CA in ca.crt"
         };
         vec![Advice::new(advice, None)]
-    }
-
-    fn notices_on_deriving(&self, _: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
-        vec![Notice::new(
-            NoticeKind::InstallerReissues,
-            "kubeadm reissues these leaves in an upgrade, on each node that has etcd/ca.key. Cluster API also gives that key to each new machine, from the Secret <cluster>-etcd",
-        )]
-    }
-
-    fn recognizes(&self, _: &Workload, etcd: &Invocation) -> bool {
-        let certificate = etcd.get("cert-file").unwrap_or_default();
-        certificate.ends_with("/pki/etcd/server.crt")
     }
 }

@@ -2,11 +2,13 @@
 
 mod foreign;
 mod node;
+mod typed;
 
 use serde::Serialize;
 
-pub(crate) use foreign::ForeignDocument;
-pub(crate) use node::{Entry, Node, Value, documents, sift_documents};
+pub(crate) use foreign::NOT_TEXT;
+pub(crate) use node::{Entry, Node, Spelling, Value, document, documents, sift_documents};
+pub(crate) use typed::{Line, Verbatim, is_default};
 
 /// Writes one document, quoting every string that a YAML 1.1 reader such as kubectl would take
 /// for something else.

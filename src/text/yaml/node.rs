@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 
 use crate::text::limits;
-use crate::text::read::TextError;
-use crate::text::words::nearest;
+use crate::text::read::{TextError, decode};
+use crate::text::terminal::hide_secrets;
+use crate::text::words::{is_near, nearest};
 
 /// A YAML value and the line it starts on.
 ///
@@ -16,8 +17,19 @@ use crate::text::words::nearest;
 pub(crate) struct Node {
     pub(crate) line: usize,
     pub(crate) value: Value,
-    /// Whether it is text in quotes or in a block, which YAML never reads as a boolean or a number.
-    pub(crate) is_quoted: bool,
+    pub(crate) spelling: Spelling,
+}
+
+/// How a scalar was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Spelling {
+    Plain,
+    /// In quotes or in a block, which YAML never reads as a boolean or a number.
+    Quoted,
+    /// Through serde as a boolean, so that the word is lost.
+    Boolean,
+    /// Through serde as a number, so that leading zeros are lost.
+    Integer,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +53,7 @@ impl Node {
         Self {
             line,
             value,
-            is_quoted: false,
+            spelling: Spelling::Plain,
         }
     }
 
@@ -91,21 +103,25 @@ impl Node {
 impl Node {
     /// Checks that this is a mapping with no keys but `valid`.
     pub(crate) fn only_fields(&self, valid: &[&'static str]) -> Result<(), TextError> {
-        match self.map()?.iter().find(|e| !valid.contains(&&*e.key)) {
-            None => Ok(()),
-            Some(entry) => Err(TextError::UnknownField {
-                line: entry.line,
-                field: entry.key.chars().take(64).collect(),
-                nearest: nearest(&entry.key, valid.iter().copied()).unwrap_or_default(),
-            }),
-        }
+        let Some(Entry { key, line, .. }) = self.map()?.iter().find(|e| !valid.contains(&&*e.key))
+        else {
+            return Ok(());
+        };
+        let hint = match nearest(key, valid) {
+            Some(nearest) if is_near(key, nearest) => {
+                format!("the nearest valid one is `{nearest}`")
+            }
+            _ => "remove it, or check that it is in the right place".to_owned(),
+        };
+        Err(TextError::new(
+            *line,
+            format!("unknown field `{:.64}`; {hint}", hide_secrets(key)),
+        ))
     }
 
-    pub(crate) fn require(&self, field: &'static str) -> Result<&Self, TextError> {
-        self.get(field).ok_or(TextError::MissingField {
-            line: self.line,
-            field,
-        })
+    pub(crate) fn require(&self, field: &str) -> Result<&Self, TextError> {
+        self.get(field)
+            .ok_or_else(|| TextError::missing_field(Some(self.line), field))
     }
 
     /// The text of a scalar, without spaces around it.
@@ -138,11 +154,8 @@ impl Node {
         }
     }
 
-    pub(crate) fn expected(&self, expected: &'static str) -> TextError {
-        TextError::Expected {
-            line: self.line,
-            expected,
-        }
+    pub(crate) fn expected(&self, expected: &str) -> TextError {
+        TextError::new(self.line, format!("expected {expected}"))
     }
 }
 
@@ -151,6 +164,19 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Node>, TextError> {
     let events = Parser::new_from_str_with_options(text, options());
     let mut events = events.map(|event| event.map_err(|error| syntax(text, &error)));
     Reader::new(&mut events, &mut Some).documents()
+}
+
+/// Reads a file that must have one document, which `expected` describes.
+pub(crate) fn document(bytes: &[u8], expected: &str) -> Result<Node, TextError> {
+    let [root] = documents(&decode(bytes)?)?
+        .try_into()
+        .map_err(|all: Vec<Node>| {
+            TextError::new(
+                all.get(1).map_or(1, |second| second.line),
+                format!("expected {expected}"),
+            )
+        })?;
+    Ok(root)
 }
 
 /// Like [`documents`], for a text that is too large to hold twice. It is freed as it is read.
@@ -211,13 +237,18 @@ impl<'a, 'text> Reader<'a, 'text> {
             let line = span.start.line();
             self.nodes += 1;
             if depth > limits::DEPTH {
-                return Err(TextError::TooDeep { line });
+                return Err(too_deep(line));
             } else if self.nodes > limits::NODES {
-                return Err(TextError::TooManyValues { line });
+                return Err(too_many_values(line));
             }
 
             let anchor = event.anchor_id();
-            let is_quoted = matches!(&event, Event::Scalar { style, .. } if !matches!(style, ScalarStyle::Plain { .. }));
+            let spelling = match &event {
+                Event::Scalar { style, .. } if !matches!(style, ScalarStyle::Plain { .. }) => {
+                    Spelling::Quoted
+                }
+                _ => Spelling::Plain,
+            };
             let value = match event {
                 Event::Scalar { value, style, .. } => match (style, &*value) {
                     (ScalarStyle::Plain { .. }, "" | "~" | "null" | "Null" | "NULL") => Value::Null,
@@ -226,9 +257,8 @@ impl<'a, 'text> Reader<'a, 'text> {
                 Event::SequenceStart { .. } => Value::List(self.items(depth + 1)?),
                 Event::MappingStart { .. } => Value::Map(self.entries(depth + 1)?),
                 Event::Alias { anchor_id, .. } => {
-                    let target = self.anchors.get(&anchor_id).ok_or(TextError::Expected {
-                        line,
-                        expected: "an alias to a value that has ended",
+                    let target = self.anchors.get(&anchor_id).ok_or_else(|| {
+                        TextError::new(line, "expected an alias to a value that has ended")
                     })?;
                     charge(&mut self.copied, target, depth, line)?;
                     target.value.clone()
@@ -242,7 +272,7 @@ impl<'a, 'text> Reader<'a, 'text> {
             let node = Node {
                 line,
                 value,
-                is_quoted,
+                spelling,
             };
             if let Some(anchor) = anchor {
                 charge(&mut self.copied, &node, depth, line)?;
@@ -272,10 +302,10 @@ impl<'a, 'text> Reader<'a, 'text> {
         while let Some(key) = self.node(depth)? {
             let line = key.line;
             let (Value::Text(key), Some(value)) = (key.value, self.node(depth)?) else {
-                return Err(TextError::Expected {
+                return Err(TextError::new(
                     line,
-                    expected: "a field name before the colon",
-                });
+                    "expected a field name before the colon",
+                ));
             };
             if key == "<<" {
                 let sources = std::iter::once(&value).chain(value.items());
@@ -287,10 +317,7 @@ impl<'a, 'text> Reader<'a, 'text> {
 
         let mut seen: HashSet<&str> = HashSet::with_capacity(entries.len());
         if let Some(repeat) = entries.iter().find(|entry| !seen.insert(&entry.key)) {
-            return Err(TextError::DuplicateField {
-                line: repeat.line,
-                field: repeat.key.chars().take(64).collect(),
-            });
+            return Err(TextError::new(repeat.line, given_twice(&repeat.key)));
         }
 
         // A mapping's own keys win over merged ones, and earlier merged ones over later.
@@ -306,9 +333,9 @@ impl<'a, 'text> Reader<'a, 'text> {
 fn charge(copied: &mut usize, node: &Node, depth: usize, line: usize) -> Result<(), TextError> {
     *copied += size_of::<Entry>() + node.text().map_or(0, str::len);
     if depth > limits::DEPTH {
-        return Err(TextError::TooDeep { line });
+        return Err(too_deep(line));
     } else if *copied > limits::ALIAS_BYTES {
-        return Err(TextError::TooManyValues { line });
+        return Err(too_many_values(line));
     }
 
     for entry in node.entries() {
@@ -345,7 +372,28 @@ fn syntax(text: &str, error: &ScanError) -> TextError {
     let (line, reason) = nearby
         .find_map(accident)
         .unwrap_or((line, error.info().to_string()));
-    TextError::Syntax { line, reason }
+    TextError::new(line, format!("invalid YAML: {reason}"))
+}
+
+pub(super) fn given_twice(key: &str) -> String {
+    format!("`{:.64}` is given twice; keep one", hide_secrets(key))
+}
+
+fn too_deep(line: usize) -> TextError {
+    TextError::new(
+        line,
+        format!("nested deeper than the limit of {} levels", limits::DEPTH),
+    )
+}
+
+fn too_many_values(line: usize) -> TextError {
+    let (values, repeated) = (limits::NODES, limits::ALIAS_BYTES >> 20);
+    TextError::new(
+        line,
+        format!(
+            "over the limit of {values} values, or of {repeated} MiB repeated by aliases; split the file"
+        ),
+    )
 }
 
 // The characters of a large text, whose memory is freed as they are read.

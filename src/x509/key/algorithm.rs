@@ -1,15 +1,13 @@
 //! The kinds of key.
 
-use std::fmt;
-use std::str::FromStr;
-
 use aws_lc_rs::agreement::{Algorithm, ECDH_P256, ECDH_P384, ECDH_P521};
 use x509_parser::asn1_rs::oid;
 
-use crate::value::{ValueError, choose, serde_as_text};
+use crate::value::one_word_of;
 
 /// A kind of key that can be generated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum KeyAlgorithm {
     /// ECDSA on P-256, `ecdsa-p256`.
@@ -20,51 +18,26 @@ pub enum KeyAlgorithm {
     /// Ed25519, `ed25519`.
     Ed25519,
     /// RSA with 2048 bits, `rsa-2048`.
+    #[strum(serialize = "rsa-2048")]
     Rsa2048,
     /// RSA with 3072 bits, `rsa-3072`.
+    #[strum(serialize = "rsa-3072")]
     Rsa3072,
     /// RSA with 4096 bits, `rsa-4096`.
+    #[strum(serialize = "rsa-4096")]
     Rsa4096,
 }
 
 impl KeyAlgorithm {
     /// Every algorithm.
-    pub const ALL: &[Self] = &[
-        Self::EcdsaP256,
-        Self::EcdsaP384,
-        Self::Ed25519,
-        Self::Rsa2048,
-        Self::Rsa3072,
-        Self::Rsa4096,
-    ];
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
     pub(crate) fn is_rsa(self) -> bool {
         matches!(self, Self::Rsa2048 | Self::Rsa3072 | Self::Rsa4096)
     }
 }
 
-impl fmt::Display for KeyAlgorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::EcdsaP256 => "ecdsa-p256",
-            Self::EcdsaP384 => "ecdsa-p384",
-            Self::Ed25519 => "ed25519",
-            Self::Rsa2048 => "rsa-2048",
-            Self::Rsa3072 => "rsa-3072",
-            Self::Rsa4096 => "rsa-4096",
-        })
-    }
-}
-
-impl FromStr for KeyAlgorithm {
-    type Err = ValueError;
-
-    fn from_str(text: &str) -> Result<Self, ValueError> {
-        choose("key type", text, Self::ALL)
-    }
-}
-
-serde_as_text!(KeyAlgorithm);
+one_word_of!(KeyAlgorithm, "key type");
 
 /// The curves that Go knows, each with its size in bits.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,14 +1,14 @@
 //! An engine with a folder: `pki.yaml`, `pki.lock` and `out`.
 
-mod lockfile;
-
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use time::{Duration, OffsetDateTime};
 
-use crate::engine::{Delivery, Engine, HasFolder, Run};
+use super::lockfile::{LockFile, Owner};
+use super::run::Run;
+use super::{Delivery, Engine, HasFolder};
 use crate::error::{ErrorKind, ProjectError, Remedy, shown};
 use crate::notice::{Advice, NoticeKind};
 use crate::ops::{
@@ -16,13 +16,11 @@ use crate::ops::{
 };
 use crate::output::{FolderChanges, check_folder, use_keys_in_outputs};
 use crate::report::Report;
-use crate::spec::error::{Fault, SpecError};
-use crate::spec::{Spec, StoreAddress};
+use crate::spec::{Spec, SpecError, StoreAddress};
 use crate::state::{Checkout, Pins, SeenStore};
 use crate::store::{Access, FolderStore, RemoteStore, SAVED, Store, disk};
 use crate::text;
 use crate::x509::Certificate;
-use lockfile::{LockFile, Owner};
 
 /// A `pki.yaml` with its `pki.lock`, its store and its outputs.
 ///
@@ -107,8 +105,11 @@ impl Project {
         let mut wanted = spec.wanted().map_err(invalid)?;
 
         let folder = path.parent().unwrap_or(Path::new(""));
-        let (out, lock_file) = (folder.join(&spec.out), folder.join("pki.lock"));
-        let store_folder = match &spec.store {
+        let (out, lock_file) = (
+            folder.join(spec.common.out_or_default()),
+            folder.join("pki.lock"),
+        );
+        let store_folder = match &spec.common.store {
             StoreAddress::Folder(store) => Some(folder.join(store)),
             _ => None,
         };
@@ -119,7 +120,7 @@ impl Project {
             out: &out,
         };
         if places.overlap() {
-            return Err(invalid(SpecError::new(spec.folders_line, Fault::Folders)));
+            return Err(invalid(SpecError::new("`store` and `out` must be separate folders, neither inside the other, and neither holding the spec").at(spec.folders_line)));
         }
         places.check_links()?;
 
@@ -138,7 +139,7 @@ impl Project {
         };
         let store: Arc<dyn Store> = match store_folder {
             Some(store) => Arc::new(FolderStore::new(store)),
-            None => Arc::new(RemoteStore::new(spec.store.clone(), Some(folder))),
+            None => Arc::new(RemoteStore::new(spec.common.store.clone(), Some(folder))),
         };
         let delivery = OnDisk {
             out,
