@@ -9,8 +9,8 @@ use super::{inferred, leaves, members, outputs};
 use crate::error::Remedy;
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{
-    Body, Deployment, Home, Index, Inputs, Invocation, Job, Lookup, Overrun, Program, Server, Side,
-    TlsUse, UsedFile, Workload, parse_documents,
+    Body, Home, Index, Inputs, Invocation, Job, Lookup, Overrun, Program, Recognizer, Scan, Server,
+    Side, TlsUse, UsedFile, Workload, parse_documents,
 };
 use crate::spec::layouts::Layout;
 use crate::spec::{CommonFields, Spec, SpecError};
@@ -70,6 +70,7 @@ impl Derivation {
 /// What a spec is derived from.
 pub(crate) struct Manifests<'a> {
     pub(crate) index: &'a Index<'a>,
+    pub(crate) loose: &'a Recognizer<'a>,
     /// Each file's name and YAML documents.
     pub(crate) files: Vec<(&'a str, Vec<Node>)>,
     pub(crate) workloads: &'a [Workload],
@@ -143,13 +144,7 @@ pub(crate) fn derive_spec(
     members: &[(Name, Vec<Host>)],
 ) -> Result<(Spec, Vec<Notice>), SpecError> {
     let index = Index::new(inputs);
-    let Deployment {
-        workloads,
-        overruns,
-        site,
-        ..
-    } = Deployment::read(&index, lookup);
-    let servers = Server::all_in(&workloads, &site);
+    let scan = Scan::read(&index, lookup);
     let documents = inputs.documents().iter();
     let documents = documents.filter(|document| matches!(document.body, Body::Objects(_)));
     let files = documents.map(|document| {
@@ -158,14 +153,15 @@ pub(crate) fn derive_spec(
     });
     let mut manifests = Manifests {
         index: &index,
+        loose: &scan.loose,
         files: files.collect(),
-        workloads: &workloads,
-        uses: TlsUse::all_in(&workloads, &servers, &site),
-        servers,
+        workloads: &scan.workloads,
+        uses: scan.uses(),
+        servers: scan.servers(),
         members,
     };
 
-    let mut notices = unread(inputs, &overruns);
+    let mut notices = unread(inputs, &scan.overruns);
     let mut spec = match from_own_files(&manifests)? {
         Some(spec) => spec,
         None => from_settings(&mut manifests, lookup, &mut notices)?,
@@ -197,14 +193,14 @@ fn from_settings(
     let mut spec = members::from_servers(manifests)?;
     let mut uses = manifests.uses.iter();
     if !uses.any(|each| matches!(each.job, Job::Serves(_))) {
-        let found = inferred::uses(manifests.index, lookup, &mut spec.common)?;
+        let found = inferred::uses(manifests.loose, lookup, &mut spec.common)?;
         if !found.is_empty() {
             let message = "no settings of etcd name a certificate, so the members and their files were inferred from the certificates' names. Check `members` and the paths under `outputs`";
             notices.push(Notice::new(NoticeKind::Inferred, message));
         }
         manifests.uses.splice(..0, found);
     }
-    let clients = inferred::clients_beside(manifests.index, &manifests.uses);
+    let clients = inferred::clients_beside(manifests.loose, &manifests.uses);
     manifests.uses.extend(clients);
     if spec.common.members.is_empty() {
         return Err(SpecError::new("found nothing that runs etcd or describes its cluster; give such a file, or state the layout and the name").suggest(Remedy::NameLayout));

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::derivation::member_name;
 use crate::scan::{
-    File, Group, Home, Index, Job, Lookup, Program, Side, TlsUse, UsedFile, has_word, stem,
+    File, Group, Home, Job, Lookup, LooseLeaf, Program, Recognizer, Side, TlsUse, UsedFile,
+    address_in_name, has_word, stem,
 };
 use crate::spec::{CommonFields, Member, SpecError};
 use crate::value::{Host, Name, final_number};
@@ -16,45 +17,50 @@ const TOP_FOLDERS: [&str; 6] = ["etc", "var", "opt", "srv", "usr", "system"];
 
 /// Adds a member for each folder or Secret with a serving leaf of etcd, unless `common` has members.
 pub(crate) fn uses(
-    index: &Index<'_>,
+    loose: &Recognizer<'_>,
     lookup: &Lookup,
     common: &mut CommonFields,
 ) -> Result<Vec<TlsUse>, SpecError> {
-    let entries = index.inputs().entries().iter();
-    let mut leaves: Vec<_> = entries
-        .filter(|file| is_leaf_of_etcd(index, file))
-        .collect();
-    leaves.sort_by_key(|file| {
-        (
-            file.likely_role() != Role::Peer,
-            file.likely_role() != Role::Server,
-        )
-    });
+    let mut leaves = loose.leaves_of_etcd();
+    leaves.retain(|leaf| leaf.key.is_some() && !matches!(*leaf.file.group, Group::Embedded { .. }));
+    leaves.sort_by_key(|leaf| (leaf.role != Role::Peer, leaf.role != Role::Server));
     let are_members_known = !common.members.is_empty();
 
     let mut uses = Vec::new();
     let mut member_of_group = HashMap::<&Group, Name>::new();
     // The members that have a leaf for a port already.
     let mut served = HashSet::<(Role, Name)>::new();
-    for file in leaves {
-        let leaf = &file.content.certificates[0];
-        let job = match file.likely_role() {
+    for LooseLeaf {
+        file,
+        role,
+        key,
+        trust,
+    } in leaves
+    {
+        let Some(leaf) = file.content.certificates.first() else {
+            continue;
+        };
+        let job = match role {
             Role::Peer => Job::Serves(Side::Peer),
             Role::Server if !has_word(&file.file_name, &["admin"]) => Job::Serves(Side::Client),
             _ => Job::Client,
         };
+        let trust = trust.filter(|trust| trust.signs(&file.content.certificates));
+        let trust = trust.as_ref().and_then(|trust| trust.file.as_ref());
+        let address = address_in_name(file);
         let neighbour = member_of_group.get(&*file.group).cloned();
         let names = if let Job::Serves(side) = job {
             let is_free = |name: &Name| !served.contains(&(side.role(), name.clone()));
-            let covered = || members_covered_by(leaf, common).filter(|name| is_free(name));
+            let covered =
+                || members_covered_by(leaf, address.as_ref(), common).filter(|name| is_free(name));
             let names = match neighbour {
                 _ if are_members_known => covered().cloned().collect(),
-                Some(name) if is_free(&name) => vec![name],
-                _ if side == Side::Client && covered().next().is_some() => {
+                Some(name) if is_free(&name) && address.is_none() => vec![name],
+                _ if (side == Side::Client || address.is_some()) && covered().next().is_some() => {
                     covered().cloned().collect()
                 }
                 _ => {
-                    let name = add_member(common, file, leaf)?;
+                    let name = add_member(common, file, leaf, address.clone())?;
                     member_of_group.entry(&file.group).or_insert(name.clone());
                     vec![name]
                 }
@@ -74,8 +80,8 @@ pub(crate) fn uses(
             };
             uses.push(TlsUse {
                 certificate: Some(used(file)),
-                key: index.key_file_for(file).map(used),
-                trust: trust_file_beside(index, file, leaf).map(used),
+                key: key.map(used),
+                trust: trust.filter(|trust| trust.group == file.group).map(used),
                 ..TlsUse::new(job, program, &file.name, name.as_ref().map(Name::as_str))
             });
         }
@@ -86,12 +92,16 @@ pub(crate) fn uses(
     Ok(uses)
 }
 
-/// The members with a host of their own that `leaf` is valid for.
+/// The members with a host of their own that `leaf` is valid for, or with the address in its file's name.
 fn members_covered_by<'a>(
     leaf: &'a Certificate,
+    address: Option<&'a Host>,
     common: &'a CommonFields,
 ) -> impl Iterator<Item = &'a Name> {
-    let is_covered = |host: &Host| !host.is_loopback() && leaf.covers(host);
+    let is_covered = move |host: &Host| match address {
+        Some(address) => host == address,
+        None => !host.is_loopback() && leaf.covers(host),
+    };
     let members = common.members.iter();
     members
         .filter(move |member| member.hosts.iter().any(is_covered))
@@ -101,16 +111,14 @@ fn members_covered_by<'a>(
 /// The clients whose pairs lie beside a member's own, under its CA, and that no setting names.
 ///
 /// k3s, for one, runs its API server with flags that are in no file.
-pub(crate) fn clients_beside(index: &Index<'_>, uses: &[TlsUse]) -> Vec<TlsUse> {
+pub(crate) fn clients_beside(loose: &Recognizer<'_>, uses: &[TlsUse]) -> Vec<TlsUse> {
     let mut named: HashSet<_> = uses
         .iter()
         .filter_map(|each| Some(each.leaf()?.fingerprint()))
         .collect();
     let mut candidates = HashMap::<_, Vec<_>>::new();
-    for file in index.inputs().entries() {
-        if !file.is_trust_file() && !file.is_retired() {
-            candidates.entry(&file.group).or_default().push(file);
-        }
+    for &file in loose.leaves.iter().filter(|file| !file.is_retired()) {
+        candidates.entry(&file.group).or_default().push(file);
     }
 
     let mut clients = Vec::new();
@@ -126,8 +134,7 @@ pub(crate) fn clients_beside(index: &Index<'_>, uses: &[TlsUse]) -> Vec<TlsUse> 
             continue;
         };
         for &file in candidates.get(&served.group).into_iter().flatten() {
-            let (Some(leaf), Some(key)) =
-                (file.content.certificates.first(), index.key_file_for(file))
+            let (Some(leaf), Some(key)) = (file.content.certificates.first(), loose.leaf(file).key)
             else {
                 continue;
             };
@@ -162,40 +169,19 @@ pub(crate) fn clients_beside(index: &Index<'_>, uses: &[TlsUse]) -> Vec<TlsUse> 
     clients
 }
 
-/// Whether it starts with a leaf whose key is at hand, and its names or its neighbours' say etcd.
-fn is_leaf_of_etcd(index: &Index<'_>, file: &File) -> bool {
-    let Some(leaf) = file.content.certificates.first() else {
-        return false;
-    };
-    let folder = file.group.path().pop().unwrap_or_default();
-    let names = [
-        &*file.file_name,
-        folder,
-        leaf.subject().common_name().unwrap_or_default(),
-    ];
-    let says_etcd = names.iter().any(|name| has_word(name, &["etcd"]));
-    let is_beside_peer = || {
-        ["peer.crt", "peer.pem"]
-            .iter()
-            .any(|name| index.find(&file.group, name).is_some())
-    };
-    !matches!(*file.group, Group::Embedded { .. })
-        && !file.is_trust_file()
-        && !file.is_retired()
-        && index.key_file_for(file).is_some()
-        && (says_etcd || is_beside_peer())
-}
-
-/// Names the member after the certificate, or after its first host if that name is taken.
+/// Names the member after the address in its file's name, else after the certificate, or after its
+/// first host if that name is taken.
 fn add_member(
     common: &mut CommonFields,
     file: &File,
     leaf: &Certificate,
+    address: Option<Host>,
 ) -> Result<Name, SpecError> {
-    let mut hosts = leaf.hosts();
+    let common_name = leaf.subject().common_name().filter(|_| address.is_none());
+    let mut hosts = address.map_or_else(|| leaf.hosts(), |address| vec![address]);
     hosts.retain(|host| !host.is_loopback());
-    let common_name = leaf.subject().common_name().map(str::to_owned);
     let names = common_name
+        .map(str::to_owned)
         .into_iter()
         .chain(hosts.iter().map(Host::to_string));
     let mut names = names.filter_map(|name| name.parse::<Name>().ok());
@@ -208,15 +194,6 @@ fn add_member(
     };
     common.member_mut(name.clone()).add_hosts(hosts);
     Ok(name)
-}
-
-fn trust_file_beside<'a>(
-    index: &'a Index<'a>,
-    file: &File,
-    leaf: &'a Certificate,
-) -> Option<&'a File> {
-    let mut holders = index.signer_of(leaf)?.entries.iter().copied();
-    holders.find(|holder| holder.group == file.group && holder.is_trust_file())
 }
 
 fn used_file(file: &File, lookup: &Lookup) -> UsedFile {

@@ -18,6 +18,9 @@ pub struct Finding {
     fix: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     remedy: Option<Remedy>,
+    /// The fix as it was before the caller's words for the remedy were added, and those words.
+    #[serde(skip)]
+    worded: Option<(String, String)>,
     /// Set only until the verifier has applied the release of etcd.
     #[serde(skip)]
     rule: Option<LaterRule>,
@@ -62,6 +65,7 @@ impl Finding {
             message: printable(message.as_ref()).into_owned(),
             fix: printable(fix.as_ref()).into_owned(),
             remedy: None,
+            worded: None,
             rule: None,
         }
     }
@@ -117,19 +121,20 @@ impl Finding {
     /// Adds the caller's words for the remedy to the fix.
     pub(crate) fn add_command(&mut self, word: impl Fn(&Remedy) -> String) {
         if let Some(remedy) = &self.remedy {
-            self.fix = format!("{}: `{}`", self.fix, printable(&word(remedy)));
+            let (fix, command) = (
+                self.fix_and_command().0.to_owned(),
+                printable(&word(remedy)).into_owned(),
+            );
+            self.fix = format!("{fix}: `{command}`");
+            self.worded = Some((fix, command));
         }
     }
 
     /// The fix, and apart from it the caller's words for the remedy.
     pub(crate) fn fix_and_command(&self) -> (&str, Option<&str>) {
-        let worded = self
-            .fix
-            .strip_suffix('`')
-            .and_then(|fix| fix.split_once(": `"));
-        match worded {
-            Some((fix, command)) if self.remedy.is_some() => (fix, Some(command)),
-            _ => (&self.fix, None),
+        match &self.worded {
+            Some((fix, command)) => (fix, Some(command)),
+            None => (&self.fix, None),
         }
     }
 

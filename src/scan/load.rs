@@ -139,8 +139,6 @@ impl Source {
         }
         let is_ours = || self.is_named || may_matter(&String::from_utf8_lossy(bytes));
         match text::decode(bytes) {
-            // UTF-16 without a byte order mark passes for UTF-8.
-            Ok(text) if self.is_yaml() && text.contains('\0') => Err(TextError::encoding()),
             Ok(text) => Ok(Some(text)),
             Err(error) if self.is_yaml() && is_ours() => Err(error),
             Err(error) if self.may_hold_settings() => Err(error),
@@ -310,14 +308,15 @@ fn values(objects: &mut [DataObject], pool: &Pool) -> Vec<File> {
     entries.collect()
 }
 
-/// The text of a file, in the memory that its bytes had if it is plain UTF-8.
+/// The text of a file, in the memory that its bytes had if it is plain UTF-8. A copy would double
+/// the peak memory of reading a dump.
 fn into_text(mut bytes: Bytes) -> Result<String, TextError> {
     match text::decode(&bytes)? {
         Cow::Borrowed(text) if text.len() == bytes.len() => {}
         text => return Ok(text.into_owned()),
     }
     let bytes = std::mem::take(&mut **Arc::make_mut(&mut bytes));
-    String::from_utf8(bytes).map_err(|_| TextError::encoding())
+    String::from_utf8(bytes).map_err(|error| TextError::new(None, error))
 }
 
 /// Whether a document that cannot be parsed might have held something to check.

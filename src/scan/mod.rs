@@ -8,6 +8,7 @@ mod index;
 mod inputs;
 mod load;
 mod naming;
+mod recognize;
 mod settings;
 
 pub(crate) use disk::{Permissions, Storage};
@@ -18,9 +19,12 @@ pub use inputs::{InputError, Inputs};
 pub(crate) use inputs::{PassedOver, Skip};
 pub(crate) use load::KeysetFile;
 pub(crate) use naming::{Label, has_backup_mark, has_word, pattern, stem};
+pub(crate) use recognize::{
+    Authority, LooseLeaf, Recognizer, address_in_name, is_for_kubernetes, is_kubernetes,
+};
 pub(crate) use settings::{
-    Address, BadValue, ClientSettings, Container, Deployment, EtcdUrl, Fault, FaultKind, Files,
-    Home, HookKind, Invocation, Job, Kind, LISTEN_FLAGS, Lookup, Machine, Missing, NetworkProbe,
-    Opened, Origin, Overrun, Pair, Pod, PortSettings, Program, Protocol, Provenance, Reason,
-    Server, Setting, Side, Site, TlsUse, Trigger, UsedFile, User, Workload,
+    Address, BadValue, ClientSettings, Container, EtcdUrl, Fault, FaultKind, Files, Home, HookKind,
+    Invocation, Job, Kind, LISTEN_FLAGS, Lookup, Machine, Missing, NetworkProbe, Opened, Origin,
+    Overrun, Pair, Pod, PortSettings, Program, Protocol, Provenance, Reason, Scan, Server, Setting,
+    Side, Site, TlsUse, Trigger, UsedFile, User, Workload,
 };

@@ -117,7 +117,7 @@ impl Entry {
 
     /// Whether its name says that it has been replaced, as `ca-old.crt` does.
     pub(crate) fn is_retired(&self) -> bool {
-        has_word(&self.file_name, &["old", "bak", "orig", "prev", "previous"])
+        says_replaced(&self.file_name)
     }
 
     /// The role of its leaf: by its name, else by its folder's or Secret's, else by its usages.
@@ -193,7 +193,7 @@ fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
 }
 
 fn dashed(name: &str) -> String {
-    format!("-{}-", name.to_ascii_lowercase()).replace(['.', '_'], "-")
+    format!("-{}-", name.to_ascii_lowercase()).replace(['.', '_', ':'], "-")
 }
 
 /// `etcd1`, the one pair that serves a node in every role.
@@ -239,6 +239,11 @@ const ENDINGS: [&str; 16] = [
 /// Whether a name has a word such as `old` or `backup`. A client may be called that too.
 pub(crate) fn has_backup_mark(name: &str) -> bool {
     has_word(name, &MARKS)
+}
+
+/// The same without the word `backup`, since a job that takes backups is called that too.
+pub(crate) fn says_replaced(name: &str) -> bool {
+    words(name).any(|word| !word.starts_with("backup") && has_backup_mark(word))
 }
 
 /// Whether a file is named like `ca.crt.bak`, `etcd.conf.rpmsave` or `ca.crt.20270131`.

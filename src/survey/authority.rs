@@ -1,81 +1,15 @@
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::catalog::CrlFile;
 use super::check::Options;
 use crate::report::{Code, Finding, Report, Severity};
-use crate::scan::{CANDIDATES, Entry, File, Group};
+use crate::scan::{Authority, Entry, File, Group};
 use crate::value::{EtcdVersion, Host};
 use crate::verify::{RawFile, Verifier};
 use crate::x509::{Certificate, Role, TrustBundle};
 
-/// CAs that leaves are judged against: a trust file, or a keyset's bundle.
-pub(super) struct Authority {
-    pub(super) name: String,
-    pub(super) certificates: Vec<Certificate>,
-    /// `None` if etcd does not load these bytes as a trust file.
-    pub(super) file: Option<File>,
-    /// The setting that names the file, with its place.
-    pub(super) setting: Option<String>,
-    is_asked: AtomicBool,
-    verifier: OnceLock<Box<Verifier>>,
-}
-
 impl Authority {
-    pub(super) fn of_file(file: &File) -> Arc<Self> {
-        Arc::new(Self::in_file(file))
-    }
-
-    /// The trust file that a setting names.
-    pub(super) fn of_setting(file: &File, setting: String) -> Arc<Self> {
-        let setting = Some(setting);
-        Arc::new(Self {
-            setting,
-            ..Self::in_file(file)
-        })
-    }
-
-    pub(super) fn of_certificates(name: &str, certificates: Vec<Certificate>) -> Arc<Self> {
-        Arc::new(Self::new(name, certificates))
-    }
-
-    fn in_file(file: &File) -> Self {
-        Self {
-            file: Some(file.clone()),
-            ..Self::new(&file.name, file.content.certificates.clone())
-        }
-    }
-
-    fn new(name: &str, certificates: Vec<Certificate>) -> Self {
-        Self {
-            name: name.to_owned(),
-            certificates,
-            file: None,
-            setting: None,
-            is_asked: AtomicBool::new(false),
-            verifier: OnceLock::new(),
-        }
-    }
-
-    /// Whether one of its CAs has the name of an issuer in `chain`.
-    pub(super) fn is_named_by(&self, chain: &[Certificate]) -> bool {
-        let issues = |ca: &Certificate| chain.iter().any(|each| each.issuer() == ca.subject());
-        self.certificates.iter().any(issues)
-    }
-
-    /// Whether one of its CAs signed a certificate of `chain`.
-    pub(super) fn signs(&self, chain: &[Certificate]) -> bool {
-        chain.iter().take(CANDIDATES).any(|child| {
-            let named = self.certificates.iter();
-            let named = named.filter(|ca| ca.subject() == child.issuer());
-            let by_key_id = named
-                .clone()
-                .filter(|ca| ca.key_id() == child.authority_key_id());
-            let mut likeliest = by_key_id.take(CANDIDATES).chain(named.take(CANDIDATES));
-            likeliest.any(|ca| child.is_signed_by(ca))
-        })
-    }
-
     /// Judges the CAs with no leaf. If one of them `is_needed`, none being valid is an error.
     pub(super) fn check_alone(&self, options: &Options, is_needed: bool) -> Report {
         let mut answer = self.verifier(options).check_trust();

@@ -10,7 +10,7 @@ use super::verdicts::Verdicts;
 use super::{inferred, matrix, programs, relevance};
 use crate::report::{Code, Finding, Report, Severity};
 use crate::scan::{
-    Deployment, Entry, Index, Inputs, Invocation, Lookup, Overrun, PassedOver, Skip, Workload,
+    Entry, Index, Inputs, Invocation, Lookup, Overrun, PassedOver, Scan, Skip, Workload,
 };
 use crate::text::limits;
 use crate::value::EtcdVersion;
@@ -92,19 +92,19 @@ impl Survey {
     /// Judges the inputs, on all cores. If they hold nothing to check, that is an error finding.
     pub fn check(&self, inputs: &Inputs) -> Report {
         let index = Index::new(inputs);
-        let catalog = Catalog::new(&self.options, &index);
-        let deployment = Deployment::read(&index, &self.options.lookup);
+        let scan = Scan::read(&index, &self.options.lookup);
+        let catalog = Catalog::new(&self.options, &scan);
         let mut verdicts = Verdicts::default();
-        let mut clusters = programs::check(&catalog, &deployment, &mut verdicts);
+        let mut clusters = programs::check(&catalog, &scan, &mut verdicts);
         clusters.extend(inferred::check_leaves(&catalog, &mut verdicts));
         verdicts.fold(&catalog);
         inferred::check(&catalog, &mut verdicts);
         for cluster in &clusters {
             matrix::compare(cluster, &self.options, &mut verdicts.report);
         }
-        account_for_files(inputs, &deployment, &mut verdicts);
+        account_for_files(inputs, &scan, &mut verdicts);
         relevance::soften_foreign(&catalog, &mut verdicts);
-        verdicts.report.push_all(past_limits(&index, &deployment));
+        verdicts.report.push_all(past_limits(&index, &scan));
 
         let mut report = verdicts.report;
         if report.checked().next().is_none() && report.is_ok() {
@@ -157,10 +157,7 @@ pub(super) fn list(names: &[impl AsRef<str>]) -> String {
 // silence.
 
 /// An error for each file that was left unread, or unused, because of a limit.
-pub(super) fn past_limits(
-    index: &Index<'_>,
-    deployment: &Deployment<'_>,
-) -> impl Iterator<Item = Finding> {
+pub(super) fn past_limits(index: &Index<'_>, scan: &Scan<'_>) -> impl Iterator<Item = Finding> {
     let entries = index.inputs().entries().iter();
     let overfull =
         entries.filter(|entry| entry.content.certificate_fault == Some(CertificateError::TooMany));
@@ -180,7 +177,7 @@ pub(super) fn past_limits(
         let fix = "leave the old CRLs out, or verify fewer files at a time";
         Finding::error(Code::CannotJudge, &entry.name, message, fix)
     });
-    let unread_settings = deployment.overruns.iter().map(|Overrun { limit, origin }| {
+    let unread_settings = scan.overruns.iter().map(|Overrun { limit, origin }| {
         let message = format!("line {}: {limit}, and the rest was not judged", origin.line);
         let fix = "write etcd's command and settings out in a file of their own, and verify that";
         Finding::error(Code::CannotJudge, &origin.file, message, fix)
@@ -189,21 +186,17 @@ pub(super) fn past_limits(
 }
 
 /// Says what was read as settings, what was passed over, and what could not be read.
-pub(super) fn account_for_files(
-    inputs: &Inputs,
-    deployment: &Deployment<'_>,
-    verdicts: &mut Verdicts,
-) {
+pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut Verdicts) {
     let report = &mut verdicts.report;
     let mut programs = HashMap::<&str, BTreeSet<String>>::new();
-    for workload in &deployment.workloads {
+    for workload in &scan.workloads {
         let titles = workload.invocations().map(|run| match run.version {
             Some(version) if run.serves() => format!("{} {version}", run.program),
             _ => run.program.to_string(),
         });
         programs.entry(&workload.file).or_default().extend(titles);
     }
-    let loaded = deployment.site.loaded();
+    let loaded = scan.site.loaded();
     for (file, what) in &loaded {
         let names = programs
             .get(&**file)
@@ -214,7 +207,7 @@ pub(super) fn account_for_files(
         );
     }
 
-    let runs = deployment.workloads.iter().flat_map(Workload::invocations);
+    let runs = scan.workloads.iter().flat_map(Workload::invocations);
     let used = runs
         .flat_map(Invocation::origins)
         .map(|origin| &*origin.file);
@@ -224,7 +217,7 @@ pub(super) fn account_for_files(
     let used: HashSet<_> = used
         .flat_map(|name| [name, name.rsplit_once('#').map_or(name, |(file, _)| file)])
         .collect();
-    let passed_over = inputs.passed_over().iter().chain(&deployment.passed_over);
+    let passed_over = inputs.passed_over().iter().chain(&scan.passed_over);
     for PassedOver { file, reason } in passed_over.filter(|each| !used.contains(&*each.file)) {
         report.add_passed_over(file, reason.to_string());
         if let Skip::NotUnderstood { is_named } = reason {
@@ -255,7 +248,7 @@ pub(super) fn account_for_files(
 
     for error in inputs.unreadable() {
         let (file, reason) = error.parts();
-        if !deployment.site.has_followed(Path::new(file)) {
+        if !scan.site.has_followed(Path::new(file)) {
             let fix = "mend it, run as a user who may read it, or name the other files alone";
             report.push(Finding::error(
                 Code::Unreadable,
@@ -276,10 +269,7 @@ fn account_for_unjudged(entry: &Entry, report: &mut Report) {
     if !entry.is_named {
         return report.add_passed_over(file, fault.to_string());
     }
-    let text = fault.to_string();
-    let (cause, fix) = text
-        .split_once("; ")
-        .unwrap_or((&text, "name the other files alone"));
+    let (cause, fix) = fault.cause_and_fix();
     let finding = Finding::error(
         Code::Unreadable,
         file,

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use rayon::prelude::*;
 
-use super::authority::{Authority, Case, exposed};
+use super::authority::{Case, exposed};
 use super::catalog::{Catalog, CrlFile};
 use super::check::list;
 use super::members::{self, Cluster};
-use super::relevance;
 use super::verdicts::{Verdicts, issuer};
 use crate::report::{Code, Finding, Report, Severity};
-use crate::scan::{self, CANDIDATES, Entry, File, Group, KeysetFile, Label, Skip};
+use crate::scan::{
+    self, Authority, CANDIDATES, Entry, File, Group, KeysetFile, Label, LooseLeaf, Skip,
+};
 use crate::verify::readable_key;
 use crate::x509::{Certificate, KeyError, Role};
 
@@ -20,7 +21,7 @@ const BATCH: usize = 1024;
 
 /// Judges each leaf in the role that it seems to have. Gives the members found among them.
 pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Vec<Cluster> {
-    for (stale, successor) in relevance::stale_leaves(catalog, verdicts) {
+    for (stale, successor) in catalog.loose.stale_leaves(|leaf| verdicts.is_used(leaf)) {
         catalog
             .index
             .set(stale)
@@ -31,7 +32,7 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
             .add_passed_over(&stale.name, reason.to_string());
     }
 
-    let leaves = catalog.leaves.iter().copied();
+    let leaves = catalog.loose.leaves.iter().copied();
     let leaves: Vec<&File> = leaves.filter(|leaf| !verdicts.is_used(leaf)).collect();
     let mut peers: Vec<Case> = Vec::new();
     let mut keyless: Vec<&str> = Vec::new();
@@ -40,9 +41,11 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
     let mut with_several_leaves: Vec<&str> = Vec::new();
     for batch in leaves.chunks(BATCH) {
         let answers = batch.par_iter().map(|leaf| {
-            let role = leaf.likely_role();
-            let mut case = Case::new(leaf, role, catalog.trust_for(leaf, role).as_ref());
-            case.key = catalog.index.key_file_for(leaf).cloned();
+            let LooseLeaf {
+                role, key, trust, ..
+            } = catalog.loose.leaf(leaf);
+            let mut case = Case::new(leaf, role, trust.as_ref());
+            case.key = key.cloned();
             case.crl = catalog.crl_for(leaf, case.trust.as_deref());
             case.gateway = role == Role::Server && has_gateway(leaf);
             let answer = case.judge(catalog.options);
@@ -58,7 +61,7 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
             }
             // A folder may be where the leaves are made. A Secret is where they are used.
             if let Group::Secret { .. } = *leaf.group {
-                let keys = catalog.ca_keys_beside(leaf);
+                let keys = catalog.loose.ca_keys_beside(leaf);
                 verdicts.report.push_all(keys.map(|key| exposed(key)));
             }
             if case.key.is_some() {
@@ -101,6 +104,7 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
     peers.retain(|case| case.role == Role::Peer || !verdicts.has_judged_peer);
     // Some installers copy every member's pair to each node, where a setting names the node's own.
     let configured = catalog
+        .loose
         .leaves
         .iter()
         .filter(|leaf| verdicts.is_configured(leaf));
@@ -136,7 +140,7 @@ fn check_assumed_trust(case: &Case, verdicts: &mut Verdicts) {
 /// In a folder it is only a warning, and only for a served leaf whose CA was found elsewhere, since
 /// a healthy host may keep that leaf among the system's CAs.
 fn among_too_many_cas(catalog: &Catalog<'_>, case: &Case) -> Option<Finding> {
-    let (leaf, count) = (&case.leaf, catalog.beside(&case.leaf).len());
+    let (leaf, count) = (&case.leaf, catalog.loose.beside(&case.leaf).len());
     if count <= CANDIDATES {
         return None;
     }
@@ -162,8 +166,12 @@ fn among_too_many_cas(catalog: &Catalog<'_>, case: &Case) -> Option<Finding> {
 }
 
 fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&str]) {
-    let authorities = catalog.authorities.iter().filter_map(|a| a.file.as_ref());
-    let owners = authorities.chain(catalog.leaves.iter().copied());
+    let authorities = catalog
+        .loose
+        .authorities
+        .iter()
+        .filter_map(|a| a.file.as_ref());
+    let owners = authorities.chain(catalog.loose.leaves.iter().copied());
     let mut lone: Vec<&File> = catalog.inputs.entries().iter().collect();
     lone.retain(|file| !file.content.keys.is_empty() && !verdicts.is_used(file));
     lone.retain(|file| !matches!(*file.group, Group::Embedded { .. }));
@@ -176,8 +184,12 @@ fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&s
     if lone.is_empty() {
         return;
     }
-    let authorities = catalog.authorities.iter().filter_map(|a| a.file.as_ref());
-    let certificates = authorities.chain(catalog.leaves.iter().copied());
+    let authorities = catalog
+        .loose
+        .authorities
+        .iter()
+        .filter_map(|a| a.file.as_ref());
+    let certificates = authorities.chain(catalog.loose.leaves.iter().copied());
     let in_use: HashSet<&Group> = certificates.map(|file| &*file.group).collect();
     let lacks_certificate = |key: &mut &File| {
         matches!(*key.group, Group::Folder(_))
@@ -233,19 +245,21 @@ pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
     let now = catalog.options.now;
     let is_valid = |ca: &Certificate| ca.not_after() >= now;
     let valid = catalog
+        .loose
         .authorities
         .iter()
         .flat_map(|a| &a.certificates)
         .filter(|ca| is_valid(ca));
     let valid_names: HashSet<&str> = valid.filter_map(|ca| ca.subject().common_name()).collect();
     let valid_files = catalog
+        .loose
         .authorities
         .iter()
         .filter(|a| a.certificates.iter().any(is_valid));
     let valid_places: HashSet<&Group> = valid_files
         .filter_map(|a| Some(&*a.file.as_ref()?.group))
         .collect();
-    for authority in &catalog.authorities {
+    for authority in &catalog.loose.authorities {
         let Some(file) = &authority.file else {
             continue;
         };
@@ -265,7 +279,7 @@ pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
                 .filter_map(|ca| ca.subject().common_name());
             let has_successor = valid_places.contains(&*file.group)
                 || names.any(|name| valid_names.contains(name))
-                || (!catalog.leaves.is_empty() && catalog.index.key_file_for(file).is_none());
+                || (!catalog.loose.leaves.is_empty() && catalog.index.key_file_for(file).is_none());
             let answer = authority.check_alone(catalog.options, !has_successor);
             verdicts.report.merge(answer);
         }

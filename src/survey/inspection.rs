@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use crate::scan::{Deployment, Entry, Index, Inputs, KeysetFile, Lookup, Workload};
+use crate::scan::{Entry, Index, Inputs, KeysetFile, Lookup, Scan, Workload};
 use crate::text::{Page, Style, Table, counted, group_by};
 use crate::value::{show_date, show_time};
 use crate::x509::{Certificate, Fingerprint, KeyError, PublicKey, Serial, Usage};
@@ -123,7 +123,7 @@ impl Inspection {
     pub fn new(inputs: &Inputs, now: OffsetDateTime) -> Self {
         let index = Index::new(inputs);
         let lookup = Lookup::default();
-        let deployment = Deployment::read(&index, &lookup);
+        let deployment = Scan::read(&index, &lookup);
         let passed_over = inputs.passed_over().iter().chain(&deployment.passed_over);
         let mut this = Self {
             version: 1,

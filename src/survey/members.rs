@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::authority::{Authority, Case};
+use super::authority::Case;
 use super::catalog::CrlFile;
 use super::check::list;
 use crate::report::{Code, Finding, Report};
-use crate::scan::{self, File, Group, PortSettings, Setting, closeness};
+use crate::scan::{self, Authority, File, Group, PortSettings, Setting, closeness};
 use crate::text::group_by;
 use crate::value::{EtcdVersion, Host};
 use crate::x509::{Certificate, Fingerprint, Role, Usage};

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::authority::{Authority, Case};
+use super::authority::Case;
 use super::catalog::Catalog;
 use super::check::list;
 use crate::report::{Code, Finding, Report, Severity};
-use crate::scan::{Entry, File};
+use crate::scan::{Authority, Entry, File};
 use crate::value::Host;
 use crate::x509::{Certificate, Role};
 
@@ -169,7 +169,7 @@ impl Verdicts {
                 continue;
             }
             // A CA that is nowhere is one cause. One that is elsewhere is missing from each file.
-            let cause = match catalog.file_with_signer(chain) {
+            let cause = match catalog.loose.file_with_signer(chain) {
                 Some(holder) => (issuer, trust, Some(holder)),
                 None => (issuer, "", None),
             };

@@ -10,7 +10,7 @@ pub(crate) mod yaml;
 
 pub(crate) use page::{Page, Style};
 pub use read::TextError;
-pub(crate) use read::{Wiped, decode, read_all, read_file, too_large};
+pub(crate) use read::{Wiped, decode, decode_lossy, read_all, read_file, too_large};
 pub(crate) use table::Table;
 pub(crate) use terminal::{
     HIDDEN, HIDDEN_KEY, ends_in, hide_secrets, names_secret, printable, variable,

@@ -9,11 +9,21 @@ use std::path::Path;
 use super::limits;
 use super::terminal::printable;
 
-/// Decodes UTF-8, or UTF-16 that starts with a byte order mark. The mark is dropped.
+/// Decodes UTF-8, or UTF-16 that starts with a byte order mark. The mark is dropped. It also says
+/// whether bytes that are neither were replaced.
+pub(crate) fn decode_lossy(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    let (text, _, has_replacements) = encoding_rs::UTF_8.decode(bytes);
+    (text, has_replacements)
+}
+
+/// The same for a file in which every byte matters.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text),
-        (_, _, true) => Err(TextError::encoding()),
+    match decode_lossy(bytes) {
+        (text, false) => Ok(text),
+        (_, true) => Err(TextError::new(
+            None,
+            "this is not text in UTF-8 or UTF-16; save it as UTF-8",
+        )),
     }
 }
 
@@ -62,13 +72,6 @@ impl TextError {
             reason: reason.to_string(),
             is_of_value: false,
         }
-    }
-
-    pub(crate) fn encoding() -> Self {
-        Self::new(
-            None,
-            "this is not text in UTF-8 or UTF-16; save it as UTF-8",
-        )
     }
 
     pub(crate) fn missing_field(line: Option<usize>, field: &str) -> Self {

@@ -13,7 +13,7 @@ use x509_parser::asn1_rs::{FromBer, Header, oid};
 use zeroize::Zeroizing;
 
 use super::der::{Element, INTEGER, OID, SEQUENCE};
-use crate::text::{self, Wiped};
+use crate::text::{Wiped, decode_lossy};
 
 /// One PEM block, or one value of a file that is not PEM.
 pub(crate) struct Block {
@@ -227,7 +227,7 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 const LAYERS: usize = 2;
 
 #[derive(Debug, Default)]
-pub(crate) struct Scan {
+pub(crate) struct Blocks {
     pub(crate) blocks: Vec<Block>,
     pub(crate) damaged: Vec<Damaged>,
 }
@@ -239,25 +239,25 @@ pub(crate) struct Damaged {
     pub(crate) line: usize,
 }
 
-pub(crate) fn scan(bytes: &[u8]) -> Scan {
+pub(crate) fn scan(bytes: &[u8]) -> Blocks {
     scan_layers(bytes, LAYERS)
 }
 
-fn scan_layers(bytes: &[u8], layers: usize) -> Scan {
+fn scan_layers(bytes: &[u8], layers: usize) -> Blocks {
     if let Some(blocks) = der_values(bytes) {
         let damaged = Vec::new();
-        return Scan { blocks, damaged };
+        return Blocks { blocks, damaged };
     }
 
     // The text around the blocks may be in any encoding.
     let decoded: Zeroizing<String>;
-    let text = match text::decode(bytes) {
-        Ok(Cow::Borrowed(text)) => text.as_bytes(),
-        Ok(Cow::Owned(text)) => {
+    let text = match decode_lossy(bytes).0 {
+        Cow::Borrowed(text) => text.as_bytes(),
+        // A copy may hold a key, so it is wiped.
+        Cow::Owned(text) => {
             decoded = Zeroizing::new(text);
             decoded.as_bytes()
         }
-        Err(_) => bytes,
     };
     let mut scan = armoured(text);
     let after_bom = bytes.strip_prefix(BOM).unwrap_or_default();
@@ -280,7 +280,7 @@ fn scan_layers(bytes: &[u8], layers: usize) -> Scan {
     scan
 }
 
-impl Scan {
+impl Blocks {
     fn mark(&mut self, flaw: fn(&Block) -> Flaw) {
         for block in &mut self.blocks {
             block.flaw = Some(flaw(block));
@@ -306,8 +306,8 @@ fn der_values(mut bytes: &[u8]) -> Option<Vec<Block>> {
     Some(blocks)
 }
 
-fn armoured(text: &[u8]) -> Scan {
-    let mut scan = Scan::default();
+fn armoured(text: &[u8]) -> Blocks {
+    let mut scan = Blocks::default();
     let mut line = 1;
     let mut next = split_once(text, BEGIN.as_bytes());
     while let Some((before, rest)) = next {

@@ -1,11 +1,11 @@
 //! Which CAs a keyset takes, and whether they will do.
 
-use super::{Importer, is_kubernetes, kubernetes_use, unusable};
+use super::{Importer, kubernetes_use, unusable};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{Generation, Keyset, KeysetError, check_certificate, check_signer};
 use crate::notice::NoticeKind;
 use crate::ops::{Action, Reason, Target, check_foreign_ca};
-use crate::scan::{Entry, Found};
+use crate::scan::{Entry, Found, is_kubernetes};
 use crate::spec::{Content, KeysetRef};
 use crate::text::list_some;
 use crate::value::Name;

@@ -5,10 +5,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::is_kubernetes;
 use crate::ops::Context;
 use crate::scan::{
-    Entry, Found, Group, Index, Label, closeness, has_backup_mark, has_word, pattern, stem,
+    Entry, Found, Group, Index, Label, address_in_name, closeness, has_backup_mark, has_word,
+    is_for_kubernetes, pattern, stem,
 };
 use crate::spec::{Content, LeafRef, Shape, Wanted, WantedLeaf};
 use crate::value::{Host, LeafKind, final_number};
@@ -22,7 +22,7 @@ const CLIENT_WORDS: [&str; 4] = ["admin", "apiserver", "healthcheck", "etcdctl"]
 pub(crate) struct Fit {
     pub(crate) location: Location,
     common_name: bool,
-    /// Its path names the member or client.
+    /// Its path names the member or client, or the member's address.
     owner_in_path: bool,
     /// How many of the leaf's hosts it covers, loopback aside.
     pub(crate) hosts: usize,
@@ -167,6 +167,8 @@ pub(crate) struct Search<'a> {
     pub(crate) cx: &'a Context<'a>,
     pub(crate) wanted: &'a WantedLeaf,
     pub(crate) destinations: &'a [Destination<'a>],
+    /// The host at which the leaf's member is dialled.
+    pub(crate) address: Option<&'a Host>,
     /// Where the member's server or peer certificate was found.
     pub(crate) home: Option<&'a [&'a str]>,
     /// Whether the inputs are laid out as the spec's `outputs` say.
@@ -204,7 +206,9 @@ impl Search<'_> {
             location >= Location::StatedName,
         );
         let common_name = place.common_name == request.subject.common_name.as_deref();
-        let owner_in_path = place.path.contains(&owner) || place.label.mentions(owner);
+        let owner_in_path = place.path.contains(&owner)
+            || place.label.mentions(owner)
+            || (self.address.is_some() && self.address == place.address.as_ref());
         let hosts = own_hosts(self.wanted)
             .filter(|host| certificate.covers(host))
             .count();
@@ -279,8 +283,7 @@ impl Search<'_> {
             }
             _ => false,
         };
-        let is_not_etcds = place.is_kubernetes && !says("etcd");
-        if !is_named && (says_other || is_neighbours || is_not_etcds) {
+        if !is_named && (says_other || is_neighbours || place.is_kubernetes) {
             return None;
         }
 
@@ -332,6 +335,8 @@ pub(crate) struct Place<'a> {
     pub(crate) path: Vec<&'a str>,
     pub(crate) label: Label,
     pub(crate) likely_role: Role,
+    /// The address that its file is named after.
+    address: Option<Host>,
     pub(crate) is_kubernetes: bool,
     pub(crate) has_key: bool,
 }
@@ -391,7 +396,8 @@ impl<'a> Places<'a> {
                     path: entry.group.path(),
                     label: Label::of(entry),
                     likely_role: entry.likely_role(),
-                    is_kubernetes: is_kubernetes(found.certificate),
+                    address: address_in_name(entry),
+                    is_kubernetes: is_for_kubernetes(entry),
                     has_key: index.private_key(found.certificate).is_some(),
                 });
             }

@@ -16,7 +16,7 @@ use crate::keyset::KeysetError;
 use crate::notice::NoticeKind;
 use crate::ops::{Action, Context, Reason, Target};
 use crate::report::{Code, Severity};
-use crate::scan::{Deployment, Found, Index, Job, Lookup, Server, TlsUse};
+use crate::scan::{Found, Index, Job, Lookup, Scan, TlsUse};
 use crate::spec::{Content, LeafRef, Port, Wanted, WantedLeaf};
 use crate::state::{Inherited, Leaf, Material};
 use crate::value::LeafId;
@@ -66,6 +66,8 @@ pub(crate) fn assign<'a>(cx: &Context<'_>, index: &'a Index<'a>) -> Vec<Match<'a
     }
 
     let destinations = Destination::of_each_leaf(cx.wanted);
+    let ports = cx.wanted.ports.iter().rev();
+    let addresses: HashMap<_, _> = ports.map(|port| (&*port.member, port.url.host())).collect();
     let has_deployed_files = destinations
         .values()
         .flatten()
@@ -84,6 +86,7 @@ pub(crate) fn assign<'a>(cx: &Context<'_>, index: &'a Index<'a>) -> Vec<Match<'a
                     cx,
                     wanted,
                     destinations: destinations.get(&leaf).map_or(&[], Vec::as_slice),
+                    address: addresses.get(owner(wanted)).copied(),
                     home: matcher.homes.get(owner(wanted)).map(Vec::as_slice),
                     has_deployed_files,
                 };
@@ -198,11 +201,7 @@ pub(crate) fn certificates<'a>(
         return by_leaf;
     }
     let lookup = Lookup::of(index.inputs());
-    let Deployment {
-        workloads, site, ..
-    } = Deployment::read(index, &lookup);
-    let servers = Server::all_in(&workloads, &site);
-    let uses = TlsUse::all_in(&workloads, &servers, &site);
+    let uses = Scan::read(index, &lookup).uses();
 
     for used in &uses {
         let Some(found) = used.leaf().and_then(|leaf| index.get(leaf.fingerprint())) else {

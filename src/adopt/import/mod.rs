@@ -12,7 +12,7 @@ use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::keyset::KeysetError;
 use crate::notice::{Advice, NoticeKind};
 use crate::ops::{Changed, Context, Plan};
-use crate::scan::{Entry, Found, Index};
+use crate::scan::{Entry, Found, Index, is_kubernetes};
 use crate::spec::KeysetRef;
 use crate::state::State;
 use crate::text::printable;
@@ -308,28 +308,6 @@ fn shut_containers<'a>(index: &Index<'a>) -> impl Iterator<Item = (&'a Entry, Ke
         let fault = entry.content.container_fault.clone()?;
         Some((&**entry, KeyError::Container(fault)))
     })
-}
-
-// Tells Kubernetes' own certificates from etcd's, which often lie beside them.
-
-const COMMON_NAMES: [&str; 6] = [
-    "kubernetes",
-    "kubernetes-ca",
-    "kubernetes-admin",
-    "kube-apiserver-kubelet-client",
-    "front-proxy-ca",
-    "front-proxy-client",
-];
-
-/// Whether its names are those that Kubernetes gives its own certificates.
-pub(crate) fn is_kubernetes(certificate: &Certificate) -> bool {
-    let name = certificate.subject().common_name().unwrap_or_default();
-    COMMON_NAMES.contains(&name)
-        || name.starts_with("system:")
-        || certificate
-            .dns_names()
-            .iter()
-            .any(|name| name.starts_with("kubernetes.default"))
 }
 
 /// The certificate that shows `ca` to be Kubernetes' too.

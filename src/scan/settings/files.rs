@@ -13,7 +13,7 @@ use crate::scan::disk::Storage;
 use crate::scan::entry::{Entry, File, Group, closeness, extension};
 use crate::scan::inputs::InputError;
 use crate::secret::DataObject;
-use crate::text::{HIDDEN_KEY, hide_secrets, nearest};
+use crate::text::{HIDDEN_KEY, decode_lossy, hide_secrets, nearest};
 
 /// The files that one process can see.
 #[derive(Clone, Copy)]
@@ -223,7 +223,7 @@ impl<'a> Files<'a> {
 /// UTF-8 in a comment, so such bytes are replaced and the rest is read. Lines may end in a lone
 /// carriage return, as systemd allows.
 pub(crate) fn text_of(file: &Entry) -> Cow<'_, str> {
-    let (text, ..) = encoding_rs::UTF_8.decode(&file.bytes);
+    let (text, _) = decode_lossy(&file.bytes);
     if text.contains('\n') {
         text
     } else {

@@ -30,7 +30,7 @@ pub(crate) use files::{Files, Machine, Opened, Provenance};
 pub(crate) use flags::{Address, BadValue, EtcdUrl, LISTEN_FLAGS, Reason};
 pub(crate) use invocation::{ClientSettings, Invocation, Pair, PortSettings, Trigger};
 pub(crate) use pod::HookKind;
-pub(crate) use read::Deployment;
+pub(crate) use read::Scan;
 pub(crate) use uses::{Home, Job, TlsUse, UsedFile};
 pub(crate) use value::{Lookup, Origin, Setting, Side, Site};
 pub(crate) use workload::{Container, Kind, NetworkProbe, Pod, Protocol, Server, User, Workload};

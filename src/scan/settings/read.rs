@@ -19,12 +19,15 @@ use crate::scan::entry::Group;
 use crate::scan::index::Index;
 use crate::scan::inputs::{InputError, Inputs, PassedOver, Skip};
 use crate::scan::load::is_etcd_config;
-use crate::scan::naming::{has_backup_mark, stem};
+use crate::scan::naming::{has_backup_mark, says_replaced, stem};
+use crate::scan::recognize::Recognizer;
 use crate::secret::parse::word;
 use crate::text::yaml::Node;
 
-/// Everything among some inputs that runs or dials etcd.
-pub(crate) struct Deployment<'a> {
+/// What some inputs hold: the programs that run or dial etcd, and the files that no setting names.
+pub(crate) struct Scan<'a> {
+    pub(crate) index: &'a Index<'a>,
+    pub(crate) loose: Recognizer<'a>,
     /// In the order of their files.
     pub(crate) workloads: Vec<Workload>,
     /// The documents that gave none, and that no workload loads.
@@ -45,7 +48,7 @@ enum Stage {
     Settings,
 }
 
-impl<'a> Deployment<'a> {
+impl<'a> Scan<'a> {
     pub(crate) fn read(index: &'a Index<'a>, lookup: &'a Lookup) -> Self {
         let documents = index.inputs().documents();
         let mut site = Site::new(index, lookup);
@@ -55,6 +58,8 @@ impl<'a> Deployment<'a> {
         site.manifests = launchers.map(|each| each.file.name.clone()).collect();
 
         let mut this = Self {
+            index,
+            loose: Recognizer::new(index),
             workloads: Vec::new(),
             passed_over: Vec::new(),
             overruns: Vec::new(),
@@ -91,6 +96,15 @@ impl<'a> Deployment<'a> {
             .collect();
         this.site.manifests.dedup();
         this
+    }
+
+    pub(crate) fn servers(&self) -> Vec<Server<'_>> {
+        Server::all_in(&self.workloads, &self.site)
+    }
+
+    /// Every use for which a setting names a file.
+    pub(crate) fn uses(&self) -> Vec<TlsUse> {
+        TlsUse::all_in(&self.workloads, &self.servers(), &self.site)
     }
 
     fn add(&mut self, document: &Document, services: &[&Node]) {
@@ -237,10 +251,8 @@ impl Inputs {
 
     fn missing_files(&self) -> BTreeSet<PathBuf> {
         let (index, lookup) = (Index::new(self), Lookup::of(self));
-        let Deployment {
-            workloads, site, ..
-        } = Deployment::read(&index, &lookup);
-        let uses = TlsUse::all_in(&workloads, &Server::all_in(&workloads, &site), &site);
+        let scan = Scan::read(&index, &lookup);
+        let (uses, site) = (scan.uses(), &scan.site);
 
         let mut paths = BTreeSet::new();
         for file in uses
@@ -341,8 +353,7 @@ fn as_static_pod(site: &Site<'_>, document: &Document) -> Option<(Subject, usize
 fn as_file(Document { file, .. }: &Document) -> (Subject, usize) {
     let mut folders = file.group.path();
     let is_aside = folders.pop_if(|folder| has_backup_mark(folder)).is_some();
-    // A job that takes backups is called that too.
-    let is_mark = |part: &&str| has_backup_mark(part) && !part.starts_with("backup");
+    let is_mark = |part: &&str| says_replaced(part);
     let parts = file.file_name.split(['.', '-', '_', ' ']);
     let (marks, plain): (Vec<_>, Vec<_>) = parts.partition(is_mark);
     let path = format!("{}/{}", folders.join("/"), plain.join("."));

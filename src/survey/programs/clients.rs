@@ -7,8 +7,10 @@ use super::ports::{Gateway, Listener, Socket, server_trust};
 use super::process::{Place, Process};
 use crate::keyset::is_same_ca;
 use crate::report::{Code, Finding, Severity};
-use crate::scan::{ClientSettings, HookKind, NetworkProbe, Pod, Program, Protocol, Side};
-use crate::survey::authority::{Authority, Case};
+use crate::scan::{
+    Authority, ClientSettings, HookKind, NetworkProbe, Pod, Program, Protocol, Side,
+};
+use crate::survey::authority::Case;
 use crate::survey::check::list;
 use crate::survey::verdicts::Verdicts;
 use crate::value::Url;

@@ -11,22 +11,22 @@ mod rules;
 use super::catalog::Catalog;
 use super::members::Cluster;
 use super::verdicts::Verdicts;
-use crate::scan::{Deployment, Invocation, Program};
+use crate::scan::{Invocation, Program, Scan};
 use process::{Place, Process};
 
 /// Judges every workload among the inputs. Gives the members that they run, by cluster.
 pub(crate) fn check<'a>(
     catalog: &'a Catalog<'a>,
-    deployment: &'a Deployment<'a>,
+    scan: &'a Scan<'a>,
     verdicts: &mut Verdicts,
 ) -> Vec<Cluster> {
     let mut places = Vec::new();
-    for workload in &deployment.workloads {
+    for workload in &scan.workloads {
         let first = workload.invocations().next();
         let program = first.map_or(Program::Etcd, |run| run.program).to_string();
         faults::report(&workload.faults, &program, workload, verdicts);
         let pods = workload.pods.iter();
-        places.extend(pods.map(|pod| Place::new(catalog, &deployment.site, workload, pod)));
+        places.extend(pods.map(|pod| Place::new(catalog, &scan.site, workload, pod)));
     }
 
     let (mut listeners, mut peers, mut diallers) = (Vec::new(), Vec::new(), Vec::new());

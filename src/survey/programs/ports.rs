@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::process::{Place, Process};
 use super::rules;
 use crate::report::{Code, Finding};
-use crate::scan::{Invocation, Kind, Origin, Setting, Side, Workload};
-use crate::survey::authority::{Authority, Case};
+use crate::scan::{Authority, Invocation, Kind, Origin, Setting, Side, Workload};
+use crate::survey::authority::Case;
 use crate::survey::catalog::CrlFile;
 use crate::survey::members::{Allowed, Cluster, Member};
 use crate::survey::verdicts::Verdicts;
@@ -275,7 +275,7 @@ pub(super) fn server_trust(
 ) -> Option<Arc<Authority>> {
     let catalog = process.place.catalog;
     let Some(trust) = trust else {
-        let found = catalog.trust_for(&case.leaf, case.role);
+        let found = catalog.loose.trust_for(&case.leaf, case.role);
         if found.is_none() {
             let name = &case.leaf.name;
             verdicts.report.note(format!(
@@ -285,7 +285,7 @@ pub(super) fn server_trust(
         return found;
     };
 
-    let mut beside = catalog.beside(&case.leaf).iter();
+    let mut beside = catalog.loose.beside(&case.leaf).iter();
     let own = if trust.is_named_by(case.chain()) {
         None
     } else {

@@ -6,10 +6,10 @@ use super::access;
 use crate::error::Remedy;
 use crate::report::{Code, Finding, Severity};
 use crate::scan::{
-    CANDIDATES, Container, EtcdUrl, File, Files, Group, Invocation, Kind, Machine, Missing, Origin,
-    Pair, Pod, Program, Setting, Site, Trigger, Workload,
+    Authority, CANDIDATES, Container, EtcdUrl, File, Files, Group, Invocation, Kind, Machine,
+    Missing, Origin, Pair, Pod, Program, Setting, Site, Trigger, Workload,
 };
-use crate::survey::authority::{Authority, Case, exposed};
+use crate::survey::authority::{Case, exposed};
 use crate::survey::catalog::{Catalog, CrlFile};
 use crate::survey::check::Options;
 use crate::survey::verdicts::Verdicts;
@@ -285,7 +285,7 @@ impl<'a> Process<'a> {
         let Group::Secret { name, .. } = &*leaf.group else {
             return;
         };
-        let keys = self.place.catalog.ca_keys_beside(leaf);
+        let keys = self.place.catalog.loose.ca_keys_beside(leaf);
         let mounted = keys.filter(|key| self.files().shows(name, &key.file_name));
         verdicts.report.push_all(mounted.map(|key| exposed(key)));
     }
@@ -453,6 +453,7 @@ fn other_leaf(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
             && other.judge(catalog.options).is_ok()
     };
     let beside = catalog
+        .loose
         .leaves
         .iter()
         .copied()

@@ -352,6 +352,8 @@ fn syntax(text: &str, error: &ScanError) -> TextError {
     let accident = |(index, text): (usize, &str)| {
         let reason = if text.starts_with("<<<<<<< ") {
             "a merge conflict is unresolved; resolve it"
+        } else if text.contains('\0') {
+            "it has NUL bytes, as UTF-16 without a byte order mark does; save it as UTF-8"
         } else if text.starts_with("```") {
             "a Markdown fence was copied with the text; delete it"
         } else if text.contains(":\u{a0}")
