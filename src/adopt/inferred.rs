@@ -10,7 +10,7 @@ use crate::scan::{
 };
 use crate::spec::{CommonFields, Member, SpecError};
 use crate::value::{Host, Name, final_number};
-use crate::x509::{Certificate, Role};
+use crate::x509::{Certificate, Role, Usage};
 
 /// Folders that lie directly under a node's `/`.
 const TOP_FOLDERS: [&str; 6] = ["etc", "var", "opt", "srv", "usr", "system"];
@@ -23,7 +23,28 @@ pub(crate) fn uses(
 ) -> Result<Vec<TlsUse>, SpecError> {
     let mut leaves = loose.leaves_of_etcd();
     leaves.retain(|leaf| leaf.key.is_some() && !matches!(*leaf.file.group, Group::Embedded { .. }));
-    leaves.sort_by_key(|leaf| (leaf.role != Role::Peer, leaf.role != Role::Server));
+    let is_in_secret = |file: &File| matches!(*file.group, Group::Secret { .. });
+    leaves.sort_by_key(|leaf| {
+        let is_second_form = is_in_secret(leaf.file) || leaf.file.unpacked.is_some();
+        (
+            is_second_form,
+            leaf.role != Role::Peer,
+            leaf.role != Role::Server,
+        )
+    });
+    // A leaf that is also kept as a Secret or a keystore is no further member.
+    let mut first_files = HashMap::new();
+    leaves.retain(|LooseLeaf { file, .. }| {
+        let certificate = file
+            .content
+            .certificates
+            .first()
+            .map(Certificate::fingerprint);
+        let first = *first_files.entry(certificate).or_insert(*file);
+        is_in_secret(first) == is_in_secret(file)
+            && first.unpacked.is_some() == file.unpacked.is_some()
+    });
+    let has_peer_leaves = leaves.iter().any(|leaf| leaf.role == Role::Peer);
     let are_members_known = !common.members.is_empty();
 
     let mut uses = Vec::new();
@@ -71,7 +92,16 @@ pub(crate) fn uses(
             let only = (common.members.len() == 1).then(|| common.members[0].name.clone());
             vec![neighbour.or(only)]
         };
-        for name in names {
+        // A pair that is named after its member, and not after a port, serves both.
+        let serves_peers = job == Job::Serves(Side::Client)
+            && address.is_some()
+            && !has_peer_leaves
+            && leaf.allows(Usage::ClientAuth);
+        let jobs = [Some(job), serves_peers.then_some(Job::Serves(Side::Peer))];
+        for (name, job) in names
+            .iter()
+            .flat_map(|name| jobs.iter().flatten().map(move |job| (name, *job)))
+        {
             let used = |file: &File| used_file(file, lookup);
             let program = if job == Job::Client {
                 Program::Etcdctl

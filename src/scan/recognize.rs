@@ -328,8 +328,8 @@ impl<'a> Recognizer<'a> {
             .filter(|leaf| stem(&leaf.file_name) == "peer");
         let with_peers: HashSet<_> = peers.map(|leaf| &leaf.group).collect();
         let is_etcds = |leaf: &File| {
-            (is_named_for_etcd(leaf) || with_peers.contains(&leaf.group))
-                && !is_for_kubernetes(leaf)
+            with_peers.contains(&leaf.group)
+                || (is_named_for_etcd(leaf) && !is_for_kubernetes(leaf))
         };
         let leaves = self
             .leaves
@@ -526,10 +526,11 @@ pub(crate) fn is_kubernetes(certificate: &Certificate) -> bool {
             .any(|name| name.starts_with("kubernetes.default"))
 }
 
-/// Whether a leaf has the names of one of Kubernetes' own, and its file's name does not say etcd.
+/// Whether a leaf has the names of one of Kubernetes' own, and neither its file nor its folder says etcd.
 pub(crate) fn is_for_kubernetes(file: &Entry) -> bool {
-    file.content.certificates.first().is_some_and(is_kubernetes)
-        && !Label::of(file).has_word("etcd")
+    let folder = file.group.path().pop().unwrap_or_default();
+    let says_etcd = Label::of(file).has_word("etcd") || has_word(folder, &["etcd"]);
+    file.content.certificates.first().is_some_and(is_kubernetes) && !says_etcd
 }
 
 /// The one of a leaf's addresses that its file is named after. RKE gives every member's leaf all the

@@ -3,8 +3,8 @@
 use std::fs;
 
 use etcd_pki::{
-    Action, ApplyOptions, Certificate, Derivation, ImportOptions, Plan, PrivateKey, Project,
-    Reason, Secret, Severity,
+    Action, ApplyOptions, Certificate, Derivation, Engine, ImportOptions, MemoryStore, Plan,
+    PrivateKey, Project, Reason, Secret, Severity, Spec,
 };
 
 use crate::installers::{self, Installation, NOW, Place};
@@ -193,4 +193,40 @@ fn deploy(installation: &Installation, project: &Folder, member: &str, pairs: &[
 fn certificates(installation: &Installation, place: &Place) -> Vec<Certificate> {
     let text = installation.read(place);
     Certificate::parse_all(text.as_bytes()).unwrap_or_else(|error| panic!("{place:?}: {error}"))
+}
+
+#[test]
+fn a_leaf_named_after_an_address_is_that_members() {
+    let installation = installers::rke();
+    let mut inputs = etcd_pki::Inputs::new();
+    inputs
+        .add_path(installation.folder.path("node/etc/kubernetes/ssl"))
+        .unwrap();
+    let (derived, _) = Derivation::default().spec_for(&inputs).unwrap();
+    let written = Spec::parse(
+        "{version: 1, layout: etcd, name: rke, etcd: {server: peer}, members: [
+          {name: c, hosts: 192.0.2.12}, {name: a, hosts: 192.0.2.10}, {name: b, hosts: 192.0.2.11}]}",
+    );
+    for (spec, members) in [
+        (derived, ["192.0.2.10", "192.0.2.11", "192.0.2.12"]),
+        (written.unwrap(), ["a", "b", "c"]),
+    ] {
+        let engine = Engine::new(&spec, MemoryStore::new()).unwrap();
+        let outcome = engine
+            .import(&inputs, &ImportOptions::default(), NOW)
+            .unwrap();
+        let mut taken = crate::steps(outcome.plan()).split_off(1);
+        taken.sort();
+        assert_eq!(taken.len(), 3);
+        for ((step, member), number) in taken.iter().zip(members).zip(10..) {
+            assert!(
+                step.starts_with(&format!("import {member}/peer: ")),
+                "{step}"
+            );
+            assert!(
+                step.ends_with(&format!("/kube-etcd-192-0-2-{number}.pem")),
+                "{step}"
+            );
+        }
+    }
 }
