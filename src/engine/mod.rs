@@ -26,7 +26,7 @@ use crate::output::{Output, Pki};
 use crate::scan::{Index, Inputs};
 use crate::secret::Secret;
 use crate::signer::Pkcs11;
-use crate::spec::{Recipients, Spec, SpecError, Wanted};
+use crate::spec::{Recipients, Spec, Wanted};
 use crate::state::Stamp;
 use crate::store::{AgeIdentity, Store};
 use crate::tls::Probe;
@@ -194,7 +194,7 @@ impl<D: Delivery> Engine<D> {
     ) -> Result<Self, ProjectError> {
         let keyset = ops::find_keyset(&self.wanted, keyset)?;
         let checked = self.wanted.check_external_key(keyset, self.spec.profile());
-        checked.map_err(SpecError::from)?;
+        checked?;
         self.wanted[keyset].provider = Some(provider);
         Ok(self)
     }

@@ -25,7 +25,9 @@ pub use error::SpecError;
 pub use layouts::Layout;
 pub(crate) use outputs::{FileAccess, FileOutput, MEMBER, OutputPath, SecretOutput};
 pub(crate) use rules::{ChangedKeyset, Rollout};
-pub(crate) use store::{Recipient, Recipients, StoreAddress};
+#[cfg(feature = "age")]
+pub(crate) use store::Recipient;
+pub(crate) use store::{Recipients, StoreAddress};
 pub(crate) use wanted::{
     Content, Form, KeysetRef, LeafRef, Payload, Port, Shape, SignedBy, Wanted, WantedLeaf,
     WantedOutput,

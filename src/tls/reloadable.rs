@@ -215,7 +215,7 @@ impl SubjectLists {
 /// What one side of a connection presents, whom it trusts, and whom it refuses.
 ///
 /// Everything is checked here, so that a bad file never reaches a
-/// [`Reloadable`](super::Reloadable) that is serving.
+/// [`Reloadable`] that is serving.
 ///
 /// ```
 /// use etcd_pki::rustls_0_23::{Credentials, Reloadable};
