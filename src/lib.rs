@@ -127,6 +127,13 @@ pub use x509::{
     PrivateKey, PublicKey, Role, Serial, Signer, SubjectPart, TrustBundle, UriName,
 };
 
+/// What the `etcd-pki` command needs in order to quote and lay out text as the library does. It is
+/// no part of the API.
+#[doc(hidden)]
+pub mod terminal {
+    pub use crate::text::{HIDDEN_KEY, MIN_WIDTH, hide_secrets, message, printable, variable};
+}
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

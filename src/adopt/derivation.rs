@@ -211,8 +211,8 @@ fn from_settings(
     members::drop_needless_urls(&mut spec)?;
     manifests.add_named_members(&mut spec.common);
 
-    let holders = leaves::assign(&mut spec, manifests, notices)?;
-    outputs::add(&mut spec, manifests, &holders, notices)?;
+    let matches = leaves::assign(&mut spec, manifests, notices)?;
+    outputs::add(&mut spec, manifests, &matches, notices)?;
     Ok(spec)
 }
 

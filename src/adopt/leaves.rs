@@ -21,7 +21,7 @@ pub(crate) fn assign<'a>(
     spec: &mut Spec,
     manifests: &'a Manifests<'_>,
     notices: &mut Vec<Notice>,
-) -> Result<Vec<Holder<'a>>, SpecError> {
+) -> Result<Vec<MatchedUse<'a>>, SpecError> {
     let wanted = spec.wanted()?;
     let mut assigner = Assigner {
         manifests,
@@ -35,7 +35,7 @@ pub(crate) fn assign<'a>(
         client_ports: manifests.serving(Side::Client).collect(),
         names: LeafNames::new(&wanted, &spec.common.members),
         common: &mut spec.common,
-        holders: Holders::default(),
+        matches: MatchedUses::default(),
     };
     let (serving, others): (Vec<_>, Vec<_>) = manifests
         .uses
@@ -56,7 +56,7 @@ pub(crate) fn assign<'a>(
             assigner.add_other(used)?;
         }
     }
-    Ok(assigner.holders.into_vec())
+    Ok(assigner.matches.into_vec())
 }
 
 struct Assigner<'a, 's> {
@@ -69,7 +69,7 @@ struct Assigner<'a, 's> {
     client_ports: Vec<&'a TlsUse>,
     names: LeafNames,
     common: &'s mut CommonFields,
-    holders: Holders<'a>,
+    matches: MatchedUses<'a>,
 }
 
 impl<'a> Assigner<'a, '_> {
@@ -89,14 +89,14 @@ impl<'a> Assigner<'a, '_> {
             }
             // A port without TLS may still name files, and etcd then loads them.
             None => (
-                self.holders
+                self.matches
                     .sharing(used)
                     .and_then(|other| other.leaf.clone()),
                 self.port_keyset(side),
             ),
         };
         let trusts = keyset.clone();
-        self.holders.push(Holder {
+        self.matches.push(MatchedUse {
             used,
             leaf,
             keyset,
@@ -176,7 +176,7 @@ impl<'a> Assigner<'a, '_> {
             _ => Side::Client,
         };
         let trusts = self.port_keyset(side);
-        let (leaf, keyset) = if let Some(other) = self.holders.sharing(used) {
+        let (leaf, keyset) = if let Some(other) = self.matches.sharing(used) {
             (other.leaf.clone(), other.keyset.clone())
         } else if let Some(leaf) = self.written_by_layout(used) {
             (Some(self.wanted[leaf].id.to_string()), self.keyset_of(leaf))
@@ -189,7 +189,7 @@ impl<'a> Assigner<'a, '_> {
         if used.job == Job::Client {
             self.add_service_hosts(used);
         }
-        self.holders.push(Holder {
+        self.matches.push(MatchedUse {
             used,
             leaf,
             keyset,
@@ -213,7 +213,7 @@ impl<'a> Assigner<'a, '_> {
     fn signer_of(&mut self, used: &TlsUse, usual: &Name) -> Result<Name, SpecError> {
         let issuer = used.leaf().map(Certificate::issuer);
         let mut seen = self
-            .holders
+            .matches
             .issuers()
             .iter()
             .map(|(issuer, keyset)| (*issuer, keyset));
@@ -356,8 +356,8 @@ fn names_of(certificate: &Certificate, usual: Option<&str>) -> LeafOptions {
 
 // The uses that have been given a leaf of the spec, and how to find one with the same certificate.
 
-/// A use, and the leaf that it stands for.
-pub(crate) struct Holder<'a> {
+/// A program's certificate, and the spec's leaf that replaces it.
+pub(crate) struct MatchedUse<'a> {
     pub(crate) used: &'a TlsUse,
     /// As `outputs` names it. `None` for a use with no certificate.
     pub(crate) leaf: Option<String>,
@@ -368,40 +368,40 @@ pub(crate) struct Holder<'a> {
 }
 
 #[derive(Default)]
-pub(crate) struct Holders<'a> {
-    all: Vec<Holder<'a>>,
+pub(crate) struct MatchedUses<'a> {
+    all: Vec<MatchedUse<'a>>,
     /// Places in `all`, of those that have a leaf.
-    by_clue: HashMap<Clue<'a>, Vec<usize>>,
+    by_part: HashMap<CommonPart<'a>, Vec<usize>>,
     /// Each issuer with each keyset that its certificates were given to, in the order found.
     issuers: Vec<(&'a DistinguishedName, Name)>,
 }
 
 /// Two uses can have one certificate only if they have one of these in common.
 #[derive(PartialEq, Eq, Hash)]
-enum Clue<'a> {
+enum CommonPart<'a> {
     Certificate(Fingerprint),
     Home(&'a Home),
 }
 
-impl<'a> Holders<'a> {
-    pub(crate) fn push(&mut self, holder: Holder<'a>) {
-        if holder.leaf.is_some() {
-            for clue in clues(holder.used) {
-                self.by_clue.entry(clue).or_default().push(self.all.len());
+impl<'a> MatchedUses<'a> {
+    pub(crate) fn push(&mut self, matched: MatchedUse<'a>) {
+        if matched.leaf.is_some() {
+            for part in parts(matched.used) {
+                self.by_part.entry(part).or_default().push(self.all.len());
             }
         }
-        if let Some(certificate) = holder.used.leaf() {
-            let pair = (certificate.issuer(), holder.keyset.clone());
+        if let Some(certificate) = matched.used.leaf() {
+            let pair = (certificate.issuer(), matched.keyset.clone());
             if !self.issuers.contains(&pair) {
                 self.issuers.push(pair);
             }
         }
-        self.all.push(holder);
+        self.all.push(matched);
     }
 
-    /// The first holder of the same certificate, and if possible one on the same member.
-    pub(crate) fn sharing(&self, used: &'a TlsUse) -> Option<&Holder<'a>> {
-        let places = clues(used).filter_map(|clue| self.by_clue.get(&clue));
+    /// The first use of the same certificate, and if possible one on the same member.
+    pub(crate) fn sharing(&self, used: &'a TlsUse) -> Option<&MatchedUse<'a>> {
+        let places = parts(used).filter_map(|part| self.by_part.get(&part));
         let place = places
             .flatten()
             .filter(|&&place| self.all[place].used.has_leaf_of(used))
@@ -413,16 +413,18 @@ impl<'a> Holders<'a> {
         &self.issuers
     }
 
-    pub(crate) fn into_vec(self) -> Vec<Holder<'a>> {
+    pub(crate) fn into_vec(self) -> Vec<MatchedUse<'a>> {
         self.all
     }
 }
 
-fn clues(used: &TlsUse) -> impl Iterator<Item = Clue<'_>> {
+fn parts(used: &TlsUse) -> impl Iterator<Item = CommonPart<'_>> {
     let certificate = used
         .leaf()
-        .map(|leaf| Clue::Certificate(leaf.fingerprint()));
-    certificate.into_iter().chain(used.home().map(Clue::Home))
+        .map(|leaf| CommonPart::Certificate(leaf.fingerprint()));
+    certificate
+        .into_iter()
+        .chain(used.home().map(CommonPart::Home))
 }
 
 // Names for the leaves that a derived spec adds to its layout's.
@@ -488,7 +490,7 @@ fn usual_name(used: &TlsUse) -> String {
 
 pub(crate) struct TrustFiles<'a> {
     manifests: &'a Manifests<'a>,
-    holders: &'a [Holder<'a>],
+    matches: &'a [MatchedUse<'a>],
     issuers: HashSet<&'a DistinguishedName>,
     client_keysets: BTreeSet<&'a Name>,
     /// For each list of CAs met so far, whether it accepts a leaf of each keyset. Most trust files
@@ -497,14 +499,14 @@ pub(crate) struct TrustFiles<'a> {
 }
 
 impl<'a> TrustFiles<'a> {
-    pub(crate) fn new(manifests: &'a Manifests<'a>, holders: &'a [Holder<'a>]) -> Self {
-        let leaves = holders.iter().filter_map(|holder| holder.used.leaf());
-        let clients = holders
+    pub(crate) fn new(manifests: &'a Manifests<'a>, matches: &'a [MatchedUse<'a>]) -> Self {
+        let leaves = matches.iter().filter_map(|matched| matched.used.leaf());
+        let clients = matches
             .iter()
-            .filter(|holder| holder.used.job == Job::Client);
+            .filter(|matched| matched.used.job == Job::Client);
         Self {
             manifests,
-            holders,
+            matches,
             issuers: leaves.map(Certificate::issuer).collect(),
             client_keysets: clients.map(|client| &client.keyset).collect(),
             verdicts: HashMap::new(),
@@ -512,11 +514,15 @@ impl<'a> TrustFiles<'a> {
     }
 
     /// The keysets whose leaves a trust file accepts, or the usual one if that cannot be seen.
-    pub(crate) fn keysets_in(&mut self, trust: &UsedFile, holder: &'a Holder<'a>) -> Vec<Name> {
+    pub(crate) fn keysets_in(
+        &mut self,
+        trust: &UsedFile,
+        matched: &'a MatchedUse<'a>,
+    ) -> Vec<Name> {
         let cas = trust.certificates().iter().map(Certificate::fingerprint);
         let verdicts = self.verdicts.entry(cas.collect()).or_insert_with(|| {
             let mut verdicts = BTreeMap::new();
-            for other in self.holders {
+            for other in self.matches {
                 if let Some(is_trusted) = self.manifests.trusts(trust, other.used.chain()) {
                     *verdicts.entry(&other.keyset).or_default() |= is_trusted;
                 }
@@ -525,8 +531,8 @@ impl<'a> TrustFiles<'a> {
         });
 
         let mut verdicts = verdicts.clone();
-        verdicts.entry(&holder.trusts).or_insert(true);
-        if holder.used.job == Job::Serves(Side::Client) && trust.file.is_none() {
+        verdicts.entry(&matched.trusts).or_insert(true);
+        if matched.used.job == Job::Serves(Side::Client) && trust.file.is_none() {
             verdicts.extend(self.client_keysets.iter().map(|&keyset| (keyset, true)));
         }
         verdicts.retain(|_, is_trusted| *is_trusted);

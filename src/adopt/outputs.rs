@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::derivation::{Manifests, member_name};
 use super::inferred::{home_for, replace_word};
-use super::leaves::{Holder, TrustFiles};
+use super::leaves::{MatchedUse, TrustFiles};
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Home, Job, UsedFile};
 use crate::spec::{
@@ -29,21 +29,21 @@ type Destination = (Option<Name>, Home);
 pub(crate) fn add(
     spec: &mut Spec,
     manifests: &Manifests<'_>,
-    holders: &[Holder<'_>],
+    matches: &[MatchedUse<'_>],
     notices: &mut Vec<Notice>,
 ) -> Result<(), SpecError> {
     let wanted = spec.wanted()?;
     let mut collector = Collector {
         manifests,
-        holders,
-        trust_files: TrustFiles::new(manifests, holders),
+        matches,
+        trust_files: TrustFiles::new(manifests, matches),
         layouts_homes: homes_of(&wanted),
         wanted,
         needed: BTreeMap::new(),
         remarks: BTreeMap::new(),
     };
-    for holder in holders {
-        collector.add_holder(holder)?;
+    for matched in matches {
+        collector.add_holder(matched)?;
     }
     collector.add_unseen_members(&spec.common.members);
     collector.drop_layouts_own();
@@ -59,7 +59,7 @@ pub(crate) fn add(
 
 struct Collector<'a> {
     manifests: &'a Manifests<'a>,
-    holders: &'a [Holder<'a>],
+    matches: &'a [MatchedUse<'a>],
     trust_files: TrustFiles<'a>,
     wanted: Wanted,
     /// Where the layout itself writes, without any namespace.
@@ -69,12 +69,12 @@ struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    fn add_holder(&mut self, holder: &'a Holder<'a>) -> Result<(), SpecError> {
-        let used = holder.used;
+    fn add_holder(&mut self, matched: &'a MatchedUse<'a>) -> Result<(), SpecError> {
+        let used = matched.used;
         let node = used
             .member
             .clone()
-            .unwrap_or_else(|| node_of_client(holder));
+            .unwrap_or_else(|| node_of_client(matched));
         let node = member_name(&used.manifest, &node)?;
         let mut files = Vec::new();
 
@@ -85,7 +85,7 @@ impl<'a> Collector<'a> {
         } else {
             LeafPart::Chain
         };
-        let of_leaf = |part| Some(Contents::from(Source::Leaf(part, holder.leaf.clone()?)));
+        let of_leaf = |part| Some(Contents::from(Source::Leaf(part, matched.leaf.clone()?)));
         files.extend(used.certificate.iter().map(|file| (file, of_leaf(part))));
         if !is_one_file {
             files.extend(used.key.iter().map(|file| (file, of_leaf(LeafPart::Key))));
@@ -93,7 +93,7 @@ impl<'a> Collector<'a> {
         let trusted = used
             .trust
             .as_ref()
-            .map(|file| (file, self.keysets_in(file, holder)));
+            .map(|file| (file, self.keysets_in(file, matched)));
         if let Some((file, keysets)) = trusted {
             let bundle = (!keysets.is_empty()).then(|| Contents {
                 roots: used.needs_roots,
@@ -101,7 +101,7 @@ impl<'a> Collector<'a> {
             });
             files.push((file, bundle));
         }
-        let crl = Contents::from(Source::Crl(holder.trusts.clone()));
+        let crl = Contents::from(Source::Crl(matched.trusts.clone()));
         files.extend(used.crl.iter().map(|file| (file, Some(crl.clone()))));
 
         for (file, contents) in files {
@@ -109,7 +109,7 @@ impl<'a> Collector<'a> {
                 self.remark(Remark::NotWritten, &file.setting);
                 continue;
             };
-            let needed = self.needed_for(holder, file, contents);
+            let needed = self.needed_for(matched, file, contents);
             let node = matches!(home, Home::Node(_)).then(|| node.clone());
             self.needed.entry((node, home.clone())).or_insert(needed);
         }
@@ -119,7 +119,7 @@ impl<'a> Collector<'a> {
     /// Keeps the present file's encoding of a key, and whatever lets the program read it.
     fn needed_for(
         &mut self,
-        holder: &Holder<'_>,
+        matched: &MatchedUse<'_>,
         file: &UsedFile,
         mut contents: Contents,
     ) -> Needed {
@@ -132,7 +132,7 @@ impl<'a> Collector<'a> {
             if memchr::memmem::find(bytes, b"BEGIN PRIVATE KEY").is_some() {
                 contents.format = Some(Format::Pkcs8);
             }
-            if let (Some(user), Some(home @ Home::Node(_))) = (&holder.used.user, &file.home)
+            if let (Some(user), Some(home @ Home::Node(_))) = (&matched.used.user, &file.home)
                 && !self.is_written_by_layout(home)
             {
                 access = access_of(file);
@@ -144,16 +144,16 @@ impl<'a> Collector<'a> {
         Needed {
             contents,
             access,
-            is_for_port: matches!(holder.used.job, Job::Serves(_)),
+            is_for_port: matches!(matched.used.job, Job::Serves(_)),
         }
     }
 
     /// The keysets that take the place of a trust file. Remarks on a CA in it that none stands for.
-    fn keysets_in(&mut self, trust: &UsedFile, holder: &'a Holder<'a>) -> Vec<Name> {
-        let keysets = self.trust_files.keysets_in(trust, holder);
+    fn keysets_in(&mut self, trust: &UsedFile, matched: &'a MatchedUse<'a>) -> Vec<Name> {
+        let keysets = self.trust_files.keysets_in(trust, matched);
         if let (Some(file), Some(ca)) = (&trust.file, self.trust_files.unused_ca(trust))
             && !keysets.is_empty()
-            && !holder.used.needs_roots
+            && !matched.used.needs_roots
         {
             self.remark(
                 Remark::OtherCas,
@@ -165,7 +165,7 @@ impl<'a> Collector<'a> {
 
     /// Gives each member whose settings we have not seen the port files of one whose we have.
     fn add_unseen_members(&mut self, members: &[Member]) {
-        let names = self.holders.iter().flat_map(|holder| &holder.used.member);
+        let names = self.matches.iter().flat_map(|matched| &matched.used.member);
         let names: HashSet<_> = names.flat_map(|name| member_name("", name)).collect();
         let is_seen = |member: &&Member| names.contains(&member.name);
         let (seen, unseen): (Vec<_>, Vec<_>) = members.iter().partition(is_seen);
@@ -177,7 +177,7 @@ impl<'a> Collector<'a> {
             needed.is_for_port && node.as_ref().is_none_or(|node| *node == model.name)
         });
 
-        let mut jobs = self.holders.iter().map(|holder| holder.used.job);
+        let mut jobs = self.matches.iter().map(|matched| matched.used.job);
         let has_dialling_pairs = jobs.any(|job| matches!(job, Job::DialsFrom(_)));
         for member in unseen {
             if has_dialling_pairs {
@@ -405,16 +405,16 @@ fn homes_of(wanted: &Wanted) -> HashSet<Home> {
 
 /// The folder below `nodes` for a client that runs beside no member. If its manifest lies in a copy
 /// of a node, that copy's name is used. Otherwise it is the client's own name.
-fn node_of_client(holder: &Holder<'_>) -> String {
-    let copy = holder.used.manifest.rsplit_once("/etc/");
+fn node_of_client(matched: &MatchedUse<'_>) -> String {
+    let copy = matched.used.manifest.rsplit_once("/etc/");
     let copy = copy.and_then(|(root, _)| root.rsplit('/').next()?.parse::<Name>().ok());
-    let client = holder
+    let client = matched
         .leaf
         .as_deref()
         .and_then(|id| id.strip_prefix("clients/"));
     let name = copy.as_ref().map(Name::as_str).or(client);
     name.map_or_else(
-        || holder.used.program.to_string().to_ascii_lowercase(),
+        || matched.used.program.to_string().to_ascii_lowercase(),
         str::to_owned,
     )
 }

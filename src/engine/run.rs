@@ -232,7 +232,7 @@ impl<D: Delivery> Engine<D> {
             unreadable,
         } = Transaction::begin(&*self.store, cipher, names)?;
         ops::checkout::check_owner(cx, &state)?;
-        ops::attach(&self.wanted, &mut state);
+        ops::attach_external_signers(&self.wanted, &mut state);
         match unreadable.into_iter().next() {
             None => Ok((transaction, operation(state)?)),
             // If the operation did need that keyset, why it cannot be read is the better answer.

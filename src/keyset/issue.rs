@@ -236,7 +236,7 @@ impl Keyset {
         self.certify(request, key, now)
     }
 
-    /// Whether etcd would take the primary's word for such a leaf.
+    /// Checks that the primary CA may sign this leaf.
     pub(crate) fn check(&self, request: &Request, now: OffsetDateTime) -> Result<(), KeysetError> {
         request.check()?;
         check_clock(now)?;

@@ -17,13 +17,13 @@ use crate::x509::{
 };
 
 /// Where a keyset's new keys go, if not into the store.
-pub(crate) struct Keeper {
+pub(crate) struct ExternalKeyStore {
     pub(crate) provider: Arc<dyn KeyProvider>,
     /// `None` for the caller's own provider.
     pub(crate) token: Option<TokenUri>,
 }
 
-impl Keeper {
+impl ExternalKeyStore {
     pub(crate) fn of(wanted: &Wanted, keyset: KeysetRef) -> Option<Self> {
         match (&wanted[keyset].provider, &wanted[keyset].signer) {
             (Some(provider), _) => Some(Self {
@@ -41,9 +41,9 @@ impl Keeper {
 
 /// Gives the keysets that were just loaded what their ledgers keep for them: a signer for each key
 /// that is elsewhere, and their cross-certificates.
-pub(crate) fn attach(wanted: &Wanted, state: &mut State) {
+pub(crate) fn attach_external_signers(wanted: &Wanted, state: &mut State) {
     for keyset in wanted.keyset_refs() {
-        let (name, keeper) = (&wanted[keyset].name, Keeper::of(wanted, keyset));
+        let (name, key_store) = (&wanted[keyset].name, ExternalKeyStore::of(wanted, keyset));
         let Some(stored) = state.keyset_with_or_without_ca(name) else {
             continue;
         };
@@ -56,13 +56,13 @@ pub(crate) fn attach(wanted: &Wanted, state: &mut State) {
         );
 
         // A new keyset is written before its ledger, and a crash may have come between the two.
-        if let Some(keeper) = &keeper
+        if let Some(key_store) = &key_store
             && !state.has_ledger(name)
         {
             for key in &keys {
                 state
                     .ledger_mut(name)
-                    .add_external_key(key, keeper.token.clone());
+                    .add_external_key(key, key_store.token.clone());
             }
         }
 
@@ -71,7 +71,11 @@ pub(crate) fn attach(wanted: &Wanted, state: &mut State) {
             let token = ledger.external_key(key)?.clone();
             // The spec's comes second, for a token that has a new label or has been restored to another.
             let noted = token.iter().map(|uri| wanted.pkcs11.token(uri));
-            let providers = noted.chain(keeper.iter().map(|keeper| Arc::clone(&keeper.provider)));
+            let providers = noted.chain(
+                key_store
+                    .iter()
+                    .map(|key_store| Arc::clone(&key_store.provider)),
+            );
             Some(Arc::new(OnDemand {
                 public: key.clone(),
                 providers: providers.collect(),
@@ -152,15 +156,15 @@ pub(super) fn new_key(
 ) -> Result<CaKey, KeysetError> {
     let wanted = &cx.wanted[keyset];
     let stored = state.keyset_with_or_without_ca(&wanted.name);
-    let keeper = Keeper::of(cx.wanted, keyset);
+    let key_store = ExternalKeyStore::of(cx.wanted, keyset);
     let present = stored.and_then(|stored| stored.ca().ok()?.public_key().algorithm());
     let algorithm = match present {
         Some(KeyAlgorithm::Ed25519) if wanted.signer.is_some() => wanted.profile.algorithm,
         Some(present) if !wanted.key_is_stated => present,
         _ => wanted.profile.algorithm,
     };
-    let Keeper { provider, token } = match keeper {
-        Some(keeper) if !cx.is_preview => keeper,
+    let ExternalKeyStore { provider, token } = match key_store {
+        Some(key_store) if !cx.is_preview => key_store,
         _ => return Ok(CaKey::InMemory(PrivateKey::generate(algorithm)?)),
     };
 
@@ -198,9 +202,11 @@ fn tag(stored: Option<&Keyset>) -> Result<Fingerprint, KeyError> {
 
 /// Notes in the ledger where a new CA's key is, if that is not the store.
 pub(super) fn record(cx: &Context<'_>, state: &mut State, keyset: KeysetRef, key: &CaKey) {
-    if let (CaKey::External(signer), Some(keeper)) = (key, Keeper::of(cx.wanted, keyset)) {
+    if let (CaKey::External(signer), Some(key_store)) =
+        (key, ExternalKeyStore::of(cx.wanted, keyset))
+    {
         let ledger = state.ledger_mut(&cx.wanted[keyset].name);
-        ledger.add_external_key(signer.public_key(), keeper.token);
+        ledger.add_external_key(signer.public_key(), key_store.token);
     }
 }
 

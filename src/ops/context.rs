@@ -119,14 +119,14 @@ impl Context<'_> {
         keysets: impl Iterator<Item = KeysetRef>,
     ) -> Result<(), ProjectError> {
         let names = keysets.map(|keyset| &self.wanted[keyset].name);
-        let gaps = names.filter_map(|name| Some((name.clone(), self.gap(state, name)?)));
+        let gaps = names.filter_map(|name| Some((name.clone(), self.lock_mismatch(state, name)?)));
         self.refuse_gaps(gaps.collect())
     }
 
-    pub(super) fn gap(&self, state: &State, keyset: &Name) -> Option<String> {
+    pub(super) fn lock_mismatch(&self, state: &State, keyset: &Name) -> Option<String> {
         let pin = self.pins.get(keyset);
         if state.keyset_with_or_without_ca(keyset).is_some() {
-            return state.gap(keyset, pin?);
+            return state.lock_mismatch(keyset, pin?);
         }
         let has_existed = pin.is_some() || state.has_ledger(keyset);
         has_existed.then(|| {

@@ -226,7 +226,7 @@ fn describe(seen: &Observation) -> Table {
         );
     }
     if let Some(members) = seen.members() {
-        let names = Vec::from_iter(members.iter().map(ClusterMember::name));
+        let names = Vec::from_iter(members.iter().map(|member| &member.name));
         row("members", &list_some(&names));
     }
     table
@@ -339,7 +339,9 @@ impl ProbeReport {
             .map(|finding| finding.file())
             .collect();
         let checked = self.report.checked();
-        let chain_ends: HashMap<_, _> = checked.map(|each| (each.file(), each.expires())).collect();
+        let chain_ends: HashMap<_, _> = checked
+            .map(|each| (each.file.as_str(), each.expires))
+            .collect();
 
         let (mut up, mut ends) = (Vec::new(), Vec::new());
         for (member, seen) in self.endpoints() {

@@ -20,7 +20,7 @@ pub(crate) mod status;
 mod step;
 
 pub use apply::ApplyOptions;
-pub(crate) use ca_keys::{Keeper, attach};
+pub(crate) use ca_keys::{ExternalKeyStore, attach_external_signers};
 pub(crate) use context::{
     Changed, Context, Locations, OutputScope, Overrides, check_anchors, check_fit_to_copy,
     find_keyset, require_anchors,

@@ -209,7 +209,7 @@ pub(super) fn warn_of_successor(
         plan.note(NoticeKind::SelfSignedSuccessor, text);
     }
     if matches!(stored.key(), Ok(CaKey::External(_)))
-        && ca_keys::Keeper::of(cx.wanted, keyset).is_none()
+        && ca_keys::ExternalKeyStore::of(cx.wanted, keyset).is_none()
     {
         let text = format!(
             "the key of {}'s CA is not in the store, and its successor's is. To keep it out, go back and give the keyset a `signer`",

@@ -105,7 +105,7 @@ pub(crate) fn judge(
     for member in unlisted_members(cx, &observations.iter().collect::<Vec<_>>()) {
         let message = format!(
             "the cluster has the member {}, and the spec does not",
-            member.name()
+            member.name.as_str()
         );
         let fix = "add it to the spec, or remove it from the cluster with `etcdctl member remove`";
         probed.report.push(Finding::warning(

@@ -120,7 +120,7 @@ pub(crate) fn revoke(
     // Checked only now, since revoking the serials that a store has missed is how it catches up.
     cx.check_keysets(&state, named.iter().copied())?;
     for name in others.iter().map(|&keyset| &cx.wanted[keyset].name) {
-        if cx.gap(&state, name).is_some() {
+        if cx.lock_mismatch(&state, name).is_some() {
             state.take_keyset(name);
         }
     }

@@ -89,7 +89,9 @@ impl fmt::Display for Target {
 }
 
 /// What a [`Step`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Action {
     /// Makes a CA, as a keyset's only trusted one.
@@ -126,37 +128,9 @@ pub enum Action {
     WithdrawRequest,
 }
 
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::CreateCa => "create-ca",
-            Self::Import => "import",
-            Self::Rotate => "rotate",
-            Self::RenewCa => "renew-ca",
-            Self::RequestCa => "request-ca",
-            Self::WithdrawRequest => "withdraw-request",
-            Self::Issue => "issue",
-            Self::Renew => "renew",
-            Self::DropKey => "drop-key",
-            Self::Remove => "remove",
-            Self::Revoke => "revoke",
-            Self::SignCrl => "sign-crl",
-            Self::Write => "write",
-            Self::Delete => "delete",
-            Self::Encrypt => "encrypt",
-            Self::Decrypt => "decrypt",
-        })
-    }
-}
-
-impl Serialize for Action {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
 /// Why a [`Step`](crate::Step) is taken.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Reason {
     /// It does not exist.
@@ -233,29 +207,7 @@ pub enum Reason {
 impl Reason {
     /// A stable word for the kind of reason, as in the JSON.
     pub fn code(&self) -> &'static str {
-        match self {
-            Self::Missing => "missing",
-            Self::Due { .. } => "due",
-            Self::NotYetValid => "not-yet-valid",
-            Self::HostsChanged { .. } => "hosts-changed",
-            Self::SubjectChanged { .. } => "subject-changed",
-            Self::RoleChanged => "role-changed",
-            Self::KeyChanged { .. } => "key-changed",
-            Self::KeyHolderChanged => "key-holder-changed",
-            Self::NewPrimary => "new-primary",
-            Self::Revoked => "revoked",
-            Self::Requested => "requested",
-            Self::NotInSpec => "not-in-spec",
-            Self::Outdated => "outdated",
-            Self::Exposed => "exposed",
-            Self::Edited => "edited",
-            Self::Rotation { .. } => "rotation",
-            Self::Found { .. } => "found",
-            Self::RecipientsChanged => "recipients-changed",
-            Self::Differs { .. } => "differs",
-            Self::UrisChanged => "uris-changed",
-            Self::CrossSigned => "cross-signed",
-        }
+        self.into()
     }
 }
 

@@ -133,15 +133,6 @@ impl Report {
         self.cluster = self.cluster.take().or(other.cluster);
     }
 
-    /// Its [text](crate#text) with no width, and with ANSI colour if asked for.
-    pub fn to_text(&self, colour: bool) -> String {
-        if colour {
-            format!("{self:+}")
-        } else {
-            self.to_string()
-        }
-    }
-
     /// Indented JSON: `version`, `ok`, `findings`, `checked`, `notes`, `matrices`, `understood`
     /// and `passedOver`.
     pub fn to_json(&self) -> String {
@@ -306,47 +297,29 @@ impl Contents<'_> {
 
 /// A certificate that was judged, and what it was paired with.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[non_exhaustive]
 pub struct CheckedCertificate {
-    pub(crate) file: String,
-    pub(crate) role: Option<Role>,
-    pub(crate) subject: String,
-    pub(crate) key: Option<String>,
-    pub(crate) ca: Option<String>,
+    /// The file or Secret entry that holds it.
+    pub file: String,
+    /// The role that it was judged in, or `None` for a file of CAs.
+    pub role: Option<Role>,
+    /// Its subject, such as `CN=a`.
+    pub subject: String,
+    /// The file with its private key, if one was found.
+    pub key: Option<String>,
+    /// The file of CAs that it was judged against, if one was found.
+    pub ca: Option<String>,
+    /// The earliest end date along the chain in use.
     #[serde(serialize_with = "serialize_time")]
-    pub(crate) expires: OffsetDateTime,
+    pub expires: OffsetDateTime,
     #[serde(skip)]
     pub(crate) trace: Trace,
 }
 
 impl CheckedCertificate {
-    /// The file or Secret entry that holds it.
-    pub fn file(&self) -> &str {
-        &self.file
-    }
-
-    /// The role that it was judged in, or `None` for a file of CAs.
-    pub fn role(&self) -> Option<Role> {
-        self.role
-    }
-
-    /// Its subject, such as `CN=a`.
+    /// The field `subject`.
     pub fn subject(&self) -> &str {
         &self.subject
-    }
-
-    /// The file with its private key, if one was found.
-    pub fn key(&self) -> Option<&str> {
-        self.key.as_deref()
-    }
-
-    /// The file of CAs that it was judged against, if one was found.
-    pub fn ca(&self) -> Option<&str> {
-        self.ca.as_deref()
-    }
-
-    /// The earliest end date along the chain in use.
-    pub fn expires(&self) -> OffsetDateTime {
-        self.expires
     }
 }
 
@@ -356,9 +329,12 @@ fn serialize_time<S: Serializer>(time: &OffsetDateTime, serializer: S) -> Result
 
 /// What a file was read as, or why it was passed over.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct FileNote {
-    file: String,
-    note: String,
+    /// The file or folder, exactly as it was named.
+    pub file: String,
+    /// The note, for people. Control characters are escaped.
+    pub note: String,
 }
 
 impl FileNote {
@@ -368,72 +344,32 @@ impl FileNote {
             note: printable(note).into_owned(),
         }
     }
-
-    /// The file or folder, exactly as it was named.
-    pub fn file(&self) -> &str {
-        &self.file
-    }
-
-    /// The note, for people. Control characters are escaped.
-    pub fn note(&self) -> &str {
-        &self.note
-    }
 }
 
 /// Which members of a cluster accept which.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct PeerMatrix {
-    pub(crate) title: String,
-    pub(crate) members: Vec<String>,
-    pub(crate) cells: Vec<PeerConnection>,
-}
-
-impl PeerMatrix {
     /// Its heading in the text.
-    pub fn title(&self) -> &str {
-        &self.title
-    }
-
+    pub title: String,
     /// The members' names.
-    pub fn members(&self) -> &[String] {
-        &self.members
-    }
-
+    pub members: Vec<String>,
     /// One for each member and each other member that it dials.
-    pub fn cells(&self) -> &[PeerConnection] {
-        &self.cells
-    }
+    pub cells: Vec<PeerConnection>,
 }
 
 /// What happens when one member dials another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct PeerConnection {
-    pub(crate) from: String,
-    pub(crate) to: String,
-    pub(crate) verdict: PeerVerdict,
-    pub(crate) reason: Option<String>,
-}
-
-impl PeerConnection {
     /// The member that dials.
-    pub fn from(&self) -> &str {
-        &self.from
-    }
-
+    pub from: String,
     /// The member that is dialled.
-    pub fn to(&self) -> &str {
-        &self.to
-    }
-
+    pub to: String,
     /// Whether the connection is made.
-    pub fn verdict(&self) -> PeerVerdict {
-        self.verdict
-    }
-
+    pub verdict: PeerVerdict,
     /// Who rejects whom and why, if it is rejected.
-    pub fn reason(&self) -> Option<&str> {
-        self.reason.as_deref()
-    }
+    pub reason: Option<String>,
 }
 
 /// Whether two members connect.

@@ -89,7 +89,7 @@ fn certificates(page: &mut Page<'_, '_>, checked: &[&CheckedCertificate]) -> fmt
 
 fn row(copies: &[&CheckedCertificate]) -> Option<[String; 6]> {
     let first = copies.first()?;
-    let files: HashSet<&str> = copies.iter().map(|each| each.file()).collect();
+    let files: HashSet<&str> = copies.iter().map(|each| each.file.as_str()).collect();
     let file = match files.len() - 1 {
         0 => first.file.clone(),
         more => format!("{} (+{})", first.file, counted(more, "copy", "copies")),
@@ -111,8 +111,8 @@ fn row(copies: &[&CheckedCertificate]) -> Option<[String; 6]> {
         Vec::from_iter(roles).join("+"),
         first.subject.clone(),
         show_date(copies.iter().map(|each| each.expires).min()?),
-        beside(first.key()),
-        beside(first.ca()),
+        beside(first.key.as_deref()),
+        beside(first.ca.as_deref()),
     ])
 }
 
@@ -159,11 +159,11 @@ fn findings(page: &mut Page<'_, '_>, alike: &[&Finding]) -> fmt::Result {
 }
 
 fn file_notes(page: &mut Page<'_, '_>, label: &str, notes: &[FileNote]) -> fmt::Result {
-    let groups = group_by(notes, |each| each.note());
+    let groups = group_by(notes, |each| each.note.as_str());
     let (shown, rest) = page.shorten(&groups);
     for group in shown {
-        let files = page.list(group.iter().map(|each| each.file()));
-        let note = group.first().map_or("", |first| first.note());
+        let files = page.list(group.iter().map(|each| each.file.as_str()));
+        let note = group.first().map_or("", |first| first.note.as_str());
         page.say(format_args!("{label}: {files}: {note}"))?;
     }
     match rest.iter().map(Vec::len).sum() {
@@ -194,13 +194,13 @@ fn messages<'a>(
 }
 
 fn matrix(page: &mut Page<'_, '_>, matrix: &PeerMatrix) -> fmt::Result {
-    let (title, cells) = (matrix.title(), matrix.cells());
+    let (title, cells) = (matrix.title.as_str(), matrix.cells.as_slice());
     if !page.is_full()
         && cells
             .iter()
             .all(|cell| cell.verdict == PeerVerdict::Accepted)
     {
-        let members = page.list(matrix.members());
+        let members = page.list(matrix.members.as_slice());
         return page.headline(
             Style::Heading,
             title,
@@ -209,8 +209,8 @@ fn matrix(page: &mut Page<'_, '_>, matrix: &PeerMatrix) -> fmt::Result {
     }
 
     // There is a cell for each other member, in order, and two members may have one name.
-    let rows = cells.chunks(matrix.members().len().saturating_sub(1).max(1));
-    let members = matrix.members().iter().map(String::as_str);
+    let rows = cells.chunks(matrix.members.len().saturating_sub(1).max(1));
+    let members = matrix.members.iter().map(String::as_str);
     let mut table = Table::with_heading(["FROM \\ TO"].into_iter().chain(members.clone()));
     for (position, (from, row)) in members.clone().zip(rows.clone()).enumerate() {
         let mut words = Vec::from_iter(row.iter().map(|cell| word(cell.verdict)));
@@ -225,14 +225,18 @@ fn matrix(page: &mut Page<'_, '_>, matrix: &PeerMatrix) -> fmt::Result {
         for (from, row) in members.zip(rows) {
             let groups = group_by(row, |cell| cell.verdict);
             let parts = groups.iter().filter_map(|group| {
-                let names = page.list(group.iter().map(|cell| cell.to()));
+                let names = page.list(group.iter().map(|cell| cell.to.as_str()));
                 Some(format!("to {names}: {}", word(group.first()?.verdict)))
             });
             let parts = Vec::from_iter(parts).join("; ");
             page.say(format_args!("from {from} {parts}"))?;
         }
     }
-    messages(page, "why", cells.iter().filter_map(|cell| cell.reason()))
+    messages(
+        page,
+        "why",
+        cells.iter().filter_map(|cell| cell.reason.as_deref()),
+    )
 }
 
 fn word(verdict: PeerVerdict) -> &'static str {

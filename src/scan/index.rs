@@ -22,7 +22,7 @@ pub(crate) struct Index<'a> {
     inputs: &'a Inputs,
     certificates: Vec<Found<'a>>,
     by_fingerprint: HashMap<Fingerprint, usize>,
-    by_clue: HashMap<Clue<'a>, Vec<usize>>,
+    by_hint: HashMap<IssuerHint<'a>, Vec<usize>>,
     by_public_key: HashMap<&'a PublicKey, Vec<usize>>,
     keys: HashMap<&'a PublicKey, &'a PrivateKey>,
     /// By the name of the file.
@@ -47,7 +47,7 @@ pub(crate) struct Found<'a> {
 
 /// What a certificate tells about its issuer.
 #[derive(PartialEq, Eq, Hash)]
-enum Clue<'a> {
+enum IssuerHint<'a> {
     Name(&'a DistinguishedName),
     KeyId(&'a [u8]),
 }
@@ -58,7 +58,7 @@ impl<'a> Index<'a> {
             inputs,
             certificates: Vec::new(),
             by_fingerprint: HashMap::new(),
-            by_clue: HashMap::new(),
+            by_hint: HashMap::new(),
             by_public_key: HashMap::new(),
             keys: HashMap::new(),
             key_faults: BTreeMap::new(),
@@ -78,7 +78,7 @@ impl<'a> Index<'a> {
         }
 
         // Leaves that share a CA's name must not keep it from being tried.
-        for namesakes in this.by_clue.values_mut() {
+        for namesakes in this.by_hint.values_mut() {
             namesakes.sort_by_key(|&at| !this.certificates[at].certificate.is_meant_as_ca());
             namesakes.truncate(CANDIDATES);
         }
@@ -122,12 +122,12 @@ impl<'a> Index<'a> {
         let fingerprint = certificate.fingerprint();
         let at = *self.by_fingerprint.entry(fingerprint).or_insert(next);
         if at == next {
-            let key_id = certificate.key_id().map(Clue::KeyId);
-            for clue in key_id
+            let key_id = certificate.key_id().map(IssuerHint::KeyId);
+            for hint in key_id
                 .into_iter()
-                .chain([Clue::Name(certificate.subject())])
+                .chain([IssuerHint::Name(certificate.subject())])
             {
-                self.by_clue.entry(clue).or_default().push(at);
+                self.by_hint.entry(hint).or_default().push(at);
             }
             let owners = self.by_public_key.entry(certificate.public_key());
             owners.or_default().push(at);
@@ -169,10 +169,10 @@ impl<'a> Index<'a> {
         &'s self,
         child: &'s Certificate,
     ) -> impl Iterator<Item = &'s Found<'a>> {
-        let by_clue: &HashMap<Clue<'s>, Vec<usize>> = &self.by_clue;
-        let key_id = child.authority_key_id().map(Clue::KeyId);
-        let clues = key_id.into_iter().chain([Clue::Name(child.issuer())]);
-        let positions = clues.filter_map(move |clue| by_clue.get(&clue)).flatten();
+        let by_hint: &HashMap<IssuerHint<'s>, Vec<usize>> = &self.by_hint;
+        let key_id = child.authority_key_id().map(IssuerHint::KeyId);
+        let hints = key_id.into_iter().chain([IssuerHint::Name(child.issuer())]);
+        let positions = hints.filter_map(move |hint| by_hint.get(&hint)).flatten();
         let candidates = positions.map(|&at| &self.certificates[at]);
         candidates.filter(|found| found.certificate.subject() == child.issuer())
     }

@@ -13,9 +13,7 @@ use crate::text::variable;
 use crate::value::TokenUri;
 use crate::x509::KeyProvider;
 #[cfg(feature = "pkcs11")]
-use token::Module;
-#[cfg(feature = "pkcs11")]
-use token::Token;
+use token::{Module, Token};
 
 /// The PKCS#11 module and the PIN for the tokens that a spec names under `keysets[].signer`.
 ///

@@ -1,18 +1,21 @@
 //! The fields that every layout has. `docs/spec.md` describes them for users.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::authority::{Parent, StatedConstraints, StatedParts};
+use super::layouts::Profile;
+use super::layouts::kops::EtcdCluster;
 use super::outputs::Outputs;
-use super::per_cluster::PerCluster;
-use super::profile::Profile;
 use super::store::{Encryption, StoreAddress};
 use crate::text::yaml::{Line, is_default};
 use crate::value::{Host, Lifetime, Name, TokenUri, Url, ValueError, serde_as_text};
+use crate::x509::write::{NameConstraint, SubjectPart, SubjectParts};
 use crate::x509::{KeyAlgorithm, Role, UriName};
 
 pub(crate) const DEFAULT_OUT: &str = "out";
@@ -248,4 +251,150 @@ fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Lifet
         return Err(serde::de::Error::custom("expected a validity above zero"));
     }
     Ok(Some(lifetime))
+}
+
+// The fields that say what a CA or a leaf is called, and who signs a CA.
+
+/// The parts of a subject beside `commonName` and `organizations`, under cert-manager's names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StatedParts {
+    pub(crate) organizational_units: Option<Vec<String>>,
+    pub(crate) countries: Option<Vec<String>>,
+    pub(crate) provinces: Option<Vec<String>>,
+    pub(crate) localities: Option<Vec<String>>,
+    pub(crate) street_addresses: Option<Vec<String>>,
+    pub(crate) postal_codes: Option<Vec<String>>,
+}
+
+impl StatedParts {
+    pub(crate) fn apply_to(&self, parts: &mut SubjectParts) {
+        for (part, values) in [
+            (SubjectPart::OrganizationalUnit, &self.organizational_units),
+            (SubjectPart::Country, &self.countries),
+            (SubjectPart::Province, &self.provinces),
+            (SubjectPart::Locality, &self.localities),
+            (SubjectPart::StreetAddress, &self.street_addresses),
+            (SubjectPart::PostalCode, &self.postal_codes),
+        ] {
+            if let Some(values) = values {
+                parts.replace(part, values);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StatedConstraints {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) permitted: Vec<NameConstraint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) excluded: Vec<NameConstraint>,
+}
+
+/// Who signs a keyset's CAs.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum Parent {
+    /// Someone else, who is sent a request.
+    Csr,
+    #[strum(to_string = "{0}")]
+    Keyset(Name),
+}
+
+impl FromStr for Parent {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        if text.eq_ignore_ascii_case("csr") {
+            return Ok(Self::Csr);
+        }
+        text.parse().map(Self::Keyset)
+    }
+}
+
+serde_as_text!(Parent);
+
+/// A member's value for each etcd cluster that it runs.
+///
+/// In a layout with only one, the cluster is `None`, and
+/// the spec has a single value in place of a mapping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PerCluster<T>(Vec<(Option<&'static str>, T)>);
+
+impl<T> PerCluster<T> {
+    pub(crate) fn get(&self, cluster: Option<&str>) -> Option<&T> {
+        let (_, value) = self.0.iter().find(|(own, _)| *own == cluster)?;
+        Some(value)
+    }
+
+    pub(crate) fn set(&mut self, cluster: Option<&'static str>, value: T) {
+        self.0.retain(|(own, _)| *own != cluster);
+        self.0.push((cluster, value));
+    }
+
+    pub(crate) fn set_if_absent(&mut self, cluster: Option<&'static str>, value: T) {
+        if self.get(cluster).is_none() {
+            self.set(cluster, value);
+        }
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.0.retain(|(_, value)| keep(value));
+    }
+
+    pub(crate) fn clusters(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().filter_map(|(cluster, _)| *cluster)
+    }
+
+    pub(crate) fn into_values(self) -> impl Iterator<Item = T> {
+        self.0.into_iter().map(|(_, value)| value)
+    }
+}
+
+impl<T> Default for PerCluster<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Serialize> Serialize for PerCluster<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.get(None) {
+            Some(only) => only.serialize(serializer),
+            None => serializer.collect_map(self.0.iter().map(|(cluster, value)| (cluster, value))),
+        }
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for PerCluster<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for PerCluster<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("one value, or one for each etcd cluster")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(vec![(
+            None,
+            T::deserialize(StrDeserializer::new(text))?,
+        )]))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        let values = BTreeMap::<EtcdCluster, T>::deserialize(MapAccessDeserializer::new(map))?;
+        Ok(Self(
+            values
+                .into_iter()
+                .map(|(cluster, value)| (Some(cluster.name()), value))
+                .collect(),
+        ))
+    }
 }

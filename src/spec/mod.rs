@@ -1,17 +1,12 @@
 //! What a cluster should look like: `pki.yaml`, and the keysets, leaves, files and ports that follow
 //! from it. No IO.
 
-mod authority;
 mod builder;
 mod common;
-mod contents;
 mod document;
 mod error;
 pub(crate) mod layouts;
 mod outputs;
-mod per_cluster;
-mod profile;
-mod rules;
 mod store;
 mod template;
 mod wanted;
@@ -19,12 +14,13 @@ mod wanted;
 pub(crate) use common::{
     Client, CommonFields, KeySource, KeysetOptions, LeafOptions, Member, OtherLeaf,
 };
-pub(crate) use contents::{Contents, Format, LeafPart, Passphrase, Source};
 pub use document::Spec;
 pub use error::SpecError;
 pub use layouts::Layout;
-pub(crate) use outputs::{FileAccess, FileOutput, MEMBER, OutputPath, SecretOutput};
-pub(crate) use rules::{ChangedKeyset, Rollout};
+pub(crate) use outputs::{
+    Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, OutputPath, Passphrase,
+    SecretOutput, Source,
+};
 #[cfg(feature = "age")]
 pub(crate) use store::Recipient;
 pub(crate) use store::{Recipients, StoreAddress};

@@ -1,14 +1,15 @@
 //! `outputs`: files and Secrets under the user's own names.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use zeroize::Zeroizing;
 
-use super::contents::Contents;
 use super::error::SpecError;
 use crate::text::hide_secrets;
 use crate::text::yaml::{Line, Verbatim, is_default};
-use crate::value::{FileMode, FileOwner, Name};
+use crate::value::{FileMode, FileOwner, Name, one_word_of};
 
 /// Stands for each member's name in a path, a Secret's name or key, or a leaf's id.
 pub(crate) const MEMBER: &str = "<member>";
@@ -127,5 +128,178 @@ impl OutputPath {
 
     pub(crate) fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+// What one file, or one key of a Secret, holds.
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Contents {
+    #[serde(rename = "$line", skip_serializing)]
+    pub(crate) line: Line,
+    #[serde(rename = "$rest")]
+    pub(crate) source: Source,
+    pub(crate) format: Option<Format>,
+    /// Whether a bundle also has the CAs above its intermediates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) roots: bool,
+    pub(crate) passphrase: Option<Passphrase>,
+}
+
+impl Contents {
+    /// Refuses an option that means nothing for the source.
+    pub(crate) fn check(&self) -> Result<(), SpecError> {
+        let fits_format = match self.format {
+            None => true,
+            Some(Format::Pkcs8) => matches!(
+                self.source,
+                Source::Leaf(LeafPart::Key | LeafPart::Pair, _) | Source::CaKey(_)
+            ),
+            Some(Format::Der) => matches!(
+                self.source,
+                Source::Leaf(LeafPart::Certificate, _) | Source::Crl(_)
+            ),
+            Some(Format::Pem) => !matches!(self.source, Source::Leaf(LeafPart::Pkcs12, _)),
+        };
+        let is_pkcs12 = matches!(self.source, Source::Leaf(LeafPart::Pkcs12, _));
+        let message = if !fits_format {
+            "`format: pkcs8` is for `key`, `pair` and `caKey`, `der` for `certificate` and `crl`, and `pkcs12` takes no format"
+        } else if self.roots && !matches!(self.source, Source::Bundle(_)) {
+            "`roots` is only for `bundle`; drop it"
+        } else if self.passphrase.is_some() && !is_pkcs12 {
+            "`passphrase` is only for `pkcs12`; drop it"
+        } else {
+            return Ok(());
+        };
+        Err(SpecError::new(message))
+    }
+}
+
+impl From<Source> for Contents {
+    fn from(source: Source) -> Self {
+        Self {
+            line: Line::default(),
+            source,
+            format: None,
+            roots: false,
+            passphrase: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "SourceFields")]
+pub(crate) enum Source {
+    /// With the leaf's id as it was written.
+    Leaf(LeafPart, String),
+    /// The trust bundles of one or more keysets.
+    Bundle(Vec<Name>),
+    Crl(Name),
+    CaKey(Name),
+}
+
+impl Serialize for Source {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Leaf(part, id) => serializer.collect_map([(part, id)]),
+            Self::Bundle(keysets) if keysets.len() == 1 => {
+                serializer.collect_map([("bundle", &keysets[0])])
+            }
+            Self::Bundle(keysets) => serializer.collect_map([("bundle", keysets)]),
+            Self::Crl(keyset) => serializer.collect_map([("crl", keyset)]),
+            Self::CaKey(keyset) => serializer.collect_map([("caKey", keyset)]),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SourceFields {
+    certificate: Option<String>,
+    chain: Option<String>,
+    key: Option<String>,
+    pair: Option<String>,
+    pkcs12: Option<String>,
+    bundle: Option<Vec<Name>>,
+    crl: Option<Name>,
+    ca_key: Option<Name>,
+}
+
+impl TryFrom<SourceFields> for Source {
+    type Error = &'static str;
+
+    fn try_from(fields: SourceFields) -> Result<Self, Self::Error> {
+        let leaf = |part, id: Option<String>| id.map(|id| Self::Leaf(part, id));
+        let all = [
+            leaf(LeafPart::Certificate, fields.certificate),
+            leaf(LeafPart::Chain, fields.chain),
+            leaf(LeafPart::Key, fields.key),
+            leaf(LeafPart::Pair, fields.pair),
+            leaf(LeafPart::Pkcs12, fields.pkcs12),
+            fields.bundle.map(Self::Bundle),
+            fields.crl.map(Self::Crl),
+            fields.ca_key.map(Self::CaKey),
+        ];
+        let mut given = all.into_iter().flatten();
+        match (given.next(), given.next()) {
+            (Some(Self::Bundle(keysets)), None) if keysets.is_empty() => {
+                Err("expected at least one keyset")
+            }
+            (Some(source), None) => Ok(source),
+            _ => Err(
+                "expected exactly one of `certificate`, `chain`, `key`, `pair`, `pkcs12`, `bundle`, `crl` and `caKey`",
+            ),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum LeafPart {
+    Certificate,
+    Chain,
+    Key,
+    /// The chain and then the key.
+    Pair,
+    Pkcs12,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum Format {
+    Pem,
+    Der,
+    Pkcs8,
+}
+
+one_word_of!(Format, "format");
+
+/// The passphrase of a PKCS#12 file. `Debug` does not show it.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "Verbatim")]
+pub(crate) struct Passphrase(pub(crate) Zeroizing<String>);
+
+impl From<Verbatim> for Passphrase {
+    fn from(text: Verbatim) -> Self {
+        Self(text.0.into())
+    }
+}
+
+impl Serialize for Passphrase {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}
+
+impl From<&str> for Passphrase {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned().into())
+    }
+}
+
+impl fmt::Debug for Passphrase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Passphrase").finish_non_exhaustive()
     }
 }

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::common::KeySource;
-use super::contents::Passphrase;
-use super::outputs::FileAccess;
+use super::outputs::{FileAccess, Passphrase};
 use crate::keyset::{CaProfile, Request};
 use crate::signer::Pkcs11;
 use crate::value::{LeafId, Name, Party, TokenUri, Url};

@@ -301,9 +301,9 @@ impl State {
 
 // Revisions.
 impl State {
-    /// What the keyset lacks of `pin`, if it is behind or has gone another way.
-    pub(crate) fn gap(&self, keyset: &Name, pin: &Pin) -> Option<String> {
-        pin.gap(
+    /// Why the store's keyset does not match `pki.lock`, if it does not.
+    pub(crate) fn lock_mismatch(&self, keyset: &Name, pin: &Pin) -> Option<String> {
+        pin.lock_mismatch(
             &CaStates::of(self.keysets.get(keyset)?),
             self.ledger(keyset),
         )
@@ -329,11 +329,8 @@ impl State {
             let last_seen = ledger.cas.or(pin.map(|pin| pin.cas.digest()));
             let has_stepped = last_seen != Some(cas.digest());
             let has_revoked = std::mem::take(&mut ledger.newly_revoked) > 0;
-            if has_stepped
-                && ledger.history.is_empty()
-                && let Some(earlier) = ledger.cas
-            {
-                ledger.history.insert(ledger.revision, earlier);
+            if has_stepped {
+                ledger.start_history();
             }
             ledger.revision = ledger.revision.max(pin.map_or(0, |pin| pin.revision));
             ledger.revision += u64::from(has_stepped || has_revoked);

@@ -94,18 +94,6 @@ impl Ledger {
         }
     }
 
-    /// Adds those of `anchors` that the outputs already have. The first release kept only their
-    /// fingerprints in the store.
-    pub(crate) fn recover_anchors(&mut self, anchors: &[Certificate]) {
-        let Some(deployed) = self.deployed.as_ref() else {
-            return self.set_anchors(anchors);
-        };
-        if self.anchors.is_empty() {
-            let is_deployed = |ca: &&Certificate| deployed.trusted.contains(&ca.fingerprint());
-            self.anchors = anchors.iter().filter(is_deployed).cloned().collect();
-        }
-    }
-
     /// Notes that every leaf gets a new key under `primary`. Returns false if that is done already.
     pub(crate) fn start_rekeying(&mut self, primary: &Certificate) -> bool {
         self.rekeyed_under.replace(primary.fingerprint()) != Some(primary.fingerprint())

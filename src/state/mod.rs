@@ -7,6 +7,7 @@ mod editions;
 mod ledger;
 mod lineage;
 mod pin;
+mod upgrade;
 mod written;
 
 pub(crate) use current::{Clock, Inherited, Leaf, Material, Records, State};

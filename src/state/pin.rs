@@ -35,14 +35,14 @@ pub(crate) struct Pin {
     /// How many serials are revoked.
     pub(crate) revoked: u64,
     pub(crate) cas: CaStates,
-    /// Which serials are revoked. The first release wrote only their number.
+    /// Which serials are revoked. An older file has only their number.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) serials: BTreeSet<Serial>,
 }
 
 impl Pin {
-    /// What a store with these CAs and this ledger lacks, if it is behind or has gone another way.
-    pub(super) fn gap(&self, held: &CaStates, ledger: &Ledger) -> Option<String> {
+    /// Why a keyset with these CAs and this ledger does not match `pki.lock`, if it does not.
+    pub(super) fn lock_mismatch(&self, held: &CaStates, ledger: &Ledger) -> Option<String> {
         // A store that we have not seen, such as a fresh copy from kOps, has no revision. One that
         // is being given the serials that it missed gains a revision for each.
         let revision = ledger.cas.map(|_| ledger.revision + ledger.newly_revoked);

@@ -73,8 +73,8 @@ impl WrittenOutputs {
     }
 }
 
-/// The form in `state.json`. The ends are a list of their own, in the order of the digests, because
-/// the first release reads and writes only the digests.
+/// The form in `state.json`. The ends are a list of their own, in the order of the digests. A store
+/// of format 1 has none.
 #[derive(Deserialize)]
 struct Stored {
     current: BTreeSet<String>,

@@ -1,12 +1,15 @@
-//! What every part of a survey looks things up in.
+//! One question to the verifier, and what a survey looks its files up in.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use super::check::Options;
-use crate::report::Report;
-use crate::scan::{Authority, File, Index, Inputs, Recognizer, Scan};
+use crate::report::{Code, Finding, Report, Severity};
+use crate::scan::{Authority, Entry, File, Group, Index, Inputs, Recognizer, Scan};
+use crate::value::{EtcdVersion, Host};
 use crate::verify::{RawFile, Revocations, Verifier};
+use crate::x509::{Certificate, Role, TrustBundle};
 
 /// The scan, with what judging needs beside it.
 pub(super) struct Catalog<'a> {
@@ -74,4 +77,120 @@ impl CrlFile {
         let verifier = options.tune(Verifier::without_trust(options.now));
         verifier.revocations(self.revocations.clone()).check_trust()
     }
+}
+
+impl Authority {
+    /// Judges the CAs with no leaf. If one of them `is_needed`, none being valid is an error.
+    pub(super) fn check_alone(&self, options: &Options, is_needed: bool) -> Report {
+        let mut answer = self.verifier(options).check_trust();
+        let findings = answer.findings().iter();
+        let lapses = findings.filter(|finding| is_needed && finding.code() == Code::Expired);
+        let errors: Vec<Finding> = lapses
+            .map(|f| f.clone().with_severity(Severity::Error))
+            .collect();
+        answer.push_all(errors);
+        answer
+    }
+
+    fn verifier(&self, options: &Options) -> Verifier {
+        let read = || {
+            options.tune(match &self.file {
+                Some(file) => Verifier::from_file(raw(file), options.now),
+                None => {
+                    let bundle: TrustBundle = self.certificates.iter().cloned().collect();
+                    Verifier::named(&self.name, bundle, options.now)
+                }
+            })
+        };
+        // Most trust files serve one leaf, so only one that is asked for again is kept.
+        if self.is_asked.swap(true, Ordering::Relaxed) {
+            self.verifier
+                .get_or_init(|| Box::new(read()))
+                .as_ref()
+                .clone()
+        } else {
+            read()
+        }
+    }
+}
+
+/// One question to the verifier.
+#[derive(Clone)]
+pub(super) struct Case {
+    pub(super) leaf: File,
+    pub(super) role: Role,
+    pub(super) key: Option<File>,
+    /// With none, all but the issuer is judged.
+    pub(super) trust: Option<Arc<Authority>>,
+    pub(super) crl: Option<CrlFile>,
+    pub(super) hosts: Vec<Host>,
+    /// Whether a server leaf must also serve etcd's JSON gateway.
+    pub(super) gateway: bool,
+    /// The release of the etcd that judges it, if a deployment tells.
+    pub(super) version: Option<EtcdVersion>,
+    /// The settings that name the leaf and its key, each with its place.
+    pub(super) leaf_setting: Option<String>,
+    pub(super) key_setting: Option<String>,
+}
+
+impl Case {
+    pub(super) fn new(leaf: &File, role: Role, trust: Option<&Arc<Authority>>) -> Self {
+        Self {
+            leaf: leaf.clone(),
+            role,
+            key: None,
+            trust: trust.cloned(),
+            crl: None,
+            hosts: Vec::new(),
+            gateway: false,
+            version: None,
+            leaf_setting: None,
+            key_setting: None,
+        }
+    }
+
+    pub(super) fn chain(&self) -> &[Certificate] {
+        &self.leaf.content.certificates
+    }
+
+    pub(super) fn judge(&self, options: &Options) -> Report {
+        let mut verifier = match &self.trust {
+            Some(trust) => trust.verifier(options),
+            None => options.tune(Verifier::without_trust(options.now)),
+        };
+        let version = self.version.or(options.lookup.version);
+        verifier = verifier.etcd_version(version.unwrap_or_default());
+        if let Some(crl) = &self.crl {
+            verifier = verifier.revocations(crl.revocations.clone());
+        }
+        if !self.gateway {
+            verifier = verifier.without_gateway();
+        }
+        let verifier = verifier.hosts(self.hosts.iter().cloned());
+        verifier.check_files(raw(&self.leaf), self.key.as_deref().map(raw), self.role)
+    }
+}
+
+/// The warning for a CA key that is deployed with the leaves.
+///
+/// The fix leaves the key where it is. Under Karmada's Helm chart other components mount it from
+/// the same Secret, and kubeadm and k3s renew their leaves with it.
+pub(super) fn exposed(key: &Entry) -> Finding {
+    let fix = match *key.group {
+        Group::Folder(_) => {
+            "mount only the files that etcd opens; leave the key on the node if anything there, such as kubeadm, signs with it"
+        }
+        _ => {
+            "list only the keys that etcd opens under its volume's `items`; leave the key in the Secret, since other components may sign with it"
+        }
+    };
+    let message = "this CA key is deployed with etcd's leaves, and etcd has no use for it; \
+                   whoever reads it can issue any certificate";
+    Finding::warning(Code::CaKeyExposed, &key.name, message, fix)
+}
+
+fn raw(entry: &Entry) -> RawFile<'_> {
+    RawFile::new(&entry.name, entry.unpacked.as_ref().unwrap_or(&entry.bytes))
+        .with_certificates(&entry.content.certificates)
+        .with_keys(&entry.content.keys)
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use time::{Duration, OffsetDateTime};
 
 use super::catalog::Catalog;
-use super::verdicts::Verdicts;
-use super::{inferred, matrix, programs, relevance};
+use super::verdicts::{self, Verdicts};
+use super::{inferred, matrix, programs};
 use crate::report::{Code, Finding, Report, Severity};
 use crate::scan::{
     Entry, Index, Inputs, Invocation, Lookup, Overrun, PassedOver, Scan, Skip, Workload,
@@ -97,13 +97,13 @@ impl Survey {
         let mut verdicts = Verdicts::default();
         let mut clusters = programs::check(&catalog, &scan, &mut verdicts);
         clusters.extend(inferred::check_leaves(&catalog, &mut verdicts));
-        verdicts.fold(&catalog);
+        verdicts.report_missing_cas(&catalog);
         inferred::check(&catalog, &mut verdicts);
         for cluster in &clusters {
             matrix::compare(cluster, &self.options, &mut verdicts.report);
         }
         account_for_files(inputs, &scan, &mut verdicts);
-        relevance::soften_foreign(&catalog, &mut verdicts);
+        verdicts::soften_foreign(&catalog, &mut verdicts);
         verdicts.report.push_all(past_limits(&index, &scan));
 
         let mut report = verdicts.report;

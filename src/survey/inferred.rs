@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use rayon::prelude::*;
 
-use super::authority::{Case, exposed};
-use super::catalog::{Catalog, CrlFile};
+use super::catalog::{Case, Catalog, CrlFile, exposed};
 use super::check::list;
 use super::members::{self, Cluster};
 use super::verdicts::{Verdicts, issuer};

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use rayon::prelude::*;
 
-use super::authority::Case;
+use super::catalog::Case;
 use super::check::{Options, list};
 use super::members::Member;
 use crate::report::{Code, Finding, PeerConnection, PeerMatrix, PeerVerdict, Report, Severity};

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::authority::Case;
-use super::catalog::CrlFile;
+use super::catalog::{Case, CrlFile};
 use super::check::list;
 use crate::report::{Code, Finding, Report};
 use crate::scan::{self, Authority, File, Group, PortSettings, Setting, closeness};

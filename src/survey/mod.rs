@@ -3,7 +3,6 @@
 //! Every verdict on a certificate is the [`Verifier`](crate::Verifier)'s. This module decides
 //! what to ask it.
 
-mod authority;
 mod catalog;
 mod check;
 mod inferred;
@@ -11,7 +10,6 @@ mod inspection;
 mod matrix;
 mod members;
 mod programs;
-mod relevance;
 mod verdicts;
 
 pub use check::Survey;

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::authority::Case;
-use super::catalog::Catalog;
+use super::catalog::{Case, Catalog};
 use super::check::list;
 use crate::report::{Code, Finding, Report, Severity};
-use crate::scan::{Authority, Entry, File};
+use crate::scan::{Authority, Entry, File, mentions_etcd};
 use crate::value::Host;
 use crate::x509::{Certificate, Role};
 
@@ -143,7 +142,7 @@ impl Verdicts {
     }
 
     /// Reports the leaves without a CA: each by itself, or the one CA file that fails them all.
-    pub(super) fn fold(&mut self, catalog: &Catalog<'_>) {
+    pub(super) fn report_missing_cas(&mut self, catalog: &Catalog<'_>) {
         type Cause<'a> = (String, &'a str, Option<&'a str>);
         for (finding, missing) in std::mem::take(&mut self.uncovered).into_values() {
             let mut seen = HashSet::new();
@@ -313,4 +312,68 @@ fn common_cause(issuer: &str, holder: Option<&str>, orphans: &[&Orphan]) -> Opti
         _ => fix,
     };
     Some(Finding::error(code, &trust.name, message, fix))
+}
+
+// Keeps other programs' files from failing a healthy installation.
+
+/// Turns errors in files that nothing ties to etcd into warnings, and drops their warnings.
+pub(super) fn soften_foreign(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
+    let entries = catalog.inputs.entries();
+    if verdicts.report.findings().is_empty()
+        && !entries.iter().any(|entry| is_system_file(&entry.name))
+    {
+        return;
+    }
+    let Some(foreign) = catalog.loose.foreign(|file| verdicts.is_configured(file)) else {
+        return;
+    };
+    let mut foreign: HashSet<&str> = foreign.iter().map(|entry| &*entry.name).collect();
+    let unread = catalog
+        .inputs
+        .unreadable()
+        .iter()
+        .map(|error| error.parts().0);
+    foreign.extend(unread.filter(|file| is_system_file(file)));
+
+    let is_foreign = |finding: &Finding| {
+        finding.code() != Code::PeerRejected && foreign.contains(finding.file())
+    };
+    let report = &mut verdicts.report;
+    let mut of_system: Vec<_> = foreign
+        .iter()
+        .copied()
+        .filter(|file| is_system_file(file))
+        .collect();
+    of_system.sort_unstable();
+    report.pass_over_checked(&of_system, "part of the system's own certificates");
+    report.retain(|finding| {
+        !is_foreign(finding)
+            || (finding.severity() == Severity::Error && !is_system_file(finding.file()))
+    });
+    report.amend(|finding| {
+        if !is_foreign(&finding) {
+            return finding;
+        }
+        let code = match finding.code() {
+            Code::UnknownIssuer => Code::CannotJudge,
+            code => code,
+        };
+        let message = format!("{}; nothing ties this file to etcd", finding.message());
+        let fix = format!("if it is etcd's, {}", finding.fix());
+        Finding::warning(code, finding.file(), message, fix)
+    });
+}
+
+/// The system's CAs are links that lead nowhere in a copy of a node, and its keys are root's.
+fn is_system_file(file: &str) -> bool {
+    let folders = [
+        "ssl/certs",
+        "ssl/private",
+        "pki/tls/certs",
+        "pki/tls",
+        "ca-certificates/mozilla",
+        "ca-trust/extracted/pem",
+    ];
+    let (folder, name) = file.rsplit_once('/').unwrap_or_default();
+    !mentions_etcd(name) && folders.iter().any(|each| folder.ends_with(each))
 }

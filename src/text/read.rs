@@ -1,6 +1,7 @@
 //! Bytes into text, within limits, and why that can fail.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::{Deref, DerefMut};
@@ -125,4 +126,9 @@ impl Drop for Wiped {
         self.0.resize(self.0.capacity(), 0);
         zeroize::optimization_barrier(self.0.as_slice());
     }
+}
+
+/// The value of a variable of the environment. An empty one counts as unset, since that is how CI passes a missing secret.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }

@@ -172,7 +172,7 @@ pub(crate) struct Membership {
 #[derive(Deserialize)]
 struct MemberList {
     header: Header,
-    members: Vec<Member>,
+    members: Vec<ListedMember>,
 }
 
 #[derive(Deserialize)]
@@ -181,7 +181,7 @@ struct Header {
 }
 
 #[derive(Deserialize)]
-struct Member {
+struct ListedMember {
     #[serde(alias = "ID")]
     id: Id,
     #[serde(default)]
@@ -190,7 +190,7 @@ struct Member {
     peer_urls: Vec<String>,
 }
 
-impl Member {
+impl ListedMember {
     /// A member that was added and has never started has no name yet.
     fn into_listed(mut self) -> ClusterMember {
         if self.name.is_empty() {
@@ -231,7 +231,7 @@ impl Probe {
         };
         Some(Membership {
             own_id,
-            members: members.into_iter().map(Member::into_listed).collect(),
+            members: members.into_iter().map(ListedMember::into_listed).collect(),
         })
     }
 

@@ -56,9 +56,12 @@ pub(crate) struct Details {
 /// A member, as the cluster itself lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ClusterMember {
-    name: String,
-    peer_urls: Vec<Url>,
+    /// Its name or, for a member that was added and has never started, its id in hex.
+    pub name: String,
+    /// Where the other members dial it.
+    pub peer_urls: Vec<Url>,
 }
 
 impl ClusterMember {
@@ -68,16 +71,6 @@ impl ClusterMember {
             name: name.to_owned(),
             peer_urls: peer_urls.into_iter().collect(),
         }
-    }
-
-    /// Its name or, for a member that was added and has never started, its id in hex.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Where the other members dial it.
-    pub fn peer_urls(&self) -> &[Url] {
-        &self.peer_urls
     }
 }
 

@@ -211,17 +211,10 @@ impl Rules {
 }
 
 /// An extended key usage that etcd looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub(crate) enum Usage {
+    #[strum(to_string = "serverAuth")]
     ServerAuth,
+    #[strum(to_string = "clientAuth")]
     ClientAuth,
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::ServerAuth => "serverAuth",
-            Self::ClientAuth => "clientAuth",
-        })
-    }
 }

@@ -187,8 +187,8 @@ pub(crate) fn requests_are_signed_and_remembered(stores: Stores<'_>) {
         .sign(CLIENTS, &Request::client("guest"), key.public_key(), NOW)
         .unwrap();
     assert_eq!(
-        engine.status(NOW).unwrap().signed()[0].serial(),
-        guest[0].serial()
+        engine.status(NOW).unwrap().signed()[0].serial,
+        *guest[0].serial()
     );
     let revoked = engine.revoke(&Revocation::new("app"), NOW).unwrap();
     assert_eq!(faults(&revoked, &guest[0], NOW), [Code::Revoked]);

@@ -62,7 +62,7 @@ fn a_status_has_its_json_as_typed_values() {
     let (keyset, leaf) = (&status.keysets()[0], &status.leaf_statuses()[0]);
     let ca = &keyset.cas()[0];
     assert_eq!(
-        (ca.state(), leaf.state()),
+        (ca.state, leaf.state()),
         (CaState::Primary, LeafState::Valid)
     );
     let time = |time: time::OffsetDateTime| {
@@ -73,19 +73,19 @@ fn a_status_has_its_json_as_typed_values() {
     assert_eq!(
         as_json["keysets"][0],
         json!({
-            "name": keyset.name(), "phase": keyset.phase(), "next": keyset.next(), "revoked": keyset.revoked(),
+            "name": keyset.name(), "phase": keyset.phase, "next": keyset.next, "revoked": keyset.revoked,
             "cas": [{
-                "id": ca.id(), "state": ca.state(), "subject": ca.subject(), "key": ca.key(),
-                "hasPrivateKey": ca.has_private_key(), "sha256": ca.sha256(), "notAfter": time(ca.not_after()),
+                "id": ca.id.as_str(), "state": ca.state, "subject": ca.subject(), "key": ca.key.as_str(),
+                "hasPrivateKey": ca.has_private_key, "sha256": ca.sha256, "notAfter": time(ca.not_after),
             }],
         })
     );
     assert_eq!(
         as_json["leaves"][0],
         json!({
-            "id": leaf.id(), "role": leaf.role(), "keyset": leaf.keyset(), "state": leaf.state(),
-            "key": leaf.key(), "serial": leaf.serial(), "notAfter": leaf.not_after().map(time),
-            "renewAfter": leaf.renew_after().map(time),
+            "id": leaf.id, "role": leaf.role, "keyset": leaf.keyset, "state": leaf.state(),
+            "key": leaf.key.as_deref(), "serial": leaf.serial.as_ref(), "notAfter": leaf.not_after.map(time),
+            "renewAfter": leaf.renew_after.map(time),
         })
     );
 }

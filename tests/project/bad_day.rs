@@ -462,7 +462,10 @@ fn a_leaf_that_left_the_spec_stays_in_the_status_until_it_is_revoked() {
     site.edit("  - {name: app}\n", "");
     site.apply().unwrap();
     let status = site.project().status(NOW).unwrap();
-    assert_eq!(status.removed()[0].id().unwrap().as_str(), "clients/app");
+    assert_eq!(
+        status.removed()[0].id.as_ref().unwrap().as_str(),
+        "clients/app"
+    );
     assert!(status.to_string().contains("\nclients/app "));
     site.project().revoke(&Revocation::new("app"), NOW).unwrap();
     assert!(site.project().status(NOW).unwrap().removed().is_empty());

@@ -85,12 +85,7 @@ fn the_leaves_move_at_once_and_members_restart_only_at_the_end() {
             .is_empty()
     );
     let status = site.project().status(NOW).unwrap();
-    assert!(
-        status
-            .keysets()
-            .iter()
-            .all(|keyset| keyset.is_cross_signed())
-    );
+    assert!(status.keysets().iter().all(|keyset| keyset.cross_signed));
     site.pki("status --at 2030-06-02")
         .ok()
         .says("cross-signed")

@@ -180,8 +180,8 @@ fn only_real_signing_asks_the_provider() {
         .iter()
         .find(|keyset| keyset.name().as_str() == PEERS)
         .unwrap();
-    assert_eq!(peers.cas()[0].signer(), Some("provider"));
-    assert_eq!(peers.next().to_string(), "nothing to do");
+    assert_eq!(peers.cas()[0].signer.as_deref(), Some("provider"));
+    assert_eq!(peers.next.to_string(), "nothing to do");
     let error = without.apply(&all, NOW).unwrap_err().to_string();
     assert!(
         error.ends_with("its key provider was not given; use that program"),

@@ -29,7 +29,7 @@ fn phases(status: &Status) -> String {
     let phases = status
         .keysets()
         .iter()
-        .map(|keyset| keyset.phase().unwrap().to_string());
+        .map(|keyset| keyset.phase.unwrap().to_string());
     Vec::from_iter(phases).join(" ")
 }
 
@@ -89,7 +89,7 @@ pub(crate) fn at_each_write_of_each_operation(server: &Server, key: &AgeKey) {
         job(&clear, &encrypted, "apply", is_encrypted),
         job(&steady, &reencrypted, "apply", is_encrypted),
         job(&steady, &encrypted, "revoke c0", |_, status| {
-            status.keysets()[0].revoked() >= 2
+            status.keysets()[0].revoked >= 2
         }),
         job(
             &steady,
@@ -165,10 +165,10 @@ fn trial(
     assert!((job.is_done)(&site, &status), "{what}");
     for earlier in [before, between] {
         for (earlier, keyset) in earlier.keysets().iter().zip(status.keysets()) {
-            assert!(keyset.revoked() >= earlier.revoked(), "{what}");
+            assert!(keyset.revoked >= earlier.revoked, "{what}");
             for ca in earlier.cas() {
-                let mut kept = keyset.cas().iter().filter(|kept| kept.has_private_key());
-                assert!(kept.any(|kept| kept.sha256() == ca.sha256()), "{what}");
+                let mut kept = keyset.cas().iter().filter(|kept| kept.has_private_key);
+                assert!(kept.any(|kept| kept.sha256 == ca.sha256), "{what}");
             }
         }
     }

@@ -56,7 +56,7 @@ fn a_run_is_overtaken_before_its_answer(server: &Server) {
     let other = Engine::new(&spec, site.store.clone()).unwrap();
     server.proxy.lose(Loss::Answer, 0, move || {
         let now = OffsetDateTime::now_utc();
-        assert_eq!(other.status(now).unwrap().keysets()[0].revoked(), 1);
+        assert_eq!(other.status(now).unwrap().keysets()[0].revoked, 1);
         other.revoke(&Revocation::new("c1"), now).unwrap();
     });
     site.pki("revoke c0").ok();

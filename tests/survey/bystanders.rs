@@ -9,7 +9,8 @@ use crate::node::*;
 
 #[track_caller]
 fn assert_passed_over(report: &Report, file: &str, reason: &str) {
-    let is_it = |each: &FileNote| each.file().contains(file) && each.note().contains(reason);
+    let is_it =
+        |each: &FileNote| each.file.as_str().contains(file) && each.note.as_str().contains(reason);
     assert!(report.passed_over().iter().any(is_it), "{report}");
     assert_says(report, reason);
 }

@@ -67,17 +67,17 @@ fn all_that_the_json_holds_is_a_typed_value() {
 
     let peer = report
         .checked()
-        .find(|each| each.role() == Some(Role::Peer))
+        .find(|each| each.role == Some(Role::Peer))
         .unwrap();
     assert!(
-        peer.file().ends_with("a/peer.crt") && peer.subject() == "CN=a",
+        peer.file.as_str().ends_with("a/peer.crt") && peer.subject() == "CN=a",
         "{peer:?}"
     );
     assert!(
-        peer.key().unwrap().ends_with("a/peer.key")
-            && peer.ca().unwrap().ends_with("a/peers-ca.crt")
+        peer.key.as_deref().unwrap().ends_with("a/peer.key")
+            && peer.ca.as_deref().unwrap().ends_with("a/peers-ca.crt")
     );
-    assert_eq!(Some(peer.expires()), report.expires());
+    assert_eq!(Some(peer.expires), report.expires());
     assert_eq!(
         report.checked().count(),
         json["checked"].as_array().unwrap().len()
@@ -86,18 +86,18 @@ fn all_that_the_json_holds_is_a_typed_value() {
     let [matrix] = report.matrices() else {
         panic!("{report}")
     };
-    assert_eq!(matrix.members(), ["a", "b", "c"]);
-    let cell = &matrix.cells()[1];
+    assert_eq!(matrix.members.as_slice(), ["a", "b", "c"]);
+    let cell = &matrix.cells[1];
     assert_eq!(
-        (cell.from(), cell.to(), cell.verdict()),
+        (cell.from.as_str(), cell.to.as_str(), cell.verdict),
         ("a", "c", PeerVerdict::Rejected)
     );
     assert_eq!(
-        cell.reason(),
+        cell.reason.as_deref(),
         json["matrices"][0]["cells"][1]["reason"].as_str()
     );
     assert_eq!(
-        report.passed_over()[0].file(),
+        report.passed_over()[0].file.as_str(),
         json["passedOver"][0]["file"]
     );
 }

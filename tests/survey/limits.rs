@@ -184,7 +184,10 @@ fn a_long_script_that_nothing_runs_is_only_passed_over() {
     let report = node.survey();
     assert_findings(&report, &[]);
     let passed_over = &report.passed_over()[0];
-    assert!(passed_over.note().starts_with("too long"), "{report}");
+    assert!(
+        passed_over.note.as_str().starts_with("too long"),
+        "{report}"
+    );
 }
 
 #[test]

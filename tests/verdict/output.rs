@@ -33,9 +33,9 @@ with it and fails, as does any probe that reuses it
 failed: 1 checked, 1 error, 1 warning
 ";
     assert_eq!(faulty().to_string(), expected);
-    assert_eq!(faulty().to_text(false), expected);
+    assert_eq!(faulty().to_string(), expected);
 
-    let coloured = faulty().to_text(true);
+    let coloured = format!("{:+}", faulty());
     assert!(coloured.contains("\x1b[1;31merror host-not-covered\x1b[0m"));
     let plain = coloured
         .split('\x1b')

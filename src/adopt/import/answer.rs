@@ -4,7 +4,9 @@ use super::{Importer, unusable};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{Keyset, KeysetError, check_path_length, check_valid_ca, has_twin};
 use crate::notice::NoticeKind;
-use crate::ops::{Action, Keeper, Reason, Target, cas_ever_trusted, check_foreign_ca, parents};
+use crate::ops::{
+    Action, ExternalKeyStore, Reason, Target, cas_ever_trusted, check_foreign_ca, parents,
+};
 use crate::scan::Found;
 use crate::spec::{KeysetRef, SignedBy};
 use crate::state::chain_above;
@@ -190,7 +192,7 @@ impl<'a> Importer<'a> {
         cas: &mut Keyset,
     ) -> Result<bool, ProjectError> {
         let name = &self.cx.wanted[keyset].name;
-        let Some(keeper) = Keeper::of(self.cx.wanted, keyset) else {
+        let Some(key_store) = ExternalKeyStore::of(self.cx.wanted, keyset) else {
             return Ok(false);
         };
         let keyless = cas
@@ -202,12 +204,12 @@ impl<'a> Importer<'a> {
         );
         let mut has_any = false;
         for key in keys {
-            let found = keeper.provider.find(&key).map_err(KeyError::signer);
+            let found = key_store.provider.find(&key).map_err(KeyError::signer);
             if let Some(signer) = found.map_err(|cause| ProjectError::keyset(name, cause.into()))? {
                 has_any |= cas.attach_signer(signer);
                 self.state
                     .ledger_mut(name)
-                    .add_external_key(&key, keeper.token.clone());
+                    .add_external_key(&key, key_store.token.clone());
             }
         }
         Ok(has_any)

@@ -151,13 +151,13 @@ impl<'a> Destination<'a> {
     pub(crate) fn is_stated_and_among(&self, places: &Places<'_>) -> bool {
         let is_here =
             |place: &Place<'_>| (self.location_of(place) >= Location::StatedName).then_some(());
-        self.is_stated && !places.search(&self.clues(), is_here).is_empty()
+        self.is_stated && !places.search(&self.terms(), is_here).is_empty()
     }
 
-    fn clues(&self) -> [Clue<'a>; 2] {
+    fn terms(&self) -> [SearchTerm<'a>; 2] {
         [
-            Clue::Location(self.parent, self.name),
-            Clue::FileName(self.name),
+            SearchTerm::Location(self.parent, self.name),
+            SearchTerm::FileName(self.name),
         ]
     }
 }
@@ -183,14 +183,14 @@ impl Search<'_> {
         let folders =
             (home.len().saturating_sub(1).max(1)..=home.len()).map(|depth| home[..depth].to_vec());
 
-        let mut clues = vec![Clue::CommonName(
+        let mut terms = vec![SearchTerm::CommonName(
             self.wanted.request.subject.common_name.as_deref(),
         )];
-        clues.extend(self.destinations.iter().flat_map(Destination::clues));
-        clues.extend(words(owner(self.wanted)).map(Clue::Word));
-        clues.extend(hosts.flatten().map(Clue::Host));
-        clues.extend(folders.map(Clue::Folder));
-        places.search(&clues, |place| Some((self.fit(place, places)?, place)))
+        terms.extend(self.destinations.iter().flat_map(Destination::terms));
+        terms.extend(words(owner(self.wanted)).map(SearchTerm::Word));
+        terms.extend(hosts.flatten().map(SearchTerm::Host));
+        terms.extend(folders.map(SearchTerm::Folder));
+        places.search(&terms, |place| Some((self.fit(place, places)?, place)))
     }
 
     fn fit(&self, place: &Place<'_>, places: &Places<'_>) -> Option<Fit> {
@@ -324,8 +324,8 @@ pub(crate) fn own_hosts(leaf: &WantedLeaf) -> impl Iterator<Item = &Host> {
 // Every place where a leaf's certificate was found, indexed so that the search for one leaf looks
 // at a bounded number of them.
 
-/// A clue that more places have than this tells nothing while there is a better one.
-const PLACES_FOR_A_CLUE: usize = 64;
+/// A search term that matches more files than this is ignored, unless nothing else matches.
+const FILES_FOR_A_TERM: usize = 64;
 
 pub(crate) struct Place<'a> {
     pub(crate) found: &'a Found<'a>,
@@ -354,7 +354,7 @@ impl<'a> Place<'a> {
 
 /// Something that a place may have in common with a leaf of the spec.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) enum Clue<'a> {
+pub(crate) enum SearchTerm<'a> {
     FileName(&'a str),
     /// The name of a folder or Secret, and of the file in it.
     Location(&'a str, &'a str),
@@ -368,7 +368,7 @@ pub(crate) enum Clue<'a> {
 
 pub(crate) struct Places<'a> {
     pub(crate) all: Vec<Place<'a>>,
-    by_clue: HashMap<Clue<'a>, Vec<usize>>,
+    by_term: HashMap<SearchTerm<'a>, Vec<usize>>,
     /// The names of the CAs among the inputs.
     pub(crate) cas: HashSet<&'a DistinguishedName>,
     /// The issuers of leaves that can only be clients' of etcd.
@@ -379,7 +379,7 @@ impl<'a> Places<'a> {
     pub(crate) fn new(index: &'a Index<'a>) -> Self {
         let mut this = Self {
             all: Vec::new(),
-            by_clue: HashMap::new(),
+            by_term: HashMap::new(),
             cas: HashSet::new(),
             client_issuers: HashSet::new(),
         };
@@ -415,44 +415,44 @@ impl<'a> Places<'a> {
         }
 
         let (name, stem) = (&*place.entry.file_name, stem(&place.entry.file_name));
-        let clues = [
-            Clue::FileName(name),
-            Clue::Location(place.parent(), name),
-            Clue::CommonName(place.common_name),
+        let terms = [
+            SearchTerm::FileName(name),
+            SearchTerm::Location(place.parent(), name),
+            SearchTerm::CommonName(place.common_name),
         ];
         let names = path.iter().copied().chain([&*stem]);
         let folders =
             (path.len().saturating_sub(2)..=path.len()).map(|depth| path[..depth].to_vec());
-        let clues = (clues.into_iter())
-            .chain(names.flat_map(words).map(Clue::Word))
-            .chain(certificate.hosts().into_iter().map(Clue::Host))
-            .chain(folders.map(Clue::Folder));
+        let terms = (terms.into_iter())
+            .chain(names.flat_map(words).map(SearchTerm::Word))
+            .chain(certificate.hosts().into_iter().map(SearchTerm::Host))
+            .chain(folders.map(SearchTerm::Folder));
         let position = self.all.len();
-        for clue in clues {
-            let places = self.by_clue.entry(clue).or_default();
-            if places.len() <= PLACES_FOR_A_CLUE && places.last() != Some(&position) {
+        for term in terms {
+            let places = self.by_term.entry(term).or_default();
+            if places.len() <= FILES_FOR_A_TERM && places.last() != Some(&position) {
                 places.push(position);
             }
         }
         self.all.push(place);
     }
 
-    /// What `judge` makes of the places that have one of `clues`, in the order found.
+    /// What `judge` makes of the places that have one of `terms`, in the order found.
     pub(crate) fn search<'s, T>(
         &'s self,
-        clues: &[Clue<'_>],
+        terms: &[SearchTerm<'_>],
         judge: impl Fn(&'s Place<'a>) -> Option<T>,
     ) -> Vec<T> {
-        let by_clue: &HashMap<Clue<'_>, Vec<usize>> = &self.by_clue;
+        let by_term: &HashMap<SearchTerm<'_>, Vec<usize>> = &self.by_term;
         let judge_up_to = |limit: usize| {
-            let lists = clues.iter().filter_map(|clue| by_clue.get(clue));
+            let lists = terms.iter().filter_map(|term| by_term.get(term));
             let mut positions: Vec<_> =
                 lists.filter(|list| list.len() <= limit).flatten().collect();
             positions.sort_unstable();
             positions.dedup();
             Vec::from_iter(positions.into_iter().filter_map(|&at| judge(&self.all[at])))
         };
-        let found = judge_up_to(PLACES_FOR_A_CLUE);
+        let found = judge_up_to(FILES_FOR_A_TERM);
         if found.is_empty() {
             judge_up_to(usize::MAX)
         } else {

@@ -29,20 +29,21 @@ use crate::x509::{Certificate, Fingerprint, Identity};
 pub(crate) struct Match<'a> {
     pub(crate) leaf: LeafRef,
     pub(crate) found: &'a Found<'a>,
-    pub(crate) tenure: Tenure,
+    pub(crate) key_use: KeyUse,
     /// The certificates with other keys that could stand for it as well.
     pub(crate) rivals: Vec<&'a Found<'a>>,
     /// `None` if settings gave it.
     fit: Option<Fit>,
 }
 
+/// What a leaf of the spec takes from the certificate that matches it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tenure {
+pub(crate) enum KeyUse {
     Own,
     /// It is another member's, covers this one too, and lies where this one keeps its own.
-    Shared,
+    SharedWithMember,
     /// It is another member's, and covers this one too. Only its names carry over.
-    Borrowed,
+    NamesOnly,
 }
 
 pub(crate) fn assign<'a>(cx: &Context<'_>, index: &'a Index<'a>) -> Vec<Match<'a>> {
@@ -59,7 +60,7 @@ pub(crate) fn assign<'a>(cx: &Context<'_>, index: &'a Index<'a>) -> Vec<Match<'a
         matcher.take(Match {
             leaf,
             found,
-            tenure: Tenure::Own,
+            key_use: KeyUse::Own,
             rivals,
             fit: None,
         });
@@ -112,7 +113,7 @@ struct Matcher<'c, 'a> {
     homes: HashMap<&'c str, Vec<&'a str>>,
 }
 
-/// Whoever a certificate fits best owns it, even if they have a better one.
+/// A certificate is reserved for the member that it matches best, even if that member uses another.
 #[derive(Clone, Copy)]
 struct Claim<'c> {
     owner: &'c str,
@@ -137,16 +138,16 @@ impl<'c, 'a> Matcher<'c, 'a> {
         let names_its_owner = place
             .common_name
             .is_some_and(|name| name.ends_with(claim.owner));
-        let tenure = if claim.owner == owner(wanted) {
-            Tenure::Own
+        let key_use = if claim.owner == owner(wanted) {
+            KeyUse::Own
         } else if is_stated(fit) && !names_its_owner {
-            Tenure::Shared
+            KeyUse::SharedWithMember
         } else {
-            Tenure::Borrowed
+            KeyUse::NamesOnly
         };
         let covers_all = fit.hosts >= own_hosts(wanted).count().max(1);
         let is_better = match self.matches.get_mut(&leaf) {
-            None => tenure == Tenure::Own || covers_all,
+            None => key_use == KeyUse::Own || covers_all,
             Some(earlier) => {
                 let differs = |other: &&Found<'_>| {
                     other.certificate.public_key() != found.certificate.public_key()
@@ -156,7 +157,7 @@ impl<'c, 'a> Matcher<'c, 'a> {
                     && differs(&earlier.found)
                     && earlier.rivals.iter().all(differs);
                 earlier.rivals.extend(is_rival.then_some(found));
-                earlier.tenure != Tenure::Own && tenure == Tenure::Own && !is_rival
+                earlier.key_use != KeyUse::Own && key_use == KeyUse::Own && !is_rival
             }
         };
         if is_better {
@@ -164,7 +165,7 @@ impl<'c, 'a> Matcher<'c, 'a> {
             self.take(Match {
                 leaf,
                 found,
-                tenure,
+                key_use,
                 rivals,
                 fit,
             });
@@ -179,7 +180,7 @@ impl<'c, 'a> Matcher<'c, 'a> {
     }
 
     fn take(&mut self, taken: Match<'a>) {
-        if let (Some(entry), Tenure::Own) = (taken.found.entries.first(), taken.tenure) {
+        if let (Some(entry), KeyUse::Own) = (taken.found.entries.first(), taken.key_use) {
             let owner = owner(&self.cx.wanted[taken.leaf]);
             self.homes
                 .entry(owner)
@@ -331,11 +332,11 @@ impl<'a> Importer<'a> {
         &Match {
             leaf,
             found,
-            tenure,
+            key_use,
             ..
         }: &Match<'a>,
     ) -> Result<(), ProjectError> {
-        let is_borrowed = tenure == Tenure::Borrowed;
+        let takes_names_only = key_use == KeyUse::NamesOnly;
         let wanted = &self.cx.wanted[leaf];
         let keyset = &self.cx.wanted[wanted.keyset].name;
         let signer = self.state.keyset(keyset).and_then(|held| {
@@ -345,14 +346,14 @@ impl<'a> Importer<'a> {
         let Some(signer) = signer else {
             return Ok(());
         };
-        if is_borrowed && wanted.is_from_csr() {
+        if takes_names_only && wanted.is_from_csr() {
             return Ok(());
         }
         self.taken.insert(found.certificate.fingerprint());
 
         let stored = self.state.leaf(wanted.id.as_str());
         if stored.is_some_and(|stored| {
-            tenure != Tenure::Own || stored.certificate() == found.certificate
+            key_use != KeyUse::Own || stored.certificate() == found.certificate
         }) {
             return Ok(());
         }
@@ -361,14 +362,14 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
 
-        if tenure == Tenure::Shared {
+        if key_use == KeyUse::SharedWithMember {
             let text = format!(
                 "{} takes {found} and its key, as another member does: it has this member's hosts, and lies at this member's path. If the member has a certificate of its own, import that node's files too, into an empty store",
                 wanted.id
             );
             self.plan.note(NoticeKind::SharedKey, text);
         }
-        let material = self.material(wanted, found, is_borrowed)?;
+        let material = self.material(wanted, found, takes_names_only)?;
         let inherited = Inherited {
             subject: Some(Subject::of(found.certificate.subject())),
             hosts: found.certificate.hosts(),
@@ -429,7 +430,7 @@ impl<'a> Importer<'a> {
         &mut self,
         wanted: &WantedLeaf,
         found: &Found<'a>,
-        is_borrowed: bool,
+        takes_names_only: bool,
     ) -> Result<Material, ProjectError> {
         let chain = found.chain().to_vec();
         if wanted.is_from_csr() {
@@ -437,7 +438,7 @@ impl<'a> Importer<'a> {
         }
 
         let (source, why) = match self.key_of(found)? {
-            _ if is_borrowed => (
+            _ if takes_names_only => (
                 format!("the key of {}", wanted.id),
                 format!(
                     "{found} is another member's too. Applying the spec makes a new one, with the same names"

@@ -20,7 +20,7 @@ use crate::files::{self, PASSPHRASE_VARIABLE};
 use crate::progress::Meter;
 use crate::remedy;
 use crate::screen::Stream;
-use crate::terminal::{HIDDEN_KEY, hide_secrets, variable};
+use etcd_pki::terminal::{HIDDEN_KEY, hide_secrets, variable};
 
 /// A command's answer, or why it could not do its job (exit 2).
 pub(crate) type Outcome = Result<Answer, Box<dyn Error>>;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use etcd_pki::{Certificate, InputError, Inputs, PrivateKey, RawFile};
 use zeroize::Zeroizing;
 
-use crate::terminal::{HIDDEN_KEY, hide_secrets, variable};
+use etcd_pki::terminal::{HIDDEN_KEY, hide_secrets, variable};
 
 type Secret = Zeroizing<Vec<u8>>;
 

@@ -7,13 +7,12 @@ mod progress;
 mod remedy;
 mod screen;
 mod shell;
-#[path = "../../text/terminal.rs"]
-mod terminal;
 
 use std::borrow::Cow;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use etcd_pki::terminal;
 
 use crate::commands::Command;
 use crate::context::Context;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use terminal_size::{Width, terminal_size_of};
 
-use crate::terminal::{self, MIN_WIDTH, variable};
+use etcd_pki::terminal::{self, MIN_WIDTH, variable};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Stream {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use time::OffsetDateTime;
 
-use super::ca_keys::{self, Keeper};
+use super::ca_keys::{self, ExternalKeyStore};
 use super::context::Context;
 use super::next_step::NextStep;
 use super::parents;
@@ -129,7 +129,7 @@ fn note_unmoved_key(cx: &Context<'_>, state: &State, keyset: KeysetRef, plan: &m
             && matches!(stored.key(), Ok(CaKey::InMemory(_) | CaKey::Encrypted))
     });
     if is_in_store
-        && Keeper::of(cx.wanted, keyset).is_some()
+        && ExternalKeyStore::of(cx.wanted, keyset).is_some()
         && !parents::awaits_new_ca(cx, state, keyset)
     {
         let text = format!(

@@ -177,13 +177,13 @@ impl Guards<'_> {
                 .rotation
                 .skipped
                 .iter()
-                .any(|name| name == member.name())
+                .any(|name| name == member.name.as_str())
         });
         unlisted.map(|member| {
             let problem = "is a member of the cluster that the spec lacks, so it was not checked; add it to the spec";
             let mut objection = ObjectionKind::MemberNotInSpec.because(problem);
-            objection.member = Some(member.name().to_owned());
-            objection.about(format!("{} ({})", member.name(), list_some(member.peer_urls())))
+            objection.member = Some(member.name.as_str().to_owned());
+            objection.about(format!("{} ({})", member.name.as_str(), list_some(member.peer_urls.as_slice())))
         })
     }
 
@@ -382,7 +382,11 @@ pub(crate) fn unlisted_members<'a>(
     lists.dedup();
     for members in lists {
         let lacking = not_in_spec(cx, observations, members);
-        unlisted.extend(lacking.into_iter().map(|member| (member.name(), member)));
+        unlisted.extend(
+            lacking
+                .into_iter()
+                .map(|member| (member.name.as_str(), member)),
+        );
     }
     unlisted.into_values().collect()
 }
@@ -394,14 +398,14 @@ fn not_in_spec<'a>(
     observations: &[&Observation],
     members: &'a [ClusterMember],
 ) -> Vec<&'a ClusterMember> {
-    let has_url = |port: &Port, member: &ClusterMember| member.peer_urls().contains(&port.url);
-    let has_name = |port: &Port, member: &ClusterMember| port.member == member.name();
+    let has_url = |port: &Port, member: &ClusterMember| member.peer_urls.contains(&port.url);
+    let has_name = |port: &Port, member: &ClusterMember| port.member == member.name.as_str();
     let has_host = |port: &Port, member: &ClusterMember| {
         let served = observations
             .iter()
             .filter(|seen| *seen.url() == port.url)
             .filter_map(|seen| seen.chain().first());
-        member.peer_urls().iter().map(Url::host).any(|host| {
+        member.peer_urls.iter().map(Url::host).any(|host| {
             cx.wanted[port.leaf].request.hosts.contains(host)
                 || served.clone().any(|leaf| leaf.covers(host))
         })
@@ -427,7 +431,7 @@ pub(super) fn check_skipped_names(
     unlisted: &[&ClusterMember],
 ) -> Result<(), ProjectError> {
     let in_spec = cx.wanted.ports.iter().flat_map(Port::member_names);
-    let known = Vec::from_iter(in_spec.chain(unlisted.iter().map(|member| member.name())));
+    let known = Vec::from_iter(in_spec.chain(unlisted.iter().map(|member| member.name.as_str())));
     match skipped.iter().find(|name| !known.contains(&name.as_str())) {
         Some(name) => Err(ProjectError::unknown("member", name, known)),
         None => Ok(()),

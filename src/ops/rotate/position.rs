@@ -34,13 +34,13 @@ pub(crate) struct Position {
     /// Whether members issue their own leaves, and so get new ones only by a restart.
     pub(crate) restart_brings_leaves: bool,
     /// Without those that are skipped.
-    pub(crate) members: Vec<Member>,
+    pub(crate) members: Vec<MemberView>,
     /// Why no member can be restarted safely, however long one waits.
     pub(crate) obstacle: Option<String>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Member {
+pub(crate) struct MemberView {
     /// Its name in the spec.
     pub(crate) name: Name,
     /// Why it is not healthy.
@@ -99,7 +99,7 @@ impl Position {
         for sighting in sightings {
             let name = &sighting.port.node;
             let index = *places.entry(name).or_insert_with(|| {
-                position.members.push(Member {
+                position.members.push(MemberView {
                     name: name.clone(),
                     trouble: None,
                     stale_trust: None,
@@ -136,7 +136,7 @@ impl Position {
         .concat()
     }
 
-    pub(crate) fn needs_restart(&self, member: &Member) -> bool {
+    pub(crate) fn needs_restart(&self, member: &MemberView) -> bool {
         member.stale_trust.is_some() || (member.has_old_leaf && self.restart_brings_leaves)
     }
 
@@ -177,11 +177,11 @@ fn obstacle(
         Some("the spec lists no member, so there is none to restart; list the members".to_owned())
     } else if let Some(member) = unlisted
         .iter()
-        .find(|member| !run.skipped.iter().any(|name| name == member.name()))
+        .find(|member| !run.skipped.iter().any(|name| name == member.name.as_str()))
     {
         Some(format!(
             "the cluster has the member {}, and the spec does not; add it to the spec, or remove it from the cluster",
-            member.name()
+            member.name.as_str()
         ))
     } else if checked < all && checked <= all / 2 + 1 {
         Some(format!(

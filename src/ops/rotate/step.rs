@@ -3,7 +3,7 @@
 use super::options::{Rotation, StepKind};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{CaKey, Issuer, Keyset, KeysetError, Phase, check_parent, has_twin};
-use crate::ops::ca_keys::{self, Keeper};
+use crate::ops::ca_keys::{self, ExternalKeyStore};
 use crate::ops::context::Context;
 use crate::ops::next_step::is_ca_due;
 use crate::ops::parents;
@@ -122,8 +122,9 @@ impl<'a> Stepper<'a> {
     }
 
     fn find_key(&self, ca: &Certificate) -> Result<CaKey, KeysetError> {
-        let keeper = Keeper::of(self.cx.wanted, self.keyset).ok_or(KeysetError::NoKey)?;
-        let signer = keeper
+        let key_store =
+            ExternalKeyStore::of(self.cx.wanted, self.keyset).ok_or(KeysetError::NoKey)?;
+        let signer = key_store
             .provider
             .find(ca.public_key())
             .map_err(KeyError::signer)?;

@@ -242,13 +242,6 @@ impl Status {
         &self.leaves
     }
 
-    /// The id of each leaf of the spec, and when it ends if it has been issued.
-    pub fn leaves(&self) -> impl Iterator<Item = (&str, Option<OffsetDateTime>)> {
-        self.leaves
-            .iter()
-            .map(|leaf| (leaf.id.as_str(), leaf.not_after))
-    }
-
     /// The certificates signed outside the spec that still work.
     pub fn signed(&self) -> &[UnmanagedLeaf] {
         &self.signed
@@ -290,50 +283,33 @@ impl Status {
 /// One keyset in a [`Status`](crate::Status).
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct KeysetStatus {
-    pub(crate) name: Name,
-    pub(crate) phase: Option<Phase>,
+    /// Its name.
+    pub name: Name,
+    /// Where it stands in a rotation, or `None` until it has a CA.
+    pub phase: Option<Phase>,
+    /// Whether it is in a short rotation. Its phase is then [`Phase::Promoted`].
     #[serde(skip_serializing_if = "Not::not")]
-    pub(crate) cross_signed: bool,
+    pub cross_signed: bool,
+    /// Whether it has a request for a CA's certificate out.
     #[serde(skip_serializing_if = "Not::not")]
-    pub(crate) awaits_certificate: bool,
-    pub(crate) next: Advice,
-    pub(crate) revoked: usize,
-    pub(crate) cas: Vec<CaStatus>,
+    pub awaits_certificate: bool,
+    /// What to do next. Keysets that need the same step share one piece of advice.
+    pub next: Advice,
+    /// How many serials it has revoked.
+    pub revoked: usize,
+    /// Its CAs, oldest first.
+    pub cas: Vec<CaStatus>,
 }
 
 impl KeysetStatus {
-    /// Its name.
+    /// The field `name`.
     pub fn name(&self) -> &Name {
         &self.name
     }
 
-    /// Where it stands in a rotation, or `None` until it has a CA.
-    pub fn phase(&self) -> Option<Phase> {
-        self.phase
-    }
-
-    /// Whether it is in a short rotation. Its phase is then [`Phase::Promoted`].
-    pub fn is_cross_signed(&self) -> bool {
-        self.cross_signed
-    }
-
-    /// Whether it has a request for a CA's certificate out.
-    pub fn awaits_certificate(&self) -> bool {
-        self.awaits_certificate
-    }
-
-    /// What to do next. Keysets that need the same step share one piece of advice.
-    pub fn next(&self) -> &Advice {
-        &self.next
-    }
-
-    /// How many serials it has revoked.
-    pub fn revoked(&self) -> usize {
-        self.revoked
-    }
-
-    /// Its CAs, oldest first.
+    /// The field `cas`.
     pub fn cas(&self) -> &[CaStatus] {
         &self.cas
     }
@@ -342,170 +318,102 @@ impl KeysetStatus {
 /// One CA of a [`KeysetStatus`].
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct CaStatus {
-    pub(crate) id: String,
-    pub(crate) state: CaState,
-    pub(crate) subject: String,
-    pub(crate) key: String,
-    pub(crate) has_private_key: bool,
+    /// Its generation's id.
+    pub id: String,
+    /// Whether it signs and is trusted.
+    pub state: CaState,
+    /// Its subject.
+    pub subject: String,
+    /// The type of its key.
+    pub key: String,
+    /// Whether the store has that key, or knows its [`signer`](#structfield.signer).
+    pub has_private_key: bool,
+    /// Where that key is, if not in the store: a token's URI, or `provider` for a program's own.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) signer: Option<String>,
-    pub(crate) sha256: Fingerprint,
+    pub signer: Option<String>,
+    /// The fingerprint of its certificate.
+    pub sha256: Fingerprint,
+    /// When it ends.
     #[serde(with = "rfc3339")]
-    pub(crate) not_after: OffsetDateTime,
+    pub not_after: OffsetDateTime,
 }
 
 impl CaStatus {
-    /// Its generation's id.
-    pub fn id(&self) -> &str {
-        &self.id
-    }
-
-    /// Whether it signs and is trusted.
-    pub fn state(&self) -> CaState {
-        self.state
-    }
-
-    /// Its subject.
+    /// The field `subject`.
     pub fn subject(&self) -> &str {
         &self.subject
-    }
-
-    /// The type of its key.
-    pub fn key(&self) -> &str {
-        &self.key
-    }
-
-    /// Where that key is, if not in the store: a token's URI, or `provider` for a program's own.
-    pub fn signer(&self) -> Option<&str> {
-        self.signer.as_deref()
-    }
-
-    /// Whether the store has that key, or knows its [`signer`](Self::signer).
-    pub fn has_private_key(&self) -> bool {
-        self.has_private_key
-    }
-
-    /// The fingerprint of its certificate.
-    pub fn sha256(&self) -> Fingerprint {
-        self.sha256
-    }
-
-    /// When it ends.
-    pub fn not_after(&self) -> OffsetDateTime {
-        self.not_after
     }
 }
 
 /// One leaf of the spec in a [`Status`](crate::Status). What is optional is `None` until it is issued.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct LeafStatus {
-    pub(crate) id: LeafId,
-    pub(crate) role: Role,
-    pub(crate) keyset: Name,
-    pub(crate) state: LeafState,
-    pub(crate) key: Option<String>,
-    pub(crate) serial: Option<Serial>,
+    /// Its id.
+    pub id: LeafId,
+    /// What it is for.
+    pub role: Role,
+    /// The keyset that signs it.
+    pub keyset: Name,
+    /// Whether it needs issuing.
+    pub state: LeafState,
+    /// The type of its key.
+    pub key: Option<String>,
+    /// The serial of its certificate.
+    pub serial: Option<Serial>,
+    /// When it ends.
     #[serde(with = "rfc3339::option")]
-    pub(crate) not_after: Option<OffsetDateTime>,
+    pub not_after: Option<OffsetDateTime>,
+    /// When it falls due.
     #[serde(with = "rfc3339::option")]
-    pub(crate) renew_after: Option<OffsetDateTime>,
+    pub renew_after: Option<OffsetDateTime>,
 }
 
 impl LeafStatus {
-    /// Its id.
-    pub fn id(&self) -> &LeafId {
-        &self.id
-    }
-
-    /// What it is for.
-    pub fn role(&self) -> Role {
-        self.role
-    }
-
-    /// The keyset that signs it.
-    pub fn keyset(&self) -> &Name {
-        &self.keyset
-    }
-
-    /// Whether it needs issuing.
+    /// The field `state`.
     pub fn state(&self) -> LeafState {
         self.state
-    }
-
-    /// The type of its key.
-    pub fn key(&self) -> Option<&str> {
-        self.key.as_deref()
-    }
-
-    /// The serial of its certificate.
-    pub fn serial(&self) -> Option<&Serial> {
-        self.serial.as_ref()
-    }
-
-    /// When it ends.
-    pub fn not_after(&self) -> Option<OffsetDateTime> {
-        self.not_after
-    }
-
-    /// When it falls due.
-    pub fn renew_after(&self) -> Option<OffsetDateTime> {
-        self.renew_after
     }
 }
 
 /// A certificate that still works and that nothing will renew.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct UnmanagedLeaf {
+    /// The id that it had, if it was once in the spec.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) id: Option<LeafId>,
+    pub id: Option<LeafId>,
+    /// Its subject, if it was signed outside the spec.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) subject: Option<String>,
-    pub(crate) keyset: Name,
-    pub(crate) serial: Serial,
+    pub subject: Option<String>,
+    /// The keyset that signed it.
+    pub keyset: Name,
+    /// Its serial.
+    pub serial: Serial,
+    /// When it ends.
     #[serde(with = "rfc3339")]
-    pub(crate) not_after: OffsetDateTime,
+    pub not_after: OffsetDateTime,
 }
 
 impl UnmanagedLeaf {
-    /// The id that it had, if it was once in the spec.
-    pub fn id(&self) -> Option<&LeafId> {
-        self.id.as_ref()
-    }
-
-    /// Its subject, if it was signed outside the spec.
-    pub fn subject(&self) -> Option<&str> {
-        self.subject.as_deref()
-    }
-
-    /// The keyset that signed it.
-    pub fn keyset(&self) -> &Name {
-        &self.keyset
-    }
-
-    /// Its serial.
-    pub fn serial(&self) -> &Serial {
-        &self.serial
-    }
-
-    /// When it ends.
-    pub fn not_after(&self) -> OffsetDateTime {
-        self.not_after
-    }
-
     /// The id or the subject, whichever it has.
     pub(crate) fn holder(&self) -> &str {
-        self.id()
+        self.id
+            .as_ref()
             .map(LeafId::as_str)
-            .or(self.subject())
+            .or(self.subject.as_deref())
             .unwrap_or_default()
     }
 }
 
 /// Whether a leaf needs issuing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, Serialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum LeafState {
     /// It needs nothing yet.
@@ -518,22 +426,4 @@ pub enum LeafState {
     NotYetValid,
     /// It has not been issued.
     Missing,
-}
-
-impl fmt::Display for LeafState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Valid => "valid",
-            Self::Due => "due",
-            Self::Expired => "expired",
-            Self::NotYetValid => "not-yet-valid",
-            Self::Missing => "missing",
-        })
-    }
-}
-
-impl Serialize for LeafState {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::page::{Fault, Faults, FaultsByFile, Health, worst};
+use super::{Faults, FaultsByFile, Health, Problem, worst};
 use crate::report::contents::{CheckedCertificate, Contents};
 use crate::report::finding::{Code, Severity};
 use crate::x509::{Certificate, DistinguishedName};
@@ -83,11 +83,13 @@ pub(crate) fn sort<'a>(report: &Contents<'a>) -> Vec<Family<'a>> {
 
     for &checked in report.checked.iter().filter(|each| each.role.is_some()) {
         let (lineage, reaches_trust) = trusted.lineage(checked);
-        let own = faults.of([checked.file()].into_iter().chain(checked.key()));
-        let of_trust = faults.of(checked.ca());
+        let own = faults.of([checked.file.as_str()]
+            .into_iter()
+            .chain(checked.key.as_deref()));
+        let of_trust = faults.of(checked.ca.as_deref());
         let link = link(checked, own.iter().chain(&of_trust).copied(), has_errors);
         let family = families.entry(lineage);
-        if let Some(name) = checked.ca() {
+        if let Some(name) = checked.ca.as_deref() {
             let file = family.trust_files.entry(name).or_insert(TrustFile {
                 has_ca: reaches_trust,
                 lacks_another: false,
@@ -163,10 +165,10 @@ pub(crate) fn sort<'a>(report: &Contents<'a>) -> Vec<Family<'a>> {
 /// One finding may stand for many such leaves, so a leaf need not have one of its own.
 fn link(
     checked: &CheckedCertificate,
-    faults: impl Iterator<Item = Fault>,
+    faults: impl Iterator<Item = Problem>,
     has_errors: bool,
 ) -> Health {
-    let code = match (checked.trace.refusal, checked.ca()) {
+    let code = match (checked.trace.refusal, checked.ca.as_deref()) {
         (Some(code), _) => code,
         (None, None) => Code::UnknownIssuer,
         (None, Some(_)) => return Health::Sound,
@@ -214,7 +216,7 @@ impl<'a> Trusted<'a> {
     fn new(checked: &[&'a CheckedCertificate]) -> Self {
         let mut seen = HashSet::new();
         let files = checked.iter().filter_map(|each| {
-            let name = each.ca().unwrap_or(each.file());
+            let name = each.ca.as_deref().unwrap_or(each.file.as_str());
             let anchors = each.trace.anchors.as_deref()?;
             seen.insert(name).then_some((name, anchors))
         });
@@ -246,7 +248,8 @@ impl<'a> Trusted<'a> {
         let mut cas: Vec<_> = trace.issuers.iter().rev().collect();
         let top = cas.first().copied().unwrap_or(&trace.certificate);
         let reaches_trust = checked
-            .ca()
+            .ca
+            .as_deref()
             .is_some_and(|file| trace.refusal.is_none() || self.held.contains(&(file, top)));
 
         let mut missing = None;

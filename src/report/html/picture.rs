@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display, Formatter};
 
 use super::families::{Family, distinct};
-use super::page::{Clipped, Fault, Faults, Health, Text};
+use super::{Clipped, Faults, Health, Problem, Text};
 use crate::report::contents::CheckedCertificate;
 use crate::report::finding::Finding;
 use crate::text::counted;
@@ -120,7 +120,7 @@ impl Display for Picture<'_> {
 impl Picture<'_> {
     fn files(&self) -> impl Iterator<Item = &str> {
         self.families.iter().flat_map(|family| {
-            let leaves = family.leaves.iter().map(|leaf| leaf.checked.file());
+            let leaves = family.leaves.iter().map(|leaf| leaf.checked.file.as_str());
             family.trust_files.keys().copied().chain(leaves)
         })
     }
@@ -138,11 +138,11 @@ impl Picture<'_> {
 
     fn faults_not_drawn(&self) -> Faults {
         let leaves = self.families.iter().flat_map(|family| &family.leaves);
-        let keys = leaves.filter_map(|leaf| leaf.checked.key());
+        let keys = leaves.filter_map(|leaf| leaf.checked.key.as_deref());
         let drawn: HashSet<_> = self.files().chain(keys).collect();
         let findings = self.findings.iter();
         let elsewhere = findings.filter(|finding| !drawn.contains(finding.file()));
-        elsewhere.map(Fault::of).collect()
+        elsewhere.map(Problem::of).collect()
     }
 }
 
@@ -240,7 +240,7 @@ fn trust_file_nodes(family: &Family<'_>, folder: &str) -> Vec<Node> {
         } else if lacks_another {
             node.remark("this CA is there, and another is missing");
         }
-        node.lines.extend(faults.iter().map(Fault::to_string));
+        node.lines.extend(faults.iter().map(Problem::to_string));
         nodes.push(node);
     }
     nodes
@@ -269,7 +269,7 @@ fn leaf_nodes(family: &Family<'_>, folder: &str) -> Vec<Node> {
             link
         };
         let mut node = Node::new(health, arrow, heading);
-        let files: Vec<_> = leaves.iter().map(|leaf| leaf.file()).collect();
+        let files: Vec<_> = leaves.iter().map(|leaf| leaf.file.as_str()).collect();
         node.files(&files, folder, LEAVES);
         if link != Health::Sound {
             node.problem(
@@ -281,7 +281,7 @@ fn leaf_nodes(family: &Family<'_>, folder: &str) -> Vec<Node> {
                 },
             );
         }
-        node.lines.extend(faults.iter().map(Fault::to_string));
+        node.lines.extend(faults.iter().map(Problem::to_string));
         nodes.push(node);
     }
     nodes

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::{self, Display, Formatter};
 
 use super::families::{Family, Leaf};
-use super::page::{Clipped, Fault, Files, Health, Name, Text, folded};
+use super::{Clipped, Files, Health, Name, Problem, Text, folded};
 use crate::report::contents::{Contents, FileNote, PeerMatrix, PeerVerdict};
 use crate::report::finding::Finding;
 use crate::text::{counted, group_by};
@@ -20,9 +20,9 @@ impl Display for Findings<'_> {
         if self.0.is_empty() {
             return Ok(());
         }
-        let mut cards = BTreeMap::<Fault, Vec<&Finding>>::new();
+        let mut cards = BTreeMap::<Problem, Vec<&Finding>>::new();
         for finding in self.0 {
-            cards.entry(Fault::of(finding)).or_default().push(finding);
+            cards.entry(Problem::of(finding)).or_default().push(finding);
         }
         writeln!(f, r#"<section id="findings"><h2>Findings</h2>"#)?;
         for (fault, findings) in cards {
@@ -78,7 +78,7 @@ impl<'a> Cause<'a> {
     }
 }
 
-fn card(f: &mut Formatter<'_>, fault: Fault, findings: &[&Finding]) -> fmt::Result {
+fn card(f: &mut Formatter<'_>, fault: Problem, findings: &[&Finding]) -> fmt::Result {
     let (class, sign) = (fault.health.class(), fault.health.sign());
     writeln!(
         f,
@@ -167,7 +167,7 @@ impl Display for Members<'_> {
 fn table(f: &mut Formatter<'_>, matrix: &PeerMatrix) -> fmt::Result {
     let cells = matrix.cells.iter();
     let verdicts: HashMap<_, _> = cells
-        .map(|cell| ((cell.from(), cell.to()), cell.verdict))
+        .map(|cell| ((cell.from.as_str(), cell.to.as_str()), cell.verdict))
         .collect();
     let is_roomy = matrix.members.len() <= ROOMY;
 
@@ -217,7 +217,10 @@ fn table(f: &mut Formatter<'_>, matrix: &PeerMatrix) -> fmt::Result {
 
     // Both directions between two members often fail for one reason.
     let mut seen = HashSet::new();
-    let reasons = matrix.cells.iter().filter_map(|cell| cell.reason());
+    let reasons = matrix
+        .cells
+        .iter()
+        .filter_map(|cell| cell.reason.as_deref());
     let reasons: Vec<_> = reasons.filter(|reason| seen.insert(*reason)).collect();
     folded(f, &reasons, 4, |f, reason| {
         write!(f, "<p>{}</p>", Text(reason))
@@ -291,7 +294,7 @@ fn row(f: &mut Formatter<'_>, leaf: &Leaf<'_>) -> fmt::Result {
     write!(
         f,
         r#"<tr><td class="{class}">{sign} {class}<td>{}<td>"#,
-        Name(checked.file())
+        Name(checked.file.as_str())
     )?;
     if let Some(role) = checked.role {
         write!(f, "{role}")?;
@@ -302,7 +305,7 @@ fn row(f: &mut Formatter<'_>, leaf: &Leaf<'_>) -> fmt::Result {
         Name(checked.subject()),
         show_date(checked.expires)
     )?;
-    match checked.ca() {
+    match checked.ca.as_deref() {
         Some(file) => writeln!(f, "{}", Name(file)),
         None => writeln!(f, "none"),
     }
@@ -315,7 +318,10 @@ fn file_notes(f: &mut Formatter<'_>, id: &str, title: &str, notes: &[FileNote]) 
     }
     let mut by_note = BTreeMap::<&str, Vec<&str>>::new();
     for each in notes {
-        by_note.entry(each.note()).or_default().push(each.file());
+        by_note
+            .entry(each.note.as_str())
+            .or_default()
+            .push(each.file.as_str());
     }
     writeln!(f, r#"<section id="{id}"><h2>{title}</h2><dl>"#)?;
     let mut listed = 0;

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use time::{Duration, OffsetDateTime};
 
 use super::families::{Family, distinct};
-use super::page::{Health, Name};
+use super::{Health, Name};
 use crate::report::contents::CheckedCertificate;
 use crate::report::finding::count;
 use crate::text::counted;
@@ -147,7 +147,7 @@ impl Row {
     fn of_leaves(leaves: &[&CheckedCertificate], signer: &str, ends_with_ca: bool) -> Option<Self> {
         let ends = || leaves.iter().map(|leaf| leaf.expires);
         let mut label = match leaves {
-            [leaf] => Name(leaf.file()).to_string(),
+            [leaf] => Name(leaf.file.as_str()).to_string(),
             _ => format!(
                 "{} of {}",
                 counted(distinct(leaves), "leaf", "leaves"),

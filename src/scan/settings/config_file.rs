@@ -56,7 +56,7 @@ pub(crate) fn apply(run: &mut Invocation, file: &str, document: Option<&Node>) {
     let earlier = run.files().cloned().collect::<Vec<_>>();
     run.settings.clear();
     run.style = Style::ConfigFile;
-    let mut reader = Reader {
+    let mut reader = ConfigReader {
         run,
         file: Origin::start_of(file),
     };
@@ -76,12 +76,12 @@ pub(crate) fn apply(run: &mut Invocation, file: &str, document: Option<&Node>) {
     }
 }
 
-struct Reader<'a> {
+struct ConfigReader<'a> {
     run: &'a mut Invocation,
     file: Origin,
 }
 
-impl Reader<'_> {
+impl ConfigReader<'_> {
     fn top_level(&mut self, entry: &Entry) {
         let key = entry.key.to_ascii_lowercase();
         if let Some(side) = key

@@ -186,7 +186,7 @@ impl Recognised {
             || arguments
                 .iter()
                 .any(|word| flag_name(word) == Some("config-file"));
-        let mut reader = Reader {
+        let mut reader = FlagReader {
             run: &mut run,
             has_config_file,
         };
@@ -242,13 +242,13 @@ fn flag_name(word: &Word) -> Option<&str> {
     flag.strip_prefix('-').unwrap_or(flag).split('=').next()
 }
 
-struct Reader<'a> {
+struct FlagReader<'a> {
     run: &'a mut Invocation,
     /// With one, etcd parses its flags and then discards them, and never looks at its variables.
     has_config_file: bool,
 }
 
-impl Reader<'_> {
+impl FlagReader<'_> {
     fn read_flags(&mut self, arguments: &[Word]) {
         let is_etcd = self.run.program == Program::Etcd;
         let mut arguments = arguments.iter().peekable();

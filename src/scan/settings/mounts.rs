@@ -28,19 +28,12 @@ pub(crate) enum Location {
     Image,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub(crate) enum ObjectKind {
+    #[strum(to_string = "Secret")]
     Secret,
+    #[strum(to_string = "ConfigMap")]
     ConfigMap,
-}
-
-impl fmt::Display for ObjectKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Secret => "Secret",
-            Self::ConfigMap => "ConfigMap",
-        })
-    }
 }
 
 /// The volumes of one container, each at its place.

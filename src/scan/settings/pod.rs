@@ -61,7 +61,7 @@ pub(crate) fn read(
         "pod" => (Kind::Pod, vec![name.to_owned()]),
         _ => (Kind::Deployment, vec![name.to_owned()]),
     };
-    let reader = Reader {
+    let reader = PodReader {
         site,
         file: Origin::start_of(file),
         pod: object.pod()?,
@@ -100,7 +100,7 @@ pub(crate) fn read(
     })
 }
 
-struct Reader<'a> {
+struct PodReader<'a> {
     site: &'a Site<'a>,
     file: Origin,
     /// The Pod, or the template of the pods.
@@ -111,7 +111,7 @@ struct Reader<'a> {
     is_job: bool,
 }
 
-impl Reader<'_> {
+impl PodReader<'_> {
     /// The containers that run a known program.
     fn containers(&self, name: &str) -> Vec<Container> {
         let machine = Machine::new(self.site, &self.file.file, name);
@@ -551,14 +551,20 @@ fn mode(node: &Node, path: &[&str]) -> Option<u32> {
 }
 
 /// A probe or hook: something that is run in a container, or dials it, beside its own command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub(crate) enum HookKind {
+    #[strum(to_string = "startupProbe")]
     StartupProbe,
+    #[strum(to_string = "livenessProbe")]
     LivenessProbe,
+    #[strum(to_string = "readinessProbe")]
     ReadinessProbe,
+    #[strum(to_string = "postStart hook")]
     PostStart,
+    #[strum(to_string = "preStop hook")]
     PreStop,
     /// Docker's.
+    #[strum(to_string = "healthcheck")]
     HealthCheck,
 }
 
@@ -569,18 +575,5 @@ impl HookKind {
             self,
             Self::StartupProbe | Self::LivenessProbe | Self::ReadinessProbe
         )
-    }
-}
-
-impl fmt::Display for HookKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::StartupProbe => "startupProbe",
-            Self::LivenessProbe => "livenessProbe",
-            Self::ReadinessProbe => "readinessProbe",
-            Self::PostStart => "postStart hook",
-            Self::PreStop => "preStop hook",
-            Self::HealthCheck => "healthcheck",
-        })
     }
 }

@@ -102,7 +102,7 @@ impl TlsUse {
                     for run in &container.invocations {
                         let own = servers.iter().find(|server| std::ptr::eq(server.run, run));
                         let user = container.user.as_ref().filter(|user| !user.is_root());
-                        let reader = Reader {
+                        let reader = UseReader {
                             files: container.files(&machine, workload.namespace.as_deref()),
                             run,
                             member: own.or(beside).map(|server| &*server.name),
@@ -194,14 +194,14 @@ impl Home {
     }
 }
 
-struct Reader<'a> {
+struct UseReader<'a> {
     files: Files<'a>,
     run: &'a Invocation,
     member: Option<&'a str>,
     user: Option<&'a str>,
 }
 
-impl Reader<'_> {
+impl UseReader<'_> {
     fn uses(&self) -> Vec<TlsUse> {
         let mut uses = Vec::new();
         let ports: &[_] = match self.run.program {

@@ -344,7 +344,8 @@ fn in_namespace<'a>(named: &[&'a DataObject], namespace: Option<&str>) -> Option
 }
 
 /// One of etcd's two ports. It is shown as in etcd's flags: `client` or `peer`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Side {
     Client,
     Peer,
@@ -373,14 +374,5 @@ impl Side {
             Self::Client => name.to_owned(),
             Self::Peer => format!("peer-{name}"),
         }
-    }
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Client => "client",
-            Self::Peer => "peer",
-        })
     }
 }

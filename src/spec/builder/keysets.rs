@@ -4,10 +4,9 @@ use std::collections::HashSet;
 
 use super::LayoutBuilder;
 use crate::keyset::CaProfile;
-use crate::spec::authority::Parent;
-use crate::spec::common::KeysetOptions;
+use crate::spec::common::{KeysetOptions, Parent};
 use crate::spec::error::SpecError;
-use crate::spec::profile::Profile;
+use crate::spec::layouts::Profile;
 use crate::spec::wanted::{Content, KeysetRef, Shape, SignedBy, Wanted, WantedKeyset};
 use crate::value::{Host, Name, Party};
 use crate::x509::KeyAlgorithm;

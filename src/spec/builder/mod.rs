@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::common::{CommonFields, LeafOptions, Member};
 use super::error::SpecError;
-use super::profile::Profile;
+use super::layouts::Profile;
 use super::wanted::{LeafRef, Port, Wanted};
 use crate::error::Remedy;
 use crate::secret::checks;

@@ -5,9 +5,10 @@ use std::collections::{HashMap, HashSet};
 use super::LayoutBuilder;
 use crate::secret::Secret;
 use crate::secret::checks::{self, SecretError};
-use crate::spec::contents::{Contents, Format, LeafPart, Source};
 use crate::spec::error::SpecError;
-use crate::spec::outputs::{FileAccess, FileOutput, MEMBER, SecretOutput, unfit_path};
+use crate::spec::outputs::{
+    Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, SecretOutput, Source, unfit_path,
+};
 use crate::spec::wanted::{
     Content, Entries, Form, LeafRef, Payload, SecretMetadata, Shape, StatedOutput, WantedOutput,
 };

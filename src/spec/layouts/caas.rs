@@ -4,11 +4,10 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Profile, Rules};
 use crate::keyset::Request;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::error::SpecError;
-use crate::spec::profile::Profile;
-use crate::spec::rules::Rules;
 use crate::spec::wanted::Content;
 use crate::value::Party;
 use crate::x509::Role;

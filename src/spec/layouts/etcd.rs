@@ -2,12 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Profile, Rules};
 use crate::keyset::Request;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::Member;
 use crate::spec::error::SpecError;
-use crate::spec::profile::Profile;
-use crate::spec::rules::Rules;
 use crate::spec::wanted::{KeysetRef, LeafRef};
 use crate::text::yaml::is_default;
 use crate::value::{Host, Party, one_word_of};

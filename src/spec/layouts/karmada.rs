@@ -2,13 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::{Advice, Notice, NoticeKind};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder, secret_name};
 use crate::spec::common::CommonFields;
 use crate::spec::error::SpecError;
-use crate::spec::profile::Profile;
-use crate::spec::rules::{Rollout, Rules};
 use crate::spec::wanted::Content;
 use crate::value::{Host, Name, Party};
 use crate::x509::{KeyAlgorithm, Role};

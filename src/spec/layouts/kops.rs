@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::{ChangedKeyset, KeyFamily, KeyLimit, Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::{Advice, Notice, NoticeKind};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::{CommonFields, Member};
 use crate::spec::error::SpecError;
-use crate::spec::profile::{KeyFamily, KeyLimit, Profile};
-use crate::spec::rules::{ChangedKeyset, Rollout, Rules};
 use crate::spec::wanted::{Content, KeysetRef, LeafRef};
 use crate::value::{Name, Party, one_word_of};
 use crate::x509::{Certificate, Role};

@@ -2,13 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{KeyFamily, KeyLimit, Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::Advice;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::CommonFields;
 use crate::spec::error::SpecError;
-use crate::spec::profile::{KeyFamily, KeyLimit, Profile};
-use crate::spec::rules::{Rollout, Rules};
 use crate::spec::wanted::Content;
 use crate::value::{Name, Party};
 use crate::x509::Role;

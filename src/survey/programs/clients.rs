@@ -10,7 +10,7 @@ use crate::report::{Code, Finding, Severity};
 use crate::scan::{
     Authority, ClientSettings, HookKind, NetworkProbe, Pod, Program, Protocol, Side,
 };
-use crate::survey::authority::Case;
+use crate::survey::catalog::Case;
 use crate::survey::check::list;
 use crate::survey::verdicts::Verdicts;
 use crate::value::Url;

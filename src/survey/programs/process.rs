@@ -9,8 +9,7 @@ use crate::scan::{
     Authority, CANDIDATES, Container, EtcdUrl, File, Files, Group, Invocation, Kind, Machine,
     Missing, Origin, Pair, Pod, Program, Setting, Site, Trigger, Workload,
 };
-use crate::survey::authority::{Case, exposed};
-use crate::survey::catalog::{Catalog, CrlFile};
+use crate::survey::catalog::{Case, Catalog, CrlFile, exposed};
 use crate::survey::check::Options;
 use crate::survey::verdicts::Verdicts;
 use crate::value::Url;

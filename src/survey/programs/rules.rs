@@ -11,7 +11,7 @@ use crate::report::{Code, Finding, Severity};
 use crate::scan::{
     Address, BadValue, EtcdUrl, Invocation, LISTEN_FLAGS, PortSettings, Setting, Side,
 };
-use crate::survey::authority::Case;
+use crate::survey::catalog::Case;
 use crate::survey::verdicts::Verdicts;
 use crate::value::Url;
 

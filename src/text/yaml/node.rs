@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 
+use crate::text::hide::hide_secrets;
 use crate::text::limits;
 use crate::text::read::{TextError, decode};
-use crate::text::terminal::hide_secrets;
 use crate::text::words::{is_near, nearest};
 
 /// A YAML value and the line it starts on.

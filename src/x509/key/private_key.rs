@@ -10,9 +10,9 @@ use x509_parser::asn1_rs::oid;
 use x509_parser::oid_registry as oids;
 use zeroize::Zeroizing;
 
-use super::algorithm::{Curve, KeyAlgorithm};
 use super::public_key::{Key, PublicKey, RsaKey};
 use super::signer::{SigningPair, random};
+use super::{Curve, KeyAlgorithm};
 use crate::text::Wiped;
 use crate::x509::container::{self, Unlocker};
 use crate::x509::der::{self, Element, NULL, OCTET_STRING, SEQUENCE, constructed};

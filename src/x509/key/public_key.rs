@@ -15,7 +15,7 @@ use x509_parser::oid_registry as oids;
 use x509_parser::public_key::RSAPublicKey;
 use x509_parser::x509::{AlgorithmIdentifier, SubjectPublicKeyInfo};
 
-use super::algorithm::{Curve, KeyAlgorithm};
+use super::{Curve, KeyAlgorithm};
 use crate::x509::der::{self, Element, INTEGER, NULL, OCTET_STRING, SEQUENCE};
 use crate::x509::error::CertificateError;
 use crate::x509::go::signatures::{Digest, Scheme};

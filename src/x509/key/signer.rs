@@ -6,9 +6,9 @@ use std::{fmt, io};
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaKeyPair};
 
-use super::algorithm::{Curve, KeyAlgorithm};
 use super::private_key::{Kind, Material, PrivateKey};
 use super::public_key::{Key, PublicKey};
+use super::{Curve, KeyAlgorithm};
 use crate::x509::error::KeyError;
 
 /// A CA's key that is kept somewhere else, such as in a hardware module or a cloud's key service.

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::context::{Answer, Context, Format, Outcome};
 use crate::files::{self, Passphrase};
 use crate::screen::Stream;
-use crate::terminal::printable;
+use etcd_pki::terminal::printable;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
