@@ -11,7 +11,7 @@ use time::{Duration, OffsetDateTime};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::report::{Code, Finding, Report};
 use crate::text::{self, Page, Style, Table, list_some, printable};
-use crate::tls::{ClusterMember, Observation, ProbeFailure};
+use crate::tls::{Observation, ProbeFailure};
 use crate::value::{Name, show_date};
 use crate::verify::Verifier;
 use crate::x509::{Certificate, Role};

@@ -248,7 +248,7 @@ impl TryFrom<String> for StatedPath {
 fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Lifetime>, D::Error> {
     let lifetime = Lifetime::deserialize(deserializer)?;
     if lifetime.duration().is_zero() {
-        return Err(serde::de::Error::custom("expected a validity above zero"));
+        return Err(de::Error::custom("expected a validity above zero"));
     }
     Ok(Some(lifetime))
 }

@@ -1,11 +1,7 @@
 //! Text that is safe on a terminal and fits its width.
 
 use std::borrow::Cow;
-use std::ffi::OsString;
-use std::ops::Range;
 
-use data_encoding::BASE64_NOPAD;
-use memchr::memmem;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::hide::hide_secrets;

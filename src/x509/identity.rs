@@ -1,7 +1,5 @@
 //! A key with its certificate, the role that they play, and the CAs to trust.
 
-use std::fmt;
-
 use aws_lc_rs::hmac;
 
 use super::certificate::Certificate;

@@ -128,12 +128,18 @@ impl Team<'_> {
         let mut is_allowed = true;
         match self.random.u8(..12) {
             0..3 => {
-                if !is_job {
+                // To take back a job's latest edit, the lock must show that it has seen it.
+                let removes = self.random.bool();
+                let latest = head
+                    .clients
+                    .iter()
+                    .max_by_key(|name| name[1..].parse::<usize>().ok());
+                if !is_job || (removes && latest == Some(&client)) {
                     let checkout = self.checkout(&head, 0, "prod");
                     is_allowed = self.apply("pull and apply", &checkout, plain.clone());
                     head.lock = checkout.read("pki.lock");
                 }
-                if self.random.bool() {
+                if removes {
                     head.clients.remove(&client);
                 }
                 head.clients.insert(new_client);

@@ -3,10 +3,9 @@
 mod forms;
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
 use std::ops::Not;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use time::OffsetDateTime;
 use time::serde::rfc3339;
 

@@ -1,7 +1,5 @@
 //! What a process finds at each path.
 
-use std::fmt;
-
 use crate::text::hide_secrets;
 
 /// Where a file that a process opens comes from.

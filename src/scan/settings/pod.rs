@@ -1,6 +1,5 @@
 //! Pods, and the objects that make them, as the kubelet runs them.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use super::container::{self, ContainerSpec, Hook, Launcher};
