@@ -468,10 +468,6 @@ impl LeafNames {
 fn usual_name(used: &TlsUse) -> String {
     let of_file = used.home().map(Home::file_name).map(stem);
     let of_file = of_file.unwrap_or_default();
-    let is_loose = used
-        .certificate
-        .as_ref()
-        .is_some_and(|file| file.setting == used.manifest);
     let common_name = used
         .leaf()
         .and_then(|leaf| leaf.subject().common_name()?.parse::<Name>().ok());
@@ -480,8 +476,8 @@ fn usual_name(used: &TlsUse) -> String {
         (Job::DialsFrom(side), _) => format!("{}-dialler", side.role()),
         (Job::ServesProxy, _) => "grpc-proxy-server".to_owned(),
         (_, Program::Etcdctl) if !["", "tls"].contains(&&*of_file) => of_file,
-        // No setting names the file, so the program is a guess.
-        (_, Program::Etcdctl) if is_loose && !common_name.is_empty() => common_name,
+        // No setting names the file, so the program is only a guess.
+        (_, Program::Etcdctl) if used.run.is_none() && !common_name.is_empty() => common_name,
         (_, program) => program.to_string().to_ascii_lowercase(),
     }
 }

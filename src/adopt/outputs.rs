@@ -106,7 +106,7 @@ impl<'a> Collector<'a> {
 
         for (file, contents) in files {
             let (Some(home), Some(contents)) = (&file.home, contents) else {
-                self.remark(Remark::NotWritten, &file.setting);
+                self.remark(Remark::NotWritten, &file.title());
                 continue;
             };
             let needed = self.needed_for(matched, file, contents);

@@ -1,5 +1,6 @@
 //! Judges the files in `out`, each in the role and with the hosts that the spec gives it.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,42 +10,19 @@ use time::{Duration, OffsetDateTime};
 
 use crate::error::{ProjectError, Remedy};
 use crate::report::{Code, Finding, Report};
+use crate::scan::{Authority, Entry, File, Group, Lookup, Pool};
 use crate::secret::Secret;
 use crate::spec::{Content, Form, KeysetRef, Payload, Shape, Wanted, WantedOutput};
 use crate::store::{Readers, disk};
+use crate::survey::{Case, CrlFile, Options};
 use crate::text::Wiped;
 use crate::value::Host;
-use crate::verify::{RawFile, Revocations, Verifier};
-use crate::x509::{Certificate, Usage};
+use crate::x509::Usage;
 
 /// One file, or one entry of a Secret, as it is on disk.
 struct Part {
     content: Content,
-    name: String,
-    bytes: Wiped,
-}
-
-impl Part {
-    /// None for a PKCS#12 or DER file, which etcd does not read.
-    fn all_of(payload: &Payload, name: &str, bytes: &[u8]) -> Vec<Self> {
-        if matches!(payload.form, Form::Pkcs12(_) | Form::LeafInDer) {
-            return Vec::new();
-        }
-        let part = |content: &Content| Self {
-            content: *content,
-            name: name.to_owned(),
-            bytes: bytes.to_vec().into(),
-        };
-        payload.parts.iter().map(part).collect()
-    }
-
-    fn folder(&self) -> Option<&Path> {
-        Path::new(&self.name).parent()
-    }
-
-    fn raw(&self) -> RawFile<'_> {
-        RawFile::new(&self.name, &self.bytes)
-    }
+    file: File,
 }
 
 /// Certificates that end within `expiry_window` get a warning.
@@ -81,8 +59,12 @@ pub(crate) fn check_folder(
     let mut checker = Checker {
         out,
         wanted,
-        now,
-        expiry_window,
+        options: Options {
+            now,
+            window: Some(expiry_window),
+            lookup: Lookup::default(),
+        },
+        trust_files: Pool::default(),
         bundles: BTreeMap::new(),
     };
     checker.bundles = checker.first_bundles()?;
@@ -96,20 +78,15 @@ pub(crate) fn check_folder(
 struct Checker<'a> {
     out: &'a Path,
     wanted: &'a Wanted,
-    now: OffsetDateTime,
-    expiry_window: Duration,
-    bundles: BTreeMap<KeysetRef, FirstBundle>,
-}
-
-/// The first output with a keyset's bundle. It serves the leaves that have none beside them.
-struct FirstBundle {
-    part: Part,
-    /// What it holds, which its copies then need not parse again.
-    cas: Vec<Certificate>,
+    options: Options,
+    /// A bundle lies beside each of thousands of leaves, and is parsed once.
+    trust_files: Pool,
+    /// The first output with each keyset's bundle. It serves the leaves that have none beside them.
+    bundles: BTreeMap<KeysetRef, Arc<Authority>>,
 }
 
 impl Checker<'_> {
-    fn first_bundles(&self) -> Result<BTreeMap<KeysetRef, FirstBundle>, ProjectError> {
+    fn first_bundles(&self) -> Result<BTreeMap<KeysetRef, Arc<Authority>>, ProjectError> {
         let mut bundles = BTreeMap::new();
         for keyset in self.wanted.keyset_refs() {
             let (bundle, mut parts) = (Content::Bundle(keyset), Vec::new());
@@ -117,77 +94,80 @@ impl Checker<'_> {
             if let Some(output) = outputs.find(|output| output.shape.contents().contains(&bundle)) {
                 self.read(output, &mut parts, &mut Report::default())?;
             }
-            if let Some(part) = parts.into_iter().find(|part| part.content == bundle) {
-                let cas = Certificate::parse_all(&part.bytes).unwrap_or_default();
-                bundles.insert(keyset, FirstBundle { part, cas });
-            }
+            let part = parts.iter().find(|part| part.content == bundle);
+            bundles.extend(part.map(|part| (keyset, Authority::of_file(&part.file))));
         }
         Ok(bundles)
     }
 
     fn group(&self, outputs: &[&WantedOutput]) -> Result<Report, ProjectError> {
-        let wanted = self.wanted;
         let mut report = Report::default();
         let mut parts = Vec::new();
         for output in outputs {
             self.read(output, &mut parts, &mut report)?;
         }
 
-        // Of several with one content, a leaf goes with the last in its own folder, else the last.
-        let (mut last, mut last_in_folder) = (HashMap::new(), HashMap::new());
-        let mut first = HashMap::new();
-        for (at, part) in parts.iter().enumerate() {
-            first.entry(part.content).or_insert(part);
-            if let Content::Bundle(keyset) | Content::SignerFirst(keyset) = part.content {
-                last.insert(keyset, at);
-                last_in_folder.insert((keyset, part.folder()), at);
+        // Of several bundles of one keyset, a leaf goes with the last in its own folder, else the last.
+        let (mut bundles, mut crls, mut keys) = (HashMap::new(), HashMap::new(), HashMap::new());
+        for Part { content, file } in &parts {
+            match *content {
+                Content::Bundle(keyset) | Content::SignerFirst(keyset) => {
+                    let trust = Authority::of_file(file);
+                    bundles.insert((keyset, Some(&file.group)), trust.clone());
+                    bundles.insert((keyset, None), trust);
+                }
+                Content::Crl(keyset) => {
+                    _ = crls
+                        .entry(keyset)
+                        .or_insert(LazyCell::new(|| CrlFile::read(file)))
+                }
+                Content::Key(leaf) => _ = keys.entry(leaf).or_insert(file),
+                _ => {}
             }
         }
 
-        // Each bundle and CRL is read once, however many leaves lie beside it.
-        let (mut verifiers, mut crls) = (HashMap::new(), HashMap::new());
         let mut with_leaves = HashSet::new();
-        for part in &parts {
-            let Content::Chain(leaf) = part.content else {
+        for Part { content, file } in &parts {
+            let Content::Chain(leaf) = *content else {
                 continue;
             };
-            let (request, keyset) = (&wanted[leaf].request, wanted[leaf].keyset);
+            let (request, keyset) = (&self.wanted[leaf].request, self.wanted[leaf].keyset);
             with_leaves.insert(keyset);
-            let bundle = last_in_folder.get(&(keyset, part.folder()));
-            let bundle = bundle.or(last.get(&keyset));
-            let verifier = verifiers
-                .entry((keyset, bundle))
-                .or_insert_with(|| self.verifier(keyset, bundle.map(|at| &parts[*at])));
-            let mut verifier = verifier.clone().hosts(request.hosts.iter().map(dialled));
-            if let Some(crl) = first.get(&Content::Crl(keyset)) {
-                let read = || Arc::new(Revocations::read(crl.raw()));
-                verifier = verifier.revocations(crls.entry(keyset).or_insert_with(read).clone());
-            }
-            if !request.usages.contains(&Usage::ClientAuth) {
-                verifier = verifier.without_gateway();
-            }
-            let key = first.get(&Content::Key(leaf)).map(|key| key.raw());
-            report.merge(verifier.check_files(part.raw(), key, request.role));
+            let beside = bundles
+                .get(&(keyset, Some(&file.group)))
+                .or(bundles.get(&(keyset, None)));
+            let case = Case {
+                key: keys.get(&leaf).copied().cloned(),
+                crl: crls.get(&keyset).map(|crl| CrlFile::clone(crl)),
+                hosts: request.hosts.iter().map(dialled).collect(),
+                gateway: request.usages.contains(&Usage::ClientAuth),
+                ..Case::new(file, request.role, beside.or(self.bundles.get(&keyset)))
+            };
+            report.merge(case.judge(&self.options));
         }
-        for part in &parts {
-            if let Content::Bundle(keyset) = part.content
-                && !with_leaves.contains(&keyset)
-            {
-                report.merge(self.verifier(keyset, Some(part)).check_trust());
+        for Part { content, file } in &parts {
+            if matches!(content, Content::Bundle(keyset) if !with_leaves.contains(keyset)) {
+                report.merge(Authority::of_file(file).check_alone(&self.options, false));
             }
         }
         Ok(report)
     }
 
-    /// Trusts `bundle`, or else the keyset's first.
-    fn verifier(&self, keyset: KeysetRef, bundle: Option<&Part>) -> Verifier {
-        let first = self.bundles.get(&keyset);
-        let cas = first.map_or(&[][..], |first| &first.cas);
-        let verifier = match bundle.or(first.map(|first| &first.part)) {
-            Some(bundle) => Verifier::from_file(bundle.raw().with_certificates(cas), self.now),
-            None => Verifier::without_trust(self.now),
+    /// None for a PKCS#12 or DER file, which etcd does not read.
+    fn parts(&self, payload: &Payload, group: &Arc<Group>, name: &str, bytes: &[u8]) -> Vec<Part> {
+        if matches!(payload.form, Form::Pkcs12(_) | Form::LeafInDer) {
+            return Vec::new();
+        }
+        let bytes = Arc::new(Wiped::new(bytes.to_vec()));
+        let file = Arc::new(match payload.parts[..] {
+            [Content::Chain(_) | Content::Key(_), ..] => Entry::read_value(group, name, &bytes),
+            _ => Entry::of_value(group, name, &bytes, &self.trust_files),
+        });
+        let part = |&content| Part {
+            content,
+            file: file.clone(),
         };
-        verifier.expiry_window(self.expiry_window)
+        payload.parts.iter().map(part).collect()
     }
 
     fn read(
@@ -221,7 +201,9 @@ impl Checker<'_> {
 
         let entries = match &output.shape {
             Shape::File(payload) => {
-                parts.extend(Part::all_of(payload, &name, &bytes));
+                let group = Arc::new(Group::Folder(disk::folder_of(&path).to_owned()));
+                let file_name = output.path.rsplit('/').next().unwrap_or_default();
+                parts.extend(self.parts(payload, &group, file_name, &bytes));
                 return Ok(());
             }
             Shape::Secret { entries, .. } | Shape::Patch { entries, .. } => entries,
@@ -237,11 +219,14 @@ impl Checker<'_> {
                 return Ok(());
             }
         };
+        let group = Arc::new(Group::Embedded {
+            file: name,
+            path: String::new(),
+        });
         for (key, payload) in entries {
-            let name = format!("{name}#{key}");
             match secret.expose_entry(key) {
-                Some(bytes) => parts.extend(Part::all_of(payload, &name, bytes)),
-                None => report.push(missing(&name)),
+                Some(bytes) => parts.extend(self.parts(payload, &group, key, bytes)),
+                None => report.push(missing(&group.name_of(key))),
             }
         }
         Ok(())

@@ -16,7 +16,7 @@ pub(crate) use documents::{Body, mentions_etcd, parse_documents};
 pub(crate) use entry::{Entry, File, Group, closeness};
 pub(crate) use index::{CANDIDATES, Found, Index};
 pub use inputs::{InputError, Inputs};
-pub(crate) use inputs::{PassedOver, Skip};
+pub(crate) use inputs::{PassedOver, Pool, Skip};
 pub(crate) use load::KeysetFile;
 pub(crate) use naming::{Label, has_backup_mark, has_word, pattern, stem};
 pub(crate) use recognize::{

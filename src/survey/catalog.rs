@@ -59,13 +59,13 @@ fn address(file: &File) -> usize {
 
 /// A CRL file as etcd reads it, read once for all the leaves that are looked up in it.
 #[derive(Clone)]
-pub(super) struct CrlFile {
+pub(crate) struct CrlFile {
     pub(super) file: File,
     pub(super) revocations: Arc<Revocations>,
 }
 
 impl CrlFile {
-    pub(super) fn read(file: &File) -> Self {
+    pub(crate) fn read(file: &File) -> Self {
         Self {
             file: file.clone(),
             revocations: Arc::new(Revocations::read(RawFile::new(&file.name, &file.bytes))),
@@ -73,7 +73,7 @@ impl CrlFile {
     }
 
     /// Judges the file with no leaf.
-    pub(super) fn check_alone(&self, options: &Options) -> Report {
+    pub(crate) fn check_alone(&self, options: &Options) -> Report {
         let verifier = options.tune(Verifier::without_trust(options.now));
         verifier.revocations(self.revocations.clone()).check_trust()
     }
@@ -81,7 +81,7 @@ impl CrlFile {
 
 impl Authority {
     /// Judges the CAs with no leaf. If one of them `is_needed`, none being valid is an error.
-    pub(super) fn check_alone(&self, options: &Options, is_needed: bool) -> Report {
+    pub(crate) fn check_alone(&self, options: &Options, is_needed: bool) -> Report {
         let mut answer = self.verifier(options).check_trust();
         let findings = answer.findings().iter();
         let lapses = findings.filter(|finding| is_needed && finding.code() == Code::Expired);
@@ -116,25 +116,25 @@ impl Authority {
 
 /// One question to the verifier.
 #[derive(Clone)]
-pub(super) struct Case {
-    pub(super) leaf: File,
-    pub(super) role: Role,
-    pub(super) key: Option<File>,
+pub(crate) struct Case {
+    pub(crate) leaf: File,
+    pub(crate) role: Role,
+    pub(crate) key: Option<File>,
     /// With none, all but the issuer is judged.
-    pub(super) trust: Option<Arc<Authority>>,
-    pub(super) crl: Option<CrlFile>,
-    pub(super) hosts: Vec<Host>,
+    pub(crate) trust: Option<Arc<Authority>>,
+    pub(crate) crl: Option<CrlFile>,
+    pub(crate) hosts: Vec<Host>,
     /// Whether a server leaf must also serve etcd's JSON gateway.
-    pub(super) gateway: bool,
+    pub(crate) gateway: bool,
     /// The release of the etcd that judges it, if a deployment tells.
-    pub(super) version: Option<EtcdVersion>,
+    pub(crate) version: Option<EtcdVersion>,
     /// The settings that name the leaf and its key, each with its place.
-    pub(super) leaf_setting: Option<String>,
-    pub(super) key_setting: Option<String>,
+    pub(crate) leaf_setting: Option<String>,
+    pub(crate) key_setting: Option<String>,
 }
 
 impl Case {
-    pub(super) fn new(leaf: &File, role: Role, trust: Option<&Arc<Authority>>) -> Self {
+    pub(crate) fn new(leaf: &File, role: Role, trust: Option<&Arc<Authority>>) -> Self {
         Self {
             leaf: leaf.clone(),
             role,
@@ -153,7 +153,7 @@ impl Case {
         &self.leaf.content.certificates
     }
 
-    pub(super) fn judge(&self, options: &Options) -> Report {
+    pub(crate) fn judge(&self, options: &Options) -> Report {
         let mut verifier = match &self.trust {
             Some(trust) => trust.verifier(options),
             None => options.tune(Verifier::without_trust(options.now)),

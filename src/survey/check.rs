@@ -122,10 +122,10 @@ impl Survey {
 
 /// What the caller of a survey has chosen.
 #[derive(Clone, Debug)]
-pub(super) struct Options {
-    pub(super) now: OffsetDateTime,
-    pub(super) window: Option<Duration>,
-    pub(super) lookup: Lookup,
+pub(crate) struct Options {
+    pub(crate) now: OffsetDateTime,
+    pub(crate) window: Option<Duration>,
+    pub(crate) lookup: Lookup,
 }
 
 impl Options {

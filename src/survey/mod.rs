@@ -12,5 +12,7 @@ mod members;
 mod programs;
 mod verdicts;
 
+pub(crate) use catalog::{Case, CrlFile};
+pub(crate) use check::Options;
 pub use check::Survey;
 pub use inspection::Inspection;

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::clients::Program;
-use super::files::{Files, Provenance};
+use super::faults::Missing;
+use super::files::{Files, Machine, Opened, Provenance};
 use super::invocation::{Invocation, Pair};
 use super::mounts::{Location, ObjectKind, components};
 use super::value::{Setting, Side, Site};
@@ -29,6 +30,8 @@ pub(crate) enum Job {
 /// One program's files for one job.
 pub(crate) struct TlsUse {
     pub(crate) job: Job,
+    /// The place of its program among all the runs of the scan. `None` if only names suggest the use.
+    pub(crate) run: Option<usize>,
     pub(crate) program: Program,
     /// The file that starts the program.
     pub(crate) manifest: String,
@@ -46,13 +49,13 @@ pub(crate) struct TlsUse {
     pub(crate) needs_roots: bool,
 }
 
-/// A file that a setting names.
+/// One file of a use.
 pub(crate) struct UsedFile {
-    /// The setting, for messages.
-    pub(crate) setting: String,
+    /// The setting that names it, and what the program finds there.
+    pub(crate) named: Option<(Setting, Result<Opened, Missing>)>,
     /// `None` if it is neither on a node nor in a Secret.
     pub(crate) home: Option<Home>,
-    /// `None` if it is not at hand.
+    /// `None` if it is not at hand, or if what is at hand is another member's.
     pub(crate) file: Option<File>,
     pub(crate) permissions: Option<Permissions>,
 }
@@ -74,6 +77,7 @@ impl TlsUse {
     pub(crate) fn new(job: Job, program: Program, manifest: &str, member: Option<&str>) -> Self {
         Self {
             job,
+            run: None,
             program,
             manifest: manifest.to_owned(),
             member: member.map(str::to_owned),
@@ -87,33 +91,45 @@ impl TlsUse {
         }
     }
 
-    /// Every use that names a file.
+    /// Every use that names a file, in the order of the runs.
     pub(crate) fn all_in(
         workloads: &[Workload],
         servers: &[Server<'_>],
         site: &Site<'_>,
     ) -> Vec<Self> {
-        let mut uses = Vec::new();
+        let machines = servers
+            .iter()
+            .map(|server| Machine::new(site, &server.workload.file, server.pod.member()));
+        let servers = Vec::from_iter(servers.iter().zip(machines));
+        let (mut uses, mut places) = (Vec::new(), 0..);
         for workload in workloads {
             for pod in &workload.pods {
                 let machine = workload.machine(pod, site);
-                let beside = Server::beside(servers, pod, &machine);
+                let beside = Server::beside(&servers, pod, &machine);
                 for container in &pod.containers {
                     for run in &container.invocations {
-                        let own = servers.iter().find(|server| std::ptr::eq(server.run, run));
+                        let own = servers
+                            .iter()
+                            .map(|(server, _)| *server)
+                            .find(|server| std::ptr::eq(server.run, run));
                         let user = container.user.as_ref().filter(|user| !user.is_root());
                         let reader = UseReader {
                             files: container.files(&machine, workload.namespace.as_deref()),
                             run,
+                            place: places.next(),
                             member: own.or(beside).map(|server| &*server.name),
                             user: user.map(|user| &*user.name),
                         };
-                        uses.extend(reader.uses());
+                        uses.extend(
+                            reader
+                                .uses()
+                                .into_iter()
+                                .filter(|each| each.files().next().is_some()),
+                        );
                     }
                 }
             }
         }
-        uses.retain(|each| each.files().next().is_some());
         forget_other_members_files(&mut uses);
         uses
     }
@@ -158,11 +174,19 @@ impl UsedFile {
     /// One that no setting names.
     pub(crate) fn found(file: &File, home: Home) -> Self {
         Self {
-            setting: file.name.clone(),
+            named: None,
             home: Some(home),
             file: Some(file.clone()),
             permissions: None,
         }
+    }
+
+    /// Its setting or else its name, for messages.
+    pub(crate) fn title(&self) -> String {
+        let setting = self.named.as_ref().map(|(setting, _)| setting.to_string());
+        setting
+            .or_else(|| Some(self.file.as_ref()?.name.clone()))
+            .unwrap_or_default()
     }
 
     pub(crate) fn certificates(&self) -> &[Certificate] {
@@ -197,6 +221,7 @@ impl Home {
 struct UseReader<'a> {
     files: Files<'a>,
     run: &'a Invocation,
+    place: Option<usize>,
     member: Option<&'a str>,
     user: Option<&'a str>,
 }
@@ -243,6 +268,7 @@ impl UseReader<'_> {
 
     fn with_pair(&self, job: Job, pair: &Pair<'_>) -> TlsUse {
         TlsUse {
+            run: self.place,
             certificate: self.file(pair.certificate),
             key: self.file(pair.key),
             user: self.user.map(str::to_owned),
@@ -257,15 +283,15 @@ impl UseReader<'_> {
 
     fn file(&self, setting: Option<&Setting>) -> Option<UsedFile> {
         let setting = setting?;
-        let opened = self.files.open(setting.text()).ok();
+        let opened = self.files.open(setting.text());
         let permissions = match opened.as_ref().map(|opened| &opened.provenance) {
-            Some(Provenance::Disk { path, .. }) => self.files.machine.storage.permissions(path),
+            Ok(Provenance::Disk { path, .. }) => self.files.machine.storage.permissions(path),
             _ => None,
         };
         Some(UsedFile {
-            setting: setting.to_string(),
             home: self.home(setting.text()),
-            file: opened.map(|opened| opened.file),
+            file: opened.as_ref().ok().map(|opened| opened.file.clone()),
+            named: Some((setting.clone(), opened)),
             permissions,
         })
     }

@@ -243,20 +243,22 @@ impl<'a> Server<'a> {
 
     /// The one that runs in `pod`, or else on the same node.
     pub(crate) fn beside<'s>(
-        servers: &'s [Self],
+        servers: &[(&'s Self, Machine<'_>)],
         pod: &Pod,
         machine: &Machine<'_>,
     ) -> Option<&'s Self> {
-        if let Some(own) = servers.iter().find(|server| std::ptr::eq(server.pod, pod)) {
-            return Some(own);
-        }
-        let is_same_node = |server: &Self| {
-            let (file, member) = (&server.workload.file, server.pod.member());
-            let is_same_folder = Path::new(file).parent() == Path::new(machine.manifest).parent();
-            let known = machine.is_same_node(&Machine::new(machine.site, file, member));
-            known.unwrap_or(is_same_folder || servers.len() == 1)
+        let folder = Path::new(machine.manifest).parent();
+        let is_same_node = |other: &Machine<'_>| {
+            let is_likely = || servers.len() == 1 || Path::new(other.manifest).parent() == folder;
+            machine.is_same_node(other).unwrap_or_else(is_likely)
         };
-        servers.iter().find(|server| is_same_node(server))
+        let own = servers
+            .iter()
+            .find(|(server, _)| std::ptr::eq(server.pod, pod));
+        Some(
+            own.or_else(|| servers.iter().find(|(_, other)| is_same_node(other)))?
+                .0,
+        )
     }
 }
 

@@ -8,7 +8,7 @@ use super::process::{Place, Process};
 use crate::keyset::is_same_ca;
 use crate::report::{Code, Finding, Severity};
 use crate::scan::{
-    Authority, ClientSettings, HookKind, NetworkProbe, Pod, Program, Protocol, Side,
+    Authority, ClientSettings, HookKind, Job, NetworkProbe, Pod, Program, Protocol, Side,
 };
 use crate::survey::catalog::Case;
 use crate::survey::check::list;
@@ -28,8 +28,8 @@ pub(super) fn check<'a>(
     let client = Client {
         process,
         title: process.title(),
-        trust: process.trust(settings.trust, verdicts),
-        identity: process.identity(&settings.identity, role(process), verdicts),
+        trust: process.trust(Job::Client, verdicts),
+        identity: process.identity(Job::Client, &settings.identity, role(process), verdicts),
         settings,
     };
 

@@ -34,14 +34,8 @@ pub(super) fn check<'a>(manager: &Process<'a>, verdicts: &mut Verdicts) -> Optio
     ];
     let mut listener = None;
     for (ca, _) in cas.into_iter().filter(|(_, switch)| !is_on(switch)) {
-        let [bundle, key] = ["crt", "key"].map(|form| {
-            manager.open_path(
-                "--pki-dir",
-                &manager.run.origin,
-                &format!("{folder}/{ca}.{form}"),
-                verdicts,
-            )
-        });
+        let [bundle, key] = ["crt", "key"]
+            .map(|form| manager.open_path("--pki-dir", &format!("{folder}/{ca}.{form}"), verdicts));
         let Some(bundle) = bundle else {
             continue;
         };

@@ -29,12 +29,18 @@ pub(crate) fn check<'a>(
         places.extend(pods.map(|pod| Place::new(catalog, &scan.site, workload, pod)));
     }
 
+    let uses = scan.uses();
+    let (mut uses, mut runs) = (&uses[..], 0..);
     let (mut listeners, mut peers, mut diallers) = (Vec::new(), Vec::new(), Vec::new());
     for place in &places {
         let earlier = listeners.len();
         for container in &place.pod.containers {
             for run in &container.invocations {
-                let process = Process::new(place, container, run);
+                let run_place = runs.next();
+                let own;
+                (own, uses) =
+                    uses.split_at(uses.iter().take_while(|each| each.run == run_place).count());
+                let process = Process::new(place, container, run, own);
                 faults::report(&run.faults, &process.title(), place.workload, verdicts);
                 if is_unread(run) {
                     continue;

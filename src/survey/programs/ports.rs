@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::process::{Place, Process};
 use super::rules;
 use crate::report::{Code, Finding};
-use crate::scan::{Authority, Invocation, Kind, Origin, Setting, Side, Workload};
+use crate::scan::{Authority, Invocation, Job, Kind, Origin, Setting, Side, Workload};
 use crate::survey::catalog::{Case, CrlFile};
 use crate::survey::members::{Allowed, Cluster, Member};
 use crate::survey::verdicts::Verdicts;
@@ -200,11 +200,21 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
             .flat_map(Socket::of_setting),
     );
 
-    let trust = etcd.trust(port.trust, verdicts);
-    let crl = etcd.crl(port.crl, verdicts);
+    let trust = etcd.trust(Job::Serves(Side::Client), verdicts);
+    let crl = etcd.crl(Job::Serves(Side::Client), verdicts);
     let allowed = Allowed::of_port(&port, run.release());
-    let mut server = etcd.identity(&port.serving, Role::Server, verdicts);
-    let mut caller = etcd.identity(&port.outgoing, Role::Client, verdicts);
+    let mut server = etcd.identity(
+        Job::Serves(Side::Client),
+        &port.serving,
+        Role::Server,
+        verdicts,
+    );
+    let mut caller = etcd.identity(
+        Job::DialsFrom(Side::Client),
+        &port.outgoing,
+        Role::Client,
+        verdicts,
+    );
     let demands_certificate = port.demands_certificate();
     if demands_certificate && port.trust.is_none() {
         verdicts.report.push(Finding::warning(
@@ -331,16 +341,21 @@ pub(super) fn check_peer_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts) -
             .push(plaintext_peers(etcd.place.workload, origin));
     }
 
-    let trust = etcd.trust(port.trust, verdicts);
-    let crl = etcd.crl(port.crl, verdicts);
+    let trust = etcd.trust(Job::Serves(Side::Peer), verdicts);
+    let crl = etcd.crl(Job::Serves(Side::Peer), verdicts);
     let allowed = Allowed::of_port(&port, run.release());
-    let mut caller = etcd.identity(&port.outgoing, Role::Client, verdicts);
+    let mut caller = etcd.identity(
+        Job::DialsFrom(Side::Peer),
+        &port.outgoing,
+        Role::Client,
+        verdicts,
+    );
     let role = if caller.is_some() {
         Role::Server
     } else {
         Role::Peer
     };
-    let mut serving = etcd.identity(&port.serving, role, verdicts)?;
+    let mut serving = etcd.identity(Job::Serves(Side::Peer), &port.serving, role, verdicts)?;
     serving.hosts = tls_hosts(&own);
     verdicts
         .report
@@ -503,8 +518,8 @@ pub(super) fn check_proxy<'a>(proxy: &Process<'a>, verdicts: &mut Verdicts) -> L
         ));
     }
 
-    let trust = proxy.trust(port.trust, verdicts);
-    let mut server = proxy.identity(&port.serving, Role::Server, verdicts);
+    let trust = proxy.trust(Job::ServesProxy, verdicts);
+    let mut server = proxy.identity(Job::ServesProxy, &port.serving, Role::Server, verdicts);
     if let Some(case) = &mut server {
         case.hosts = advertised.iter().map(|url| url.host().clone()).collect();
         case.trust = server_trust(proxy, case, trust.as_ref(), verdicts);
@@ -520,7 +535,7 @@ pub(super) fn check_proxy<'a>(proxy: &Process<'a>, verdicts: &mut Verdicts) -> L
         gateway: Gateway::Open,
         demands_certificate: tls && port.trust.is_some(),
         trust,
-        crl: proxy.crl(port.crl, verdicts),
+        crl: proxy.crl(Job::ServesProxy, verdicts),
         allowed: Allowed::default(),
     }
 }

@@ -6,8 +6,9 @@ use super::access;
 use crate::error::Remedy;
 use crate::report::{Code, Finding, Severity};
 use crate::scan::{
-    Authority, CANDIDATES, Container, EtcdUrl, File, Files, Group, Invocation, Kind, Machine,
-    Missing, Origin, Pair, Pod, Program, Setting, Site, Trigger, Workload,
+    Authority, CANDIDATES, Container, EtcdUrl, File, Files, Group, Invocation, Job, Kind, Machine,
+    Missing, Opened, Origin, Pair, Pod, Program, Setting, Site, TlsUse, Trigger, UsedFile,
+    Workload,
 };
 use crate::survey::catalog::{Case, Catalog, CrlFile, exposed};
 use crate::survey::check::Options;
@@ -44,12 +45,18 @@ pub(super) struct Process<'a> {
     pub(super) place: &'a Place<'a>,
     pub(super) container: &'a Container,
     pub(super) run: &'a Invocation,
+    uses: &'a [TlsUse],
     /// The survey's, with the release of this etcd.
     pub(super) options: Options,
 }
 
 impl<'a> Process<'a> {
-    pub(super) fn new(place: &'a Place<'a>, container: &'a Container, run: &'a Invocation) -> Self {
+    pub(super) fn new(
+        place: &'a Place<'a>,
+        container: &'a Container,
+        run: &'a Invocation,
+        uses: &'a [TlsUse],
+    ) -> Self {
         let mut options = place.catalog.options.clone();
         if run.serves() {
             options.lookup.version = Some(run.release());
@@ -58,6 +65,7 @@ impl<'a> Process<'a> {
             place,
             container,
             run,
+            uses,
             options,
         }
     }
@@ -88,24 +96,57 @@ impl<'a> Process<'a> {
         Finding::error(Code::BadSetting, &origin.file, message, fix)
     }
 
-    /// The file that a setting names. If there is none, that is reported.
-    pub(super) fn open(&self, setting: Option<&Setting>, verdicts: &mut Verdicts) -> Option<File> {
-        let setting = setting?;
-        self.open_path(&setting.name, &setting.origin, setting.text(), verdicts)
+    /// The setting that names one file of its use for `job`, and that file. If there is no such
+    /// file, that is reported.
+    fn file(
+        &self,
+        job: Job,
+        part: fn(&TlsUse) -> &Option<UsedFile>,
+        verdicts: &mut Verdicts,
+    ) -> Option<(&'a Setting, Option<File>)> {
+        let used = self.uses.iter().find(|each| each.job == job)?;
+        let (setting, opened) = part(used).as_ref()?.named.as_ref()?;
+        Some((
+            setting,
+            self.claim(
+                &setting.name,
+                &setting.origin,
+                setting.text(),
+                opened,
+                verdicts,
+            ),
+        ))
     }
 
+    /// Opens a file that the program finds by itself, in a folder that `setting` names.
     pub(super) fn open_path(
+        &self,
+        setting: &str,
+        path: &str,
+        verdicts: &mut Verdicts,
+    ) -> Option<File> {
+        self.claim(
+            setting,
+            &self.run.origin,
+            path,
+            &self.files().open(path),
+            verdicts,
+        )
+    }
+
+    fn claim(
         &self,
         setting: &str,
         origin: &Origin,
         path: &str,
+        opened: &Result<Opened, Missing>,
         verdicts: &mut Verdicts,
     ) -> Option<File> {
-        let opened = match self.files().open(path) {
+        let opened = match opened {
             Ok(opened) => opened,
             Err(_) if self.run.has_unexpanded(setting) => return None,
             Err(cause) => {
-                verdicts.report.push(finding(&cause, origin, setting, path));
+                verdicts.report.push(finding(cause, origin, setting, path));
                 return None;
             }
         };
@@ -120,7 +161,7 @@ impl<'a> Process<'a> {
                 self.server().to_string()
             };
             verdicts.report.push_all(access::check(
-                &opened,
+                opened,
                 user,
                 is_in_container,
                 &program,
@@ -128,16 +169,11 @@ impl<'a> Process<'a> {
             ));
         }
         verdicts.claim_for_setting(&opened.file);
-        Some(opened.file)
+        Some(opened.file.clone())
     }
 
-    pub(super) fn trust(
-        &self,
-        setting: Option<&Setting>,
-        verdicts: &mut Verdicts,
-    ) -> Option<Arc<Authority>> {
-        let setting = setting?;
-        let file = self.open(Some(setting), verdicts);
+    pub(super) fn trust(&self, job: Job, verdicts: &mut Verdicts) -> Option<Arc<Authority>> {
+        let (setting, file) = self.file(job, |used| &used.trust, verdicts)?;
         verdicts.lacks_trust |= file.is_none();
         let file = file?;
         self.check_mounted_key(setting.text(), &file, verdicts);
@@ -151,12 +187,8 @@ impl<'a> Process<'a> {
         Some(authority)
     }
 
-    pub(super) fn crl(
-        &self,
-        setting: Option<&Setting>,
-        verdicts: &mut Verdicts,
-    ) -> Option<CrlFile> {
-        let crl = CrlFile::read(&self.open(setting, verdicts)?);
+    pub(super) fn crl(&self, job: Job, verdicts: &mut Verdicts) -> Option<CrlFile> {
+        let crl = CrlFile::read(&self.file(job, |used| &used.crl, verdicts)?.1?);
         verdicts.report.merge(crl.check_alone(&self.options));
         Some(crl)
     }
@@ -164,6 +196,7 @@ impl<'a> Process<'a> {
     /// A case for the certificate and key that two settings name.
     pub(super) fn identity(
         &self,
+        job: Job,
         pair: &Pair<'a>,
         role: Role,
         verdicts: &mut Verdicts,
@@ -175,12 +208,10 @@ impl<'a> Process<'a> {
                 .report
                 .push(self.refusal(Some(given), message, "give both"));
         }
-        let (leaf, key) = (
-            self.open(pair.certificate, verdicts),
-            self.open(pair.key, verdicts),
-        );
-        let mut case = Case::new(&leaf?, role, None);
-        case.key = key;
+        let leaf = self.file(job, |used| &used.certificate, verdicts);
+        let key = self.file(job, |used| &used.key, verdicts);
+        let mut case = Case::new(&leaf?.1?, role, None);
+        case.key = key.and_then(|(_, file)| file);
         case.version = self.options.lookup.version;
         case.leaf_setting = pair.certificate.map(Setting::to_string);
         case.key_setting = pair.key.map(Setting::to_string);
