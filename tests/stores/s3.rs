@@ -56,10 +56,13 @@ pub(crate) fn failures_are_never_an_empty_store(server: &Server) {
     thread::scope(|scope| {
         for (site, cause) in &cases {
             scope.spawn(move || {
-                site.pki("apply")
+                let failure = site
+                    .pki("apply --format json")
                     .exits(2)
                     .says(cause)
                     .never_says("not-the-key");
+                let is_passing = cause.starts_with("503") || *cause == "Connection refused";
+                assert_eq!(failure.json()["error"]["passing"], is_passing, "{cause}");
                 assert!(
                     !site.folder.path("out").exists() && !site.folder.path("pki.lock").exists()
                 );
