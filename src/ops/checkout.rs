@@ -6,14 +6,13 @@
 use std::collections::BTreeSet;
 use std::path::Component;
 
-use serde_json::Value;
-
 use super::context::{Changed, Context, OutputScope};
 use super::step::{Action, Reason, Step};
 use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
 use crate::notice::NoticeKind;
 use crate::spec::StoreAddress;
 use crate::state::{EQUALS, EditSource, Lineage, MissedEdit, SeenStore, State};
+use crate::text::yaml::{Entry, Node};
 use crate::text::{list_some, printable};
 use crate::value::Name;
 use crate::x509::random_id;
@@ -199,11 +198,9 @@ fn is_routine(step: &Step) -> bool {
 /// All that the spec says, except where this checkout keeps the store and the outputs.
 fn statements(cx: &Context<'_>) -> BTreeSet<String> {
     let mut statements = BTreeSet::new();
-    if let Ok(Value::Object(fields)) = serde_json::to_value(cx.spec) {
-        for (key, value) in fields {
-            if !matches!(&*key, "version" | "store" | "out") {
-                add_statements(key, &value, &mut statements);
-            }
+    for Entry { key, value, .. } in cx.spec.to_node().entries() {
+        if !matches!(&**key, "version" | "store" | "out") {
+            add_statements(key.clone(), value, &mut statements);
         }
     }
     for keyset in &cx.wanted.keysets {
@@ -213,34 +210,27 @@ fn statements(cx: &Context<'_>) -> BTreeSet<String> {
     statements
 }
 
-fn add_statements(path: String, value: &Value, statements: &mut BTreeSet<String>) {
-    let text = |value: &Value| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned)
-    };
-    match value {
-        Value::Object(fields) => {
-            for (key, value) in fields.iter().filter(|(key, _)| *key != "passphrase") {
-                // An item of a list already has this field's value in its path.
-                if !path.ends_with(&format!("[{}]", text(value))) {
-                    add_statements(format!("{path}.{key}"), value, statements);
-                }
-            }
+fn add_statements(path: String, node: &Node, statements: &mut BTreeSet<String>) {
+    let fields = node.entries().iter();
+    for Entry { key, value, .. } in fields.filter(|entry| entry.key != "passphrase") {
+        // An item of a list already has this field's value in its path.
+        if value
+            .text()
+            .is_none_or(|text| !path.ends_with(&format!("[{text}]")))
+        {
+            add_statements(format!("{path}.{key}"), value, statements);
         }
-        Value::Array(items) => {
-            for item in items {
-                let name = item.get("name").or(item.get("path")).unwrap_or(item);
-                let path = format!("{path}[{}]", text(name));
-                if item.is_object() {
-                    add_statements(path.clone(), item, statements);
-                }
-                statements.insert(path);
-            }
+    }
+    for item in node.items() {
+        let name = item.get("name").or(item.get("path")).unwrap_or(item);
+        let path = format!("{path}[{}]", name.text().unwrap_or_default());
+        if item.text().is_none() {
+            add_statements(path.clone(), item, statements);
         }
-        value => {
-            statements.insert(format!("{path}{EQUALS}{}", text(value)));
-            statements.insert(path);
-        }
+        statements.insert(path);
+    }
+    if let Some(text) = node.text() {
+        statements.insert(format!("{path}{EQUALS}{text}"));
+        statements.insert(path);
     }
 }

@@ -35,18 +35,27 @@ pub(crate) struct CommonFields {
     /// Options for single leaves, by the leaf's id as it was written.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) overrides: BTreeMap<String, LeafOptions>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) namespace: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) key: Option<KeyAlgorithm>,
-    #[serde(default, deserialize_with = "above_zero")]
+    #[serde(
+        default,
+        deserialize_with = "above_zero",
+        skip_serializing_if = "is_default"
+    )]
     pub(crate) validity: Option<Lifetime>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) loopback: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) outputs: Outputs,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) store: StoreAddress,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) encryption: Option<Encryption>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) out: Option<StatedPath>,
 }
 
@@ -91,8 +100,13 @@ pub(crate) struct Member {
     /// For those of the member's leaves that are dialled.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) hosts: Vec<Host>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) key: Option<KeySource>,
-    #[serde(default, deserialize_with = "above_zero")]
+    #[serde(
+        default,
+        deserialize_with = "above_zero",
+        skip_serializing_if = "is_default"
+    )]
     pub(crate) validity: Option<Lifetime>,
     /// What the member is called in an etcd cluster, where that is not `name`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -129,6 +143,7 @@ impl Member {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Client {
     pub(crate) name: Name,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) keyset: Option<Name>,
     #[serde(rename = "$rest")]
     pub(crate) options: LeafOptions,
@@ -140,6 +155,7 @@ pub(crate) struct Client {
 pub(crate) struct OtherLeaf {
     pub(crate) name: Name,
     pub(crate) role: Role,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) keyset: Option<Name>,
     #[serde(rename = "$rest")]
     pub(crate) options: LeafOptions,
@@ -152,10 +168,17 @@ pub(crate) struct LeafOptions {
     pub(crate) line: Line,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) hosts: Vec<Host>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) key: Option<KeySource>,
-    #[serde(default, deserialize_with = "above_zero")]
+    #[serde(
+        default,
+        deserialize_with = "above_zero",
+        skip_serializing_if = "is_default"
+    )]
     pub(crate) validity: Option<Lifetime>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) common_name: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) organizations: Option<Vec<String>>,
     #[serde(rename = "$rest")]
     pub(crate) parts: StatedParts,
@@ -169,13 +192,21 @@ pub(crate) struct KeysetOptions {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
     pub(crate) name: Name,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) key: Option<KeyAlgorithm>,
-    #[serde(default, deserialize_with = "above_zero")]
+    #[serde(
+        default,
+        deserialize_with = "above_zero",
+        skip_serializing_if = "is_default"
+    )]
     pub(crate) validity: Option<Lifetime>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) also_trust: Vec<StatedPath>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) signer: Option<TokenUri>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) parent: Option<Parent>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) common_name: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) organizations: Vec<String>,
@@ -259,11 +290,17 @@ fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Lifet
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct StatedParts {
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) organizational_units: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) countries: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) provinces: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) localities: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) street_addresses: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) postal_codes: Option<Vec<String>>,
 }
 

@@ -49,7 +49,9 @@ pub(crate) struct FileOutput {
     /// Those whom [`MEMBER`] stands for. Empty for all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) members: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) owner: Option<FileOwner>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) mode: Option<FileMode>,
 }
 
@@ -59,8 +61,9 @@ pub(crate) struct SecretOutput {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
     pub(crate) name: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) namespace: Option<String>,
-    #[serde(rename = "type")]
+    #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub(crate) secret_type: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) labels: BTreeMap<String, String>,
@@ -68,7 +71,9 @@ pub(crate) struct SecretOutput {
     pub(crate) annotations: BTreeMap<String, Verbatim>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) members: Vec<Name>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) owner: Option<FileOwner>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) mode: Option<FileMode>,
     pub(crate) data: BTreeMap<String, Contents>,
 }
@@ -140,10 +145,12 @@ pub(crate) struct Contents {
     pub(crate) line: Line,
     #[serde(rename = "$rest")]
     pub(crate) source: Source,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) format: Option<Format>,
     /// Whether a bundle also has the CAs above its intermediates.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) roots: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) passphrase: Option<Passphrase>,
 }
 

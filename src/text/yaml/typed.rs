@@ -44,18 +44,17 @@ impl Node {
         let json = serde_json::to_string(value)?;
         let mut node =
             Self::with_at_most(usize::MAX, &mut serde_json::Deserializer::from_str(&json))?;
-        node.tidy();
+        node.merge_rest();
         Ok(node)
     }
 
-    fn tidy(&mut self) {
+    fn merge_rest(&mut self) {
         match &mut self.value {
-            Value::List(items) => items.iter_mut().for_each(Self::tidy),
+            Value::List(items) => items.iter_mut().for_each(Self::merge_rest),
             Value::Map(entries) => {
                 for mut entry in std::mem::take(entries) {
-                    entry.value.tidy();
+                    entry.value.merge_rest();
                     match entry.value.value {
-                        Value::Null => {}
                         Value::Map(rest) if entry.key == REST => entries.extend(rest),
                         _ => entries.push(entry),
                     }
