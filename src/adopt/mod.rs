@@ -1,5 +1,5 @@
-//! A spec from a deployment that exists: its members, their leaves, and the outputs that replace
-//! the files and Secrets which it uses.
+//! Takes over a cluster that already runs: derives a spec from its files, and imports its CAs and
+//! leaves.
 
 mod derivation;
 mod import;

@@ -1,3 +1,5 @@
+//! Why a keyset cannot be read, or cannot do what was asked.
+
 use time::OffsetDateTime;
 
 use super::rotation::Phase;

@@ -1,5 +1,4 @@
-//! What an operation did or would do, and how the store stands: typed values, and their text and
-//! JSON. No IO.
+//! What an operation did or would do, as values, text and JSON.
 
 use std::fmt::{self, Display};
 use std::mem::discriminant;

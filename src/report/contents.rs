@@ -270,8 +270,6 @@ impl Serialize for Report {
     }
 }
 
-// The parts of a report.
-
 /// All that a report tells, in the shape of its JSON.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

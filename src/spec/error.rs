@@ -1,3 +1,5 @@
+//! Why a spec is not valid.
+
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;

@@ -1,3 +1,5 @@
+//! A store in a folder.
+
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};

@@ -1,3 +1,5 @@
+//! Why a configuration cannot be made, or a probe saw nothing.
+
 use serde::{Deserialize, Serialize};
 
 use crate::text::printable;

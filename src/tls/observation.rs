@@ -187,7 +187,7 @@ impl Observation {
     }
 }
 
-// The serde form of an [`Observation`].
+// The serde form of an observation.
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,3 +1,5 @@
+//! The URI of a PKCS#11 token.
+
 use std::fmt;
 use std::str::FromStr;
 

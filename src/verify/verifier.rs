@@ -1,3 +1,5 @@
+//! Judges one identity against the CAs that etcd trusts.
+
 use std::sync::Arc;
 
 use time::{Duration, OffsetDateTime};

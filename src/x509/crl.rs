@@ -1,3 +1,5 @@
+//! A revocation list, as it was read.
+
 use std::fmt;
 
 use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Extension};

@@ -1,3 +1,5 @@
+//! Why a certificate, a key or a request cannot be used.
+
 use super::container::ContainerError;
 use super::go::structure::Defect;
 use crate::error::Remedy;

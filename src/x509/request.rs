@@ -1,3 +1,5 @@
+//! A request for a certificate.
+
 use x509_parser::prelude::{FromDer, ParsedCriAttribute, X509CertificationRequest};
 
 use super::certificate::Extensions;

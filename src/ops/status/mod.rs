@@ -22,8 +22,6 @@ use crate::text::{counted, group_by, list_first};
 use crate::value::{LeafId, Name, whole_seconds};
 use crate::x509::{Fingerprint, Role, Serial};
 
-// Describes the state.
-
 pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectError> {
     cx.check_store(state)?;
     let mut keysets = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! The list of layouts, and what each has to say. Each has a file here, with a record named
+//! The list of layouts, and what each has to say. Each has a file here, with a struct named
 //! `Settings` that implements [`Rules`].
 
 pub(crate) mod caas;
@@ -18,9 +18,6 @@ use crate::text::TextError;
 use crate::text::yaml::Node;
 use crate::value::{Name, one_word_of};
 use crate::x509::{Certificate, KeyAlgorithm, PublicKey};
-
-// The list of layouts. Each has a file here, with a record named `Settings` that implements
-// [`Rules`].
 
 /// The kind of deployment, which decides the keysets, leaves and file names.
 ///
@@ -231,7 +228,7 @@ impl From<&PublicKey> for KeyFamily {
 
 /// Everything that is particular to one layout.
 ///
-/// It is implemented by the record that is the layout's section of the spec, so `self` is that
+/// It is implemented by the struct that is the layout's section of the spec, so `self` is that
 /// section. Only the first two methods are required.
 pub(crate) trait Rules {
     fn profile(&self) -> &'static Profile;

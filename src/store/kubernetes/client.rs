@@ -1,3 +1,5 @@
+//! Requests to a Kubernetes API server.
+
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};

@@ -15,8 +15,6 @@ pub(crate) use public_key::Signature;
 pub use signer::{KeyProvider, Signer};
 pub(crate) use signer::{SigningKey, random, random_id};
 
-// The kinds of key.
-
 /// A kind of key that can be generated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
