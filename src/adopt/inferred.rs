@@ -44,6 +44,10 @@ pub(crate) fn uses(
         is_in_secret(first) == is_in_secret(file)
             && first.unpacked.is_some() == file.unpacked.is_some()
     });
+    let addresses: HashSet<_> = leaves
+        .iter()
+        .filter_map(|leaf| address_in_name(leaf.file))
+        .collect();
     let has_peer_leaves = leaves.iter().any(|leaf| leaf.role == Role::Peer);
     let are_members_known = !common.members.is_empty();
 
@@ -68,7 +72,13 @@ pub(crate) fn uses(
         };
         let trust = trust.filter(|trust| trust.signs(&file.content.certificates));
         let trust = trust.as_ref().and_then(|trust| trust.file.as_ref());
-        let address = address_in_name(file);
+        // The file's name is needed only if the leaf has other members' addresses too.
+        let is_shared = |own: &Host| {
+            leaf.hosts()
+                .iter()
+                .any(|host| host != own && addresses.contains(host))
+        };
+        let address = address_in_name(file).filter(is_shared);
         let neighbour = member_of_group.get(&*file.group).cloned();
         let names = if let Job::Serves(side) = job {
             let is_free = |name: &Name| !served.contains(&(side.role(), name.clone()));

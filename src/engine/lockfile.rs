@@ -44,7 +44,7 @@ impl LockFile {
             .and_then(Node::read)
             .map_err(damaged)?
         {
-            VERSION => root.read().map_err(damaged)?,
+            VERSION => root.read_known_fields().map_err(damaged)?,
             0 => return Err(damaged(root.expected("`version: 1`"))),
             version => return Err(ProjectError::newer_format(path, version)),
         };

@@ -1,6 +1,7 @@
 //! What a file is for when no setting says: its role, its key, its CAs, and whose it is.
 //!
-//! Verifying, deriving a spec and importing all ask here, so that they agree.
+//! Verifying and deriving a spec both ask here, so that they agree. An import, which has a spec to
+//! match, takes a leaf's role and owner from the same rules.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
@@ -329,7 +330,7 @@ impl<'a> Recognizer<'a> {
         let with_peers: HashSet<_> = peers.map(|leaf| &leaf.group).collect();
         let is_etcds = |leaf: &File| {
             with_peers.contains(&leaf.group)
-                || (is_named_for_etcd(leaf) && !is_for_kubernetes(leaf))
+                || (is_surely_for_etcd(leaf) && !is_for_kubernetes(leaf))
         };
         let leaves = self
             .leaves
@@ -491,6 +492,25 @@ fn is_in_member_folder(entry: &Entry) -> bool {
         && names.any(|name| name.len() == 1 || name.ends_with(|c: char| c.is_ascii_digit()))
 }
 
+/// Stricter than [`is_named_for_etcd`], since a wrong guess here would put another program in a spec.
+/// etcd's CA may sign other servers too, so those also need the name of a member's own pair.
+fn is_surely_for_etcd(file: &Entry) -> bool {
+    let Some(leaf) = file.content.certificates.first() else {
+        return false;
+    };
+    let says_etcd = |name: Option<&str>| name.is_some_and(|name| has_word(name, &["etcd"]));
+    let own_names = [
+        Some(&*file.file_name),
+        file.group.path().pop(),
+        leaf.subject().common_name(),
+    ];
+    let is_members = file.has_standard_name() && stem(&file.file_name) != "tls";
+    own_names.into_iter().any(says_etcd)
+        || (says_etcd(leaf.issuer().common_name())
+            && (is_members || file.likely_role() == Role::Client))
+}
+
+/// Whether anything in its names hints at etcd.
 fn is_named_for_etcd(entry: &Entry) -> bool {
     let own = match &*entry.group {
         Group::Secret { name, .. } => vec![&**name],

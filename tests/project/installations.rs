@@ -3,8 +3,9 @@
 use std::fs;
 
 use etcd_pki::{
-    Action, ApplyOptions, Certificate, Derivation, Engine, ImportOptions, MemoryStore, Plan,
-    PrivateKey, Project, Reason, Secret, Severity, Spec,
+    Action, ApplyOptions, Certificate, Derivation, Engine, ImportOptions, KeyAlgorithm,
+    KeyEncoding, Keyset, MemoryStore, Plan, PrivateKey, Project, Reason, Request, Secret, Severity,
+    Spec,
 };
 
 use crate::installers::{self, Installation, NOW, Place};
@@ -229,4 +230,31 @@ fn a_leaf_named_after_an_address_is_that_members() {
             );
         }
     }
+}
+
+#[test]
+fn loose_files_give_each_member_once_and_no_other_program() {
+    let [own, web] = ["etcd-ca", "web-ca"]
+        .map(|name| Keyset::generate(name, KeyAlgorithm::EcdsaP256, NOW).unwrap());
+    let mut inputs = etcd_pki::Inputs::new();
+    for (path, ca, name, hosts) in [
+        ("etcd/m1.example-peer", &own, "m1", "m1.example 192.0.2.1"),
+        ("etcd/m2.example-peer", &own, "m2", "m2.example 192.0.2.2"),
+        ("etcd/nginx/server", &web, "www", "www.example"),
+        ("grafana/grafana", &own, "grafana", "grafana.example"),
+        ("bgp/peer-router", &web, "router", "192.0.2.9"),
+    ] {
+        let hosts = hosts.split(' ').map(|host| host.parse().unwrap());
+        let leaf = ca.issue(&Request::peer(name).hosts(hosts), NOW).unwrap();
+        let key = leaf.private_key().expose_pem(KeyEncoding::Traditional);
+        inputs
+            .add_bytes(&format!("{path}.crt"), leaf.chain_pem())
+            .unwrap();
+        inputs.add_bytes(&format!("{path}.key"), key).unwrap();
+    }
+    let (spec, _) = Derivation::default().spec_for(&inputs).unwrap();
+    let members = spec
+        .members()
+        .map(|(name, hosts)| (name.as_str(), hosts.len()));
+    assert_eq!(Vec::from_iter(members), [("m1", 2), ("m2", 2)]);
 }

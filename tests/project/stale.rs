@@ -429,3 +429,14 @@ fn a_copy_goes_to_no_mistyped_address_and_not_into_the_store() {
     assert!(site.files() == before);
     site.pki("migrate --to backup-2030-06-01T12:00").ok();
 }
+
+#[test]
+fn a_lock_file_may_have_fields_of_a_later_release() {
+    let site = Site::applied(SPEC);
+    let lock = site
+        .read("pki.lock")
+        .replace("    revoked:", "    later: 1\n    revoked:");
+    assert!(lock.contains("later"));
+    site.write("pki.lock", lock + "note: x\n");
+    assert_eq!(site.apply().unwrap().steps(), []);
+}

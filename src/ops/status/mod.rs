@@ -306,6 +306,11 @@ impl KeysetStatus {
         &self.name
     }
 
+    /// The field `revoked`.
+    pub fn revoked(&self) -> usize {
+        self.revoked
+    }
+
     /// The field `cas`.
     pub fn cas(&self) -> &[CaStatus] {
         &self.cas

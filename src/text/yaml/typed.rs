@@ -27,6 +27,15 @@ impl Node {
         self.read_beside(&[])
     }
 
+    /// For a file that we write, to which a later release may add fields.
+    pub(crate) fn read_known_fields<'a, T: Deserialize<'a>>(&'a self) -> Result<T, TextError> {
+        let reader = Reader {
+            ignores_unknown: true,
+            ..Reader::new(self, self.line)
+        };
+        T::deserialize(reader).map_err(at(self.line))
+    }
+
     /// Reads a struct from a mapping in which the keys `others` are valid too.
     pub(crate) fn read_beside<'a, T: Deserialize<'a>>(
         &'a self,
@@ -98,6 +107,7 @@ struct Reader<'a> {
     /// The keys that the structs around a `$rest` take from the same mapping.
     others: Vec<&'static str>,
     trims: bool,
+    ignores_unknown: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -107,6 +117,14 @@ impl<'a> Reader<'a> {
             line,
             others: Vec::new(),
             trims: true,
+            ignores_unknown: false,
+        }
+    }
+
+    fn child(&self, node: &'a Node, line: usize) -> Self {
+        Self {
+            ignores_unknown: self.ignores_unknown,
+            ..Self::new(node, line)
         }
     }
 }
@@ -165,14 +183,14 @@ impl<'de> Deserializer<'de> for Reader<'de> {
             None => self.node.list()?,
         };
         visitor.visit_seq(Children::new(
-            items.iter().map(|item| ("", Self::new(item, item.line))),
+            items.iter().map(|item| ("", self.child(item, item.line))),
         ))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, TextError> {
         let entries = self.node.map()?.iter();
         visitor.visit_map(Children::new(
-            entries.map(|e| (&*e.key, Self::new(&e.value, e.line))),
+            entries.map(|e| (&*e.key, self.child(&e.value, e.line))),
         ))
     }
 
@@ -186,7 +204,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
         self.others.extend(fields.iter().filter(is_key));
         // Only the innermost struct knows every valid key. It is read first, so that a misspelt key
         // is reported as that, and not as a missing one.
-        if !fields.contains(&REST) {
+        if !fields.contains(&REST) && !self.ignores_unknown {
             self.node.only_fields(&self.others)?;
         }
         let special = fields.iter().filter(|field| !is_key(field));
@@ -201,7 +219,7 @@ impl<'de> Deserializer<'de> for Reader<'de> {
         });
         let given = fields.iter().filter(is_key).filter_map(|field| {
             let node = self.node.get(field)?;
-            Some((*field, Self::new(node, node.line)))
+            Some((*field, self.child(node, node.line)))
         });
         visitor.visit_map(Children::new(special.chain(given)))
     }
