@@ -174,8 +174,10 @@ pub(crate) fn clients_beside(loose: &Recognizer<'_>, uses: &[TlsUse]) -> Vec<Tls
             continue;
         };
         for &file in candidates.get(&served.group).into_iter().flatten() {
-            let (Some(leaf), Some(key)) = (file.content.certificates.first(), loose.leaf(file).key)
-            else {
+            let (Some(leaf), Some(key)) = (
+                file.content.certificates.first(),
+                loose.index.key_file_for(file),
+            ) else {
                 continue;
             };
             let names = [

@@ -98,7 +98,7 @@ pub(crate) struct LooseLeaf<'a> {
 
 /// The certificate files, sorted into leaves and trust files.
 pub(crate) struct Recognizer<'a> {
-    index: &'a Index<'a>,
+    pub(crate) index: &'a Index<'a>,
     pub(crate) leaves: Vec<&'a File>,
     pub(crate) authorities: Vec<Arc<Authority>>,
     beside: HashMap<&'a Group, Vec<Arc<Authority>>>,
