@@ -1,13 +1,14 @@
 //! A report for people: what was checked, then what is wrong, then the verdict.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use super::contents::{CheckedCertificate, Contents, FileNote, PeerMatrix, PeerVerdict};
 use super::finding::{Finding, Severity};
-use crate::text::{Page, Style, Table, alike, counted, group_by};
+use crate::text::{Page, Style, Table, counted, group_by};
 use crate::value::show_date;
+use crate::x509::DistinguishedName;
 
 pub(crate) fn write(page: &mut Page<'_, '_>, report: &Contents<'_>) -> fmt::Result {
     certificates(page, &report.checked)?;
@@ -26,13 +27,12 @@ pub(crate) fn write(page: &mut Page<'_, '_>, report: &Contents<'_>) -> fmt::Resu
 pub(crate) fn conclude(page: &mut Page<'_, '_>, report: &Contents<'_>) -> fmt::Result {
     let mut kinds = group_by(report.findings, |each| (each.severity(), each.code()));
     kinds.sort_by_key(|kind| Reverse(kind.first().map(|first| first.severity())));
+    let issuers = report.checked.iter();
+    let issuers: HashMap<_, _> = issuers
+        .map(|each| (&*each.file, each.trace.certificate.issuer()))
+        .collect();
     for kind in kinds {
-        let causes = if page.is_full() {
-            group_by(kind, |each| (each.message(), each.fix()))
-        } else {
-            alike(kind, |each| without_own_folder(each))
-        };
-        for cause in causes {
+        for cause in causes(kind, &issuers, page.is_full()) {
             page.gap();
             findings(page, &cause)?;
         }
@@ -121,13 +121,27 @@ fn folder_of(file: &str) -> &str {
     file.rfind('/').map_or("", |slash| &file[..=slash])
 }
 
-/// A finding's words, such that one fault in two copies of a folder reads the same.
-fn without_own_folder(finding: &Finding) -> String {
-    let words = format!("{} {}", finding.message(), finding.fix());
-    match folder_of(finding.file()) {
-        "" | "https://" | "http://" => words,
-        folder => words.replace(folder, ""),
+/// Up to this many findings of one kind under one issuer are each worth reading.
+const FEW: usize = 5;
+
+/// Groups findings of one kind that need be told only once: those with the same words, and, unless
+/// the text is full, more than a few about the certificates of one issuer. So one leaf with another
+/// issuer stands apart from a thousand.
+fn causes<'a>(
+    kind: Vec<&'a Finding>,
+    issuers: &HashMap<&str, &DistinguishedName>,
+    is_full: bool,
+) -> Vec<Vec<&'a Finding>> {
+    let distinct = group_by(kind, |each| (each.message(), each.fix()));
+    let mut causes = Vec::new();
+    for related in group_by(distinct, |equal| issuers.get(equal[0].file())) {
+        if !is_full && related.len() > FEW && issuers.contains_key(related[0][0].file()) {
+            causes.push(related.concat());
+        } else {
+            causes.extend(related);
+        }
     }
+    causes
 }
 
 /// Tells the first of the findings that have one cause, and names the files of the others.
@@ -178,19 +192,15 @@ fn messages<'a>(
     texts: impl Iterator<Item = &'a str>,
 ) -> fmt::Result {
     let mut seen = HashSet::new();
-    let texts = texts.filter(|text| seen.insert(*text));
-    let groups = if page.is_full() {
-        texts.map(|text| vec![text]).collect()
-    } else {
-        alike(texts, |text| (*text).to_owned())
-    };
-    for (first, others) in groups.iter().filter_map(|group| group.split_first()) {
-        match others.len() {
-            0 => page.say(format_args!("{label}: {first}"))?,
-            more => page.say(format_args!("{label}: {first} (and {more} more like it)"))?,
-        }
+    let texts: Vec<_> = texts.filter(|text| seen.insert(*text)).collect();
+    let (shown, rest) = page.shorten(&texts);
+    for text in shown {
+        page.say(format_args!("{label}: {text}"))?;
     }
-    Ok(())
+    match rest.len() {
+        0 => Ok(()),
+        more => page.say(format_args!("{label}: and {more} more")),
+    }
 }
 
 fn matrix(page: &mut Page<'_, '_>, matrix: &PeerMatrix) -> fmt::Result {

@@ -20,7 +20,7 @@ pub(crate) use inputs::{PassedOver, Pool, Skip};
 pub(crate) use load::KeysetFile;
 pub(crate) use naming::{Label, has_backup_mark, has_word, pattern, stem};
 pub(crate) use recognize::{
-    Authority, LooseLeaf, Recognizer, address_in_name, is_for_kubernetes, is_kubernetes,
+    Authority, LooseLeaf, Recognizer, address_in_name, is_for_kubernetes, is_kubernetes, is_marked,
 };
 pub(crate) use settings::{
     Address, BadValue, ClientSettings, Container, EtcdUrl, Fault, FaultKind, Files, Home, HookKind,

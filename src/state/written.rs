@@ -73,8 +73,8 @@ impl WrittenOutputs {
     }
 }
 
-/// The form in `state.json`. The ends are a list of their own, in the order of the digests. A store
-/// of format 1 has none.
+/// The form in `state.json`. The ends are a list of their own, in the order of the digests. A digest
+/// with no end is kept for ever.
 #[derive(Deserialize)]
 struct Stored {
     current: BTreeSet<String>,

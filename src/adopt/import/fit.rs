@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use crate::ops::Context;
 use crate::scan::{
     Entry, Found, Group, Index, Label, address_in_name, closeness, has_backup_mark, has_word,
-    is_for_kubernetes, pattern, stem,
+    is_for_kubernetes, is_marked, pattern, stem,
 };
 use crate::spec::{Content, LeafRef, Shape, Wanted, WantedLeaf};
 use crate::value::{Host, LeafKind, final_number};
@@ -234,8 +234,7 @@ impl Search<'_> {
         }
 
         let purpose = self.purpose(place, is_named)?;
-        let names = [&*place.entry.file_name, place.parent()];
-        let is_backup = names.iter().any(|name| has_backup_mark(name)) && !has_backup_mark(owner);
+        let is_backup = is_marked(place.entry) && !has_backup_mark(owner);
         Some(Fit {
             location,
             common_name,
