@@ -103,6 +103,10 @@ pub enum ErrorKind {
     NoCa,
     /// The key of a request was revoked.
     RevokedKey,
+    /// The key of a request is weak, or another certificate has it.
+    UnfitKey,
+    /// A connection that works would fail with the new outputs, or while they are rolled out.
+    BreaksConnection,
     /// The rotation step cannot be taken from where the keyset stands.
     Rotation,
     /// A rollback was asked for to a phase that does not lie behind the keyset.
@@ -357,6 +361,8 @@ pub enum ObjectionKind {
     Unconfirmed,
     /// The cluster has a member that the spec lacks.
     MemberNotInSpec,
+    /// No port told which members the cluster has.
+    MembershipUnseen,
 }
 
 impl ObjectionKind {
@@ -479,6 +485,14 @@ pub enum Remedy {
     UseThisSpec,
     /// Apply the spec with [`ApplyOptions::use_this_store`](crate::ApplyOptions::use_this_store).
     UseThisStore,
+    /// Apply the spec, or take the rotation step, although it can cut someone off.
+    Force,
+    /// Apply the spec with [`ApplyOptions::new_ca`](crate::ApplyOptions::new_ca).
+    #[non_exhaustive]
+    NewCa {
+        /// The keysets.
+        keysets: Vec<Name>,
+    },
     /// Deploy again, and add this cluster to those that the store deploys to.
     NewCluster,
     /// Deploy again, and replace the Secrets that a later state of the store wrote.

@@ -71,9 +71,7 @@ pub enum NoticeKind {
     AwaitsCsr,
     /// A keyset has no leaves until its CA's certificate is imported.
     AwaitsCa,
-    /// A request has a weak key.
-    WeakKey,
-    /// An imported leaf has names that the spec lacks.
+    /// A leaf has names, or a trust bundle has CAs, that the spec lacks and that are kept.
     Unlisted,
     /// The clock is far behind that of earlier runs.
     ClockBehind,
@@ -99,24 +97,22 @@ pub enum NoticeKind {
     LeftEdited,
     /// A keyset has no key to sign a CRL with.
     NoCrl,
-    /// CRLs are empty, since no store records revocations.
-    CrlForgets,
+    /// A keyset has no CRL, since no store records its revocations.
+    CrlUnknown,
+    /// No output brings a member the CRL.
+    CrlUndelivered,
+    /// Connections will fail, as the call asked for.
+    CutsOff,
     /// What a revocation does not do.
     RevocationLimits,
     /// A guard was overridden.
     Forced,
     /// A member was not checked.
     SkippedMember,
-    /// The cluster's membership could not be seen.
-    MembershipUnseen,
     /// A keyset did not take the rotation step.
     Unmoved,
-    /// An intermediate CA gets a self-signed successor.
-    SelfSignedSuccessor,
     /// A keyset has a signer, and its CA's key is still in the store.
     KeyStillInStore,
-    /// A CA's key is outside the store, and its successor's is not.
-    KeyReturnsToStore,
     /// A certificate or a key was passed over.
     NotImported,
     /// Imported leaves have several CAs.
@@ -127,7 +123,7 @@ pub enum NoticeKind {
     NoCaKey,
     /// An intermediate CA was imported without its issuer.
     NoIssuer,
-    /// A CA also signs for Kubernetes.
+    /// A CA also signs for something other than etcd.
     SharedCa,
     /// A leaf was imported from a certificate that another member has too.
     SharedKey,
@@ -153,8 +149,6 @@ pub enum NoticeKind {
     LeftOut,
     /// No output replaces a file that a program reads.
     NotWritten,
-    /// A trust file has a CA that the outputs lack.
-    OtherCas,
     /// A Secret has entries that the outputs lack.
     OtherKeys,
     /// The manifests name no namespace.

@@ -16,7 +16,7 @@ use crate::spec::layouts::Layout;
 use crate::spec::{CommonFields, Spec, SpecError};
 use crate::text::list_some;
 use crate::text::yaml::Node;
-use crate::value::{Host, Name};
+use crate::value::{Host, Lifetime, Name};
 use crate::x509::Certificate;
 
 /// Works out a [`Spec`] from whatever a [`Survey`](crate::Survey) takes.
@@ -93,6 +93,43 @@ impl Manifests<'_> {
         uses.filter(move |each| each.job == Job::Serves(side) && each.certificate.is_some())
     }
 
+    /// Whether the cluster's certificates were seen, so that it runs or has run.
+    fn has_certificates(&self) -> bool {
+        if self.uses.is_empty() {
+            return !self.index.certificates().is_empty();
+        }
+        let mut files = self.uses.iter().flat_map(TlsUse::files);
+        files.any(|file| !file.certificates().is_empty())
+    }
+
+    pub(crate) fn lifetime_of(&self, leaf: &Certificate) -> Option<Lifetime> {
+        leaf.lifetime(self.index.signer_of(leaf).map(|found| found.certificate))
+    }
+
+    /// The file beside a port's trust file that has the key of the CA which signed its leaf.
+    pub(crate) fn ca_key_beside(&self, used: &TlsUse) -> Option<UsedFile> {
+        let trust = used.trust.as_ref()?;
+        let (file, leaf) = (trust.file.as_ref()?, used.leaf()?);
+        let ca = trust
+            .certificates()
+            .iter()
+            .find(|ca| leaf.is_signed_by(ca))?;
+        let mut entries = self.index.inputs().entries().iter();
+        let key = entries.find(|entry| {
+            entry.group == file.group
+                && entry.content.certificates.is_empty()
+                && entry
+                    .content
+                    .keys
+                    .iter()
+                    .any(|key| key.public_key() == ca.public_key())
+        })?;
+        Some(UsedFile::found(
+            key,
+            trust.home.as_ref()?.with_file_name(&key.file_name),
+        ))
+    }
+
     /// Whether a trust file has a CA of `chain`. `None` unless both are at hand.
     pub(crate) fn trusts(&self, trust: &UsedFile, chain: &[Certificate]) -> Option<bool> {
         let cas = trust.certificates();
@@ -166,6 +203,12 @@ pub(crate) fn derive_spec(
         Some(spec) => spec,
         None => from_settings(&mut manifests, lookup, &mut notices)?,
     };
+    members::mark_plain_ports(&mut spec, &manifests)?;
+    if manifests.has_certificates() {
+        for keyset in spec.wanted()?.keysets {
+            spec.common.keyset_mut(&keyset.name).adopted = true;
+        }
+    }
     let rules = deriving(&mut spec.section);
     notices.extend(rules.notices_on_deriving(&spec.name, &spec.common, &manifests));
     notices.extend(installer_notices(&manifests));
@@ -211,6 +254,7 @@ fn from_settings(
     members::drop_needless_urls(&mut spec)?;
     manifests.add_named_members(&mut spec.common);
 
+    leaves::record_habits(&mut spec, manifests)?;
     let matches = leaves::assign(&mut spec, manifests, notices)?;
     outputs::add(&mut spec, manifests, &matches, notices)?;
     Ok(spec)
@@ -271,6 +315,12 @@ const INSTALLERS: &[(&str, &str)] = &[
         "Karmada's Helm chart gives etcd the certificate and the CA of the API server. Renewing that leaf is safe, and rotating the CA would cut off every kubeconfig. With `certs.mode: custom`, `helm upgrade` writes the Secret again from the chart's values, so update those too",
     ),
 ];
+
+/// Whether the installer that keeps its files there signs with a CA key on the node.
+pub(crate) fn installer_signs_at(home: &Home) -> bool {
+    let marks = ["rancher/k3s/", "rancher/rke2/", "ssl/etcd/ssl/"];
+    matches!(home, Home::Node(path) if marks.iter().any(|mark| path.contains(mark)))
+}
 
 pub(crate) fn installer_notices(manifests: &Manifests<'_>) -> Vec<Notice> {
     let homes = manifests.uses.iter().filter_map(TlsUse::home);

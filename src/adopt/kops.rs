@@ -8,9 +8,9 @@ use super::derivation::{Manifests, name_in, two_clusters};
 use super::layouts::Derive;
 use crate::error::Remedy;
 use crate::notice::{Notice, NoticeKind};
-use crate::scan::Program;
+use crate::scan::{Invocation, Program};
 use crate::spec::layouts::kops::{self, Clusters, EtcdCluster};
-use crate::spec::{CommonFields, SpecError};
+use crate::spec::{CommonFields, PortKind, SpecError};
 use crate::text::yaml::{self, Node};
 use crate::value::Name;
 use crate::x509::Certificate;
@@ -54,6 +54,24 @@ impl Derive for kops::Settings {
         notices
     }
 
+    fn plain_ports(&self, manifests: &Manifests<'_>) -> Vec<(Option<&'static str>, PortKind)> {
+        let mut plain = Vec::new();
+        for (_, manager) in manifests.runs(Program::EtcdManager) {
+            for (flag, kind) in [
+                ("client-urls", PortKind::Client),
+                ("peer-urls", PortKind::Peer),
+            ] {
+                if manager
+                    .get(flag)
+                    .is_some_and(|urls| !urls.contains("https://"))
+                {
+                    plain.extend(cluster_of(manager).map(|cluster| (Some(cluster.name()), kind)));
+                }
+            }
+        }
+        plain
+    }
+
     fn derive_from_own_files(
         &mut self,
         manifests: &Manifests<'_>,
@@ -78,6 +96,11 @@ impl Derive for kops::Settings {
         found.check_member_count(common.members.len())?;
         Ok(Some((name, common)))
     }
+}
+
+fn cluster_of(manager: &Invocation) -> Option<EtcdCluster> {
+    let mut clusters = EtcdCluster::VARIANTS.iter().copied();
+    clusters.find(|cluster| manager.get("cluster-name") == Some(&cluster.prefix()))
 }
 
 /// Adds the members of `main` whose leaves etcd-manager has left on a node, with their addresses.
@@ -140,9 +163,7 @@ impl Description {
             if let Some(name) = suffix.trim_start_matches('.').strip_prefix("internal.") {
                 found.names.insert(name_in(&workload.file, name)?);
             }
-            let is_named =
-                |cluster: &EtcdCluster| manager.get("cluster-name") == Some(&cluster.prefix());
-            if let Some(cluster) = EtcdCluster::VARIANTS.iter().copied().find(is_named) {
+            if let Some(cluster) = cluster_of(manager) {
                 found.clusters.entry(cluster).or_default();
             }
             found.cloud = found

@@ -7,8 +7,8 @@ use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Invocation, Kind, Program, Side, TlsUse, Workload};
 use crate::spec::layouts::etcd::{self, LeafChoice};
 use crate::spec::layouts::karmada::{self, Domain};
-use crate::spec::layouts::{Section, caas, kubeadm};
-use crate::spec::{CommonFields, SpecError};
+use crate::spec::layouts::{Layout, Section, caas, kubeadm};
+use crate::spec::{CommonFields, PortKind, SpecError};
 use crate::value::{Host, Name, Url};
 
 /// A layout's part in deriving a spec. `self` is its section of that spec.
@@ -52,6 +52,11 @@ pub(super) trait Derive {
         Vec::new()
     }
 
+    /// The ports without TLS, each with its etcd cluster, that the members' URLs do not show yet.
+    fn plain_ports(&self, _: &Manifests<'_>) -> Vec<(Option<&'static str>, PortKind)> {
+        Vec::new()
+    }
+
     /// Fills in the layout's section, and adjusts the members that were found.
     fn finish_deriving(
         &mut self,
@@ -84,6 +89,17 @@ impl Derive for kubeadm::Settings {
     fn recognizes(&self, _: &Workload, etcd: &Invocation) -> bool {
         let certificate = etcd.get("cert-file").unwrap_or_default();
         certificate.ends_with("/pki/etcd/server.crt")
+    }
+
+    fn finish_deriving(
+        &mut self,
+        _: &Name,
+        _: &mut CommonFields,
+        manifests: &Manifests<'_>,
+    ) -> Result<(), SpecError> {
+        let mut ports = manifests.serving(Side::Client);
+        self.ca_key_on_nodes = ports.any(|used| manifests.ca_key_beside(used).is_some());
+        Ok(())
     }
 }
 
@@ -158,7 +174,14 @@ impl Derive for karmada::Settings {
         for (_, etcd) in manifests.runs(Program::Etcd) {
             self.peers |= etcd.urls("listen-peer-urls").iter().any(Url::is_tls);
             for url in etcd.urls("advertise-client-urls") {
-                if let Some((_, domain)) = url.host().dns().and_then(|n| n.split_once(".svc.")) {
+                if let Some((service, domain)) =
+                    url.host().dns().and_then(|n| n.split_once(".svc."))
+                {
+                    // The operator's own hosts tell the namespace where the manifest does not.
+                    let namespace = service.rsplit('.').next();
+                    let other =
+                        namespace.filter(|name| *name != Layout::Karmada.default_namespace());
+                    common.namespace = common.namespace.take().or(other.map(str::to_owned));
                     self.cluster_domain = Domain(domain.to_owned());
                 }
             }
@@ -188,13 +211,15 @@ impl Derive for etcd::Settings {
             let names = workload.services.iter().map(|name| name.parse());
             return names.flatten().collect();
         }
-        let namespace = workload.namespace.as_deref().unwrap_or("default");
         let names = workload.services.iter().flat_map(|name| {
-            [
-                name.clone(),
-                format!("{name}.{namespace}"),
-                format!("{name}.{namespace}.svc"),
-            ]
+            let namespaces = workload.namespace.iter();
+            let longer = namespaces.flat_map(move |namespace| {
+                [
+                    format!("{name}.{namespace}"),
+                    format!("{name}.{namespace}.svc"),
+                ]
+            });
+            [name.clone()].into_iter().chain(longer)
         });
         names.filter_map(|name| name.parse().ok()).collect()
     }

@@ -7,14 +7,47 @@ use super::outputs::payload_at;
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Home, Job, Program, Side, TlsUse, UsedFile, stem};
 use crate::spec::{
-    Client, CommonFields, Content, KeysetOptions, LeafOptions, LeafRef, Member, OtherLeaf, Port,
-    Spec, SpecError, Wanted,
+    Client, CommonFields, Content, KeySource, KeysetOptions, LeafOptions, LeafRef, Member,
+    OtherLeaf, Port, Spec, SpecError, StatedParts, Wanted,
 };
-use crate::value::{Host, LeafId, LeafKind, Name, Url};
+use crate::text::group_by;
+use crate::value::{Host, LeafId, LeafKind, Lifetime, Name, Url};
+use crate::x509::write::{Subject, SubjectPart};
 use crate::x509::{Certificate, DistinguishedName, Fingerprint, Role};
 
 /// The keyset of leaves whose CA is not that of the members' own.
 const OTHER_CA: &str = "etcd-other-ca";
+
+/// States what all the leaves have in common, where that is not the layout's habit: how long they
+/// last, and that they lack loopback names.
+pub(crate) fn record_habits(spec: &mut Spec, manifests: &Manifests<'_>) -> Result<(), SpecError> {
+    let wanted = spec.wanted()?;
+    let ports = [Side::Client, Side::Peer].map(|side| manifests.serving(side));
+    let served = Vec::from_iter(ports.into_iter().flatten().filter_map(TlsUse::leaf));
+    let hosts = wanted
+        .ports
+        .first()
+        .map_or(&[][..], |port| &wanted[port.leaf].request.hosts);
+    let mut loopback = hosts.iter().filter(|host| Host::loopback().contains(host));
+    if loopback.any(|host| served.iter().any(|leaf| !leaf.covers(host))) && spec.profile().loopback
+    {
+        spec.common.loopback = Some(false);
+    }
+
+    let issuers: HashSet<_> = served.iter().map(|leaf| leaf.issuer()).collect();
+    let all = manifests
+        .index
+        .certificates()
+        .iter()
+        .map(|found| found.certificate);
+    let leaves = all.filter(|each| !each.is_meant_as_ca() && issuers.contains(each.issuer()));
+    let lifetimes = BTreeSet::from_iter(leaves.map(|leaf| manifests.lifetime_of(leaf)));
+    if lifetimes.len() == 1 {
+        let only = lifetimes.first().copied().flatten();
+        spec.common.validity = only.filter(|lifetime| *lifetime != spec.leaf_validity());
+    }
+    Ok(())
+}
 
 /// Gives each use a leaf, except those that belong to some other cluster.
 pub(crate) fn assign<'a>(
@@ -30,9 +63,10 @@ pub(crate) fn assign<'a>(
             .ports
             .iter()
             .rev()
-            .map(|port| ((&port.node, port.role), port))
+            .map(|port| ((&port.node, port.role()), port))
             .collect(),
         client_ports: manifests.serving(Side::Client).collect(),
+        usual_validity: spec.leaf_validity(),
         names: LeafNames::new(&wanted, &spec.common.members),
         common: &mut spec.common,
         matches: MatchedUses::default(),
@@ -45,6 +79,7 @@ pub(crate) fn assign<'a>(
         assigner.add_serving(used);
     }
     assigner.meet_allow_lists();
+    assigner.model_unseen_leaves();
     for used in others {
         if assigner.is_of_another_cluster(used) {
             let message = format!(
@@ -67,6 +102,7 @@ struct Assigner<'a, 's> {
     ports: HashMap<(&'s Name, Role), &'s Port>,
     /// The uses in which members serve their client ports.
     client_ports: Vec<&'a TlsUse>,
+    usual_validity: Lifetime,
     names: LeafNames,
     common: &'s mut CommonFields,
     matches: MatchedUses<'a>,
@@ -109,7 +145,8 @@ impl<'a> Assigner<'a, '_> {
         let (Some(certificate), wanted) = (certificate, &self.wanted[leaf]) else {
             return;
         };
-        let mut options = names_of(certificate, wanted.request.subject.common_name.as_deref());
+        let mut options =
+            self.options_of(certificate, wanted.request.subject.common_name.as_deref());
         let given: HashSet<_> = wanted.request.hosts.iter().collect();
         options.hosts.retain(|host| !given.contains(host));
         if options != LeafOptions::default() {
@@ -141,7 +178,7 @@ impl<'a> Assigner<'a, '_> {
             .wanted
             .ports
             .iter()
-            .filter(|port| port.role == Role::Peer);
+            .filter(|port| port.role() == Role::Peer);
         for port in peers.filter(|port| !seen.contains(&*port.member)) {
             if name.is_some() || host.is_some() {
                 let id = self.wanted[port.leaf].id.to_string();
@@ -154,6 +191,77 @@ impl<'a> Assigner<'a, '_> {
                         ..LeafOptions::default()
                     });
             }
+        }
+    }
+
+    /// Gives the served leaves that we have not seen the loopback names, the validity and the key
+    /// type of one that we have.
+    fn model_unseen_leaves(&mut self) {
+        let named = self.manifests.uses.iter().filter_map(TlsUse::leaf);
+        let named: HashSet<_> = named.map(Certificate::fingerprint).collect();
+        let all = self
+            .manifests
+            .index
+            .certificates()
+            .iter()
+            .map(|found| found.certificate);
+        let unnamed = all.filter(|each| !named.contains(&each.fingerprint()));
+        let unnamed_hosts: HashSet<_> = unnamed.flat_map(Certificate::hosts).collect();
+        for side in [Side::Client, Side::Peer] {
+            let seen = self
+                .manifests
+                .serving(side)
+                .filter(|each| each.leaf().is_some());
+            let Some(model) = seen.clone().find_map(TlsUse::leaf) else {
+                continue;
+            };
+            let seen: HashSet<_> = seen
+                .flat_map(|each| member_name("", each.member.as_deref()?).ok())
+                .collect();
+            let ports = self
+                .wanted
+                .ports
+                .iter()
+                .filter(|port| port.role() == side.role());
+            let is_seen = |port: &&Port| seen.contains(&port.node);
+            let shared: HashSet<_> = ports
+                .clone()
+                .filter(is_seen)
+                .map(|port| port.leaf)
+                .collect();
+            // A leaf that no setting names may still be among the files, and is then imported as it is.
+            let is_at_hand = |port: &Port| unnamed_hosts.contains(port.url.host());
+            for port in ports.filter(|port| !shared.contains(&port.leaf) && !is_at_hand(port)) {
+                let (wanted, like) = (&self.wanted[port.leaf], self.options_of(model, None));
+                let mut options = self
+                    .common
+                    .overrides
+                    .remove(wanted.id.as_str())
+                    .unwrap_or_default();
+                let given = [&wanted.request.hosts[..], &options.hosts].concat();
+                options.hosts.extend(
+                    like.hosts
+                        .into_iter()
+                        .filter(|host| host.is_loopback() && !given.contains(host)),
+                );
+                options.validity = like.validity;
+                let algorithm = Some(model.public_key().successor_algorithm());
+                options.key = algorithm
+                    .filter(|_| algorithm != wanted.request.algorithm)
+                    .map(KeySource::Generated);
+                if options != LeafOptions::default() {
+                    self.common.overrides.insert(wanted.id.to_string(), options);
+                }
+            }
+        }
+    }
+
+    /// The options that give a leaf all that `certificate` says, where it would be called `usual`.
+    fn options_of(&self, certificate: &Certificate, usual: Option<&str>) -> LeafOptions {
+        let lifetime = self.manifests.lifetime_of(certificate);
+        LeafOptions {
+            validity: lifetime.filter(|lifetime| *lifetime != self.usual_validity),
+            ..names_of(certificate, usual)
         }
     }
 
@@ -179,6 +287,7 @@ impl<'a> Assigner<'a, '_> {
         let (leaf, keyset) = if let Some(other) = self.matches.sharing(used) {
             (other.leaf.clone(), other.keyset.clone())
         } else if let Some(leaf) = self.written_by_layout(used) {
+            self.keep_names(leaf, used.leaf());
             (Some(self.wanted[leaf].id.to_string()), self.keyset_of(leaf))
         } else if used.home().is_some() {
             let keyset = self.signer_of(used, &trusts)?;
@@ -241,7 +350,7 @@ impl<'a> Assigner<'a, '_> {
             _ => Role::Client,
         };
         let mut options = match used.leaf() {
-            Some(certificate) => names_of(certificate, Some(name.as_str())),
+            Some(certificate) => self.options_of(certificate, Some(name.as_str())),
             None if used.job == Job::Client => LeafOptions::default(),
             None => LeafOptions {
                 hosts: used.urls.iter().map(Url::host).cloned().collect(),
@@ -294,7 +403,7 @@ impl<'a> Assigner<'a, '_> {
             .wanted
             .ports
             .iter()
-            .filter(|port| port.role == Role::Server);
+            .filter(|port| port.role() == Role::Server);
         let served: HashMap<_, _> = served
             .map(|port| (port.leaf, &self.wanted[port.leaf]))
             .collect();
@@ -326,7 +435,7 @@ impl<'a> Assigner<'a, '_> {
             .wanted
             .ports
             .iter()
-            .find(|port| port.role == side.role())
+            .find(|port| port.role() == side.role())
         {
             Some(port) => self.keyset_of(port.leaf),
             None => self.wanted.keysets[0].name.clone(),
@@ -345,8 +454,17 @@ fn names_of(certificate: &Certificate, usual: Option<&str>) -> LeafOptions {
     let organizations = subject.organizations();
     let has_organizations =
         !organizations.is_empty() && organizations.iter().all(|name| can_be_stated(name));
+    let mut others = Subject::of(subject);
+    others.parts.retain(|(part, text)| {
+        let is_code = text.len() == 2 && text.bytes().all(|byte| byte.is_ascii_uppercase());
+        can_be_stated(text) && (*part != SubjectPart::Country || is_code)
+    });
     LeafOptions {
-        hosts: certificate.hosts(),
+        hosts: Some(certificate.hosts())
+            .filter(|hosts| !Host::lead_nowhere(hosts))
+            .unwrap_or_default(),
+        parts: StatedParts::of(&others),
+        uris: certificate.uri_names(),
         common_name: common_name.map(str::to_owned),
         organizations: has_organizations
             .then(|| organizations.into_iter().map(str::to_owned).collect()),
@@ -487,7 +605,8 @@ fn usual_name(used: &TlsUse) -> String {
 pub(crate) struct TrustFiles<'a> {
     manifests: &'a Manifests<'a>,
     matches: &'a [MatchedUse<'a>],
-    issuers: HashSet<&'a DistinguishedName>,
+    /// The CAs that signed the leaves.
+    signers: Vec<&'a Certificate>,
     client_keysets: BTreeSet<&'a Name>,
     /// For each list of CAs met so far, whether it accepts a leaf of each keyset. Most trust files
     /// are copies of a few.
@@ -497,13 +616,17 @@ pub(crate) struct TrustFiles<'a> {
 impl<'a> TrustFiles<'a> {
     pub(crate) fn new(manifests: &'a Manifests<'a>, matches: &'a [MatchedUse<'a>]) -> Self {
         let leaves = matches.iter().filter_map(|matched| matched.used.leaf());
+        let signers = leaves.filter_map(|leaf| manifests.index.signer_of(leaf));
+        let signers = group_by(signers.map(|found| found.certificate), |ca| {
+            ca.fingerprint()
+        });
         let clients = matches
             .iter()
             .filter(|matched| matched.used.job == Job::Client);
         Self {
             manifests,
             matches,
-            issuers: leaves.map(Certificate::issuer).collect(),
+            signers: signers.into_iter().map(|same| same[0]).collect(),
             client_keysets: clients.map(|client| &client.keyset).collect(),
             verdicts: HashMap::new(),
         }
@@ -535,12 +658,26 @@ impl<'a> TrustFiles<'a> {
         verdicts.into_keys().cloned().collect()
     }
 
-    /// A CA in the file that signed none of the leaves, if there are any leaves.
-    pub(crate) fn unused_ca<'f>(&self, trust: &'f UsedFile) -> Option<&'f Certificate> {
-        if self.issuers.is_empty() {
-            return None;
+    /// The CAs in the file that no keyset will have: they signed none of the leaves, and are no other
+    /// generation of a CA that did. Where `has_roots`, the roots above those are there anyway.
+    pub(crate) fn other_cas(&self, trust: &UsedFile, has_roots: bool) -> Vec<Certificate> {
+        let cas = trust.certificates();
+        let is_above = |ca: &Certificate| {
+            self.signers
+                .iter()
+                .any(|signer| *signer != ca && signer.is_signed_by(ca))
+        };
+        let is_in_keyset = |ca: &Certificate| {
+            let mut beside = self.signers.iter().filter(|signer| cas.contains(signer));
+            !is_above(ca) && beside.any(|signer| *signer == ca || ca.is_generation_of(signer))
+        };
+        // If none of its leaves was seen, any of them may be the keyset's own.
+        if !cas.iter().any(|ca| is_in_keyset(ca) || is_above(ca)) {
+            return Vec::new();
         }
-        let mut cas = trust.certificates().iter();
-        cas.find(|ca| !self.issuers.contains(ca.subject()))
+        let others = cas
+            .iter()
+            .filter(|ca| !is_in_keyset(ca) && !(has_roots && is_above(ca)));
+        others.filter(|ca| ca.defect().is_none()).cloned().collect()
     }
 }

@@ -7,7 +7,7 @@ use super::layouts::{Derive, deriving};
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Kind, Server, Workload};
 use crate::spec::layouts::Layout;
-use crate::spec::{Member, Spec, SpecError};
+use crate::spec::{Member, PortKind, Spec, SpecError};
 use crate::text::list_some;
 use crate::value::{Name, Url};
 use crate::x509::Role;
@@ -147,7 +147,7 @@ pub(crate) fn drop_needless_urls(spec: &mut Spec) -> Result<(), SpecError> {
     let ports = without_urls.wanted()?.ports;
     let defaults: HashMap<_, _> = ports
         .iter()
-        .map(|p| ((p.member.as_str(), p.role), &p.url))
+        .map(|p| ((p.member.as_str(), p.role()), &p.url))
         .collect();
     for member in &mut spec.common.members {
         for (role, urls) in [
@@ -158,6 +158,28 @@ pub(crate) fn drop_needless_urls(spec: &mut Spec) -> Result<(), SpecError> {
             urls.retain(|url| {
                 uses.get(url) == Some(&1) && default.is_some_and(|default| *default != url)
             });
+        }
+    }
+    Ok(())
+}
+
+/// Gives an `http` URL to each port that the layout has, and that runs without TLS.
+pub(crate) fn mark_plain_ports(
+    spec: &mut Spec,
+    manifests: &Manifests<'_>,
+) -> Result<(), SpecError> {
+    let plain = deriving(&mut spec.section).plain_ports(manifests);
+    if plain.is_empty() {
+        return Ok(());
+    }
+    for port in spec.wanted()?.ports {
+        if plain.contains(&(port.cluster, port.kind)) {
+            let member = spec.common.member_mut(port.node);
+            let urls = match port.kind {
+                PortKind::Peer => &mut member.peer_url,
+                _ => &mut member.client_url,
+            };
+            urls.set(port.cluster, port.url.without_tls());
         }
     }
     Ok(())

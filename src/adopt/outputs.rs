@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::derivation::{Manifests, member_name};
+use super::derivation::{Manifests, installer_signs_at, member_name};
 use super::inferred::{home_for, replace_word};
 use super::leaves::{MatchedUse, TrustFiles};
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Home, Job, UsedFile};
 use crate::spec::{
-    Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, Member, OutputPath, Payload,
-    SecretOutput, Shape, Source, Spec, SpecError, Wanted, WantedOutput,
+    CommonFields, Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, Member, OutputPath,
+    Payload, SecretOutput, Shape, Source, Spec, SpecError, TrustedCas, Wanted, WantedOutput,
 };
 use crate::text::list_some;
 use crate::value::{FileMode, FileOwner, Name};
@@ -46,11 +46,16 @@ pub(crate) fn add(
         collector.add_holder(matched)?;
     }
     collector.add_unseen_members(&spec.common.members);
+    collector.move_common_cas_to_keysets(&mut spec.common);
     collector.drop_layouts_own();
+    if spec.common.namespace.is_none() && !spec.profile().needs_namespace {
+        spec.common.namespace = collector.namespace_of_secrets();
+    }
 
+    let namespace = spec.secret_namespace().to_owned();
     let outputs = &mut spec.common.outputs;
     outputs.files = collector.files(&spec.common.members);
-    outputs.secrets = collector.secrets(spec.common.namespace.as_deref());
+    outputs.secrets = collector.secrets(&namespace);
     for (remark, subjects) in collector.remarks {
         notices.push(remark.notice(&list_some(&Vec::from_iter(subjects))));
     }
@@ -93,16 +98,27 @@ impl<'a> Collector<'a> {
         let trusted = used
             .trust
             .as_ref()
-            .map(|file| (file, self.keysets_in(file, matched)));
+            .map(|file| (file, self.trust_files.keysets_in(file, matched)));
         if let Some((file, keysets)) = trusted {
+            let others = self.trust_files.other_cas(file, used.needs_roots);
             let bundle = (!keysets.is_empty()).then(|| Contents {
                 roots: used.needs_roots,
+                also_trust: Vec::from_iter(
+                    others.into_iter().map(|ca| TrustedCas::Inline(vec![ca])),
+                ),
                 ..Source::Bundle(keysets).into()
             });
             files.push((file, bundle));
         }
         let crl = Contents::from(Source::Crl(matched.trusts.clone()));
         files.extend(used.crl.iter().map(|file| (file, Some(crl.clone()))));
+        let signs_here =
+            matches!(used.job, Job::Serves(_)) && used.home().is_some_and(installer_signs_at);
+        let ca_key = signs_here
+            .then(|| self.manifests.ca_key_beside(used))
+            .flatten();
+        let of_ca = || Some(Source::CaKey(matched.keyset.clone()).into());
+        files.extend(ca_key.iter().map(|file| (file, of_ca())));
 
         for (file, contents) in files {
             let (Some(home), Some(contents)) = (&file.home, contents) else {
@@ -126,7 +142,7 @@ impl<'a> Collector<'a> {
         let mut access = FileAccess::default();
         if matches!(
             contents.source,
-            Source::Leaf(LeafPart::Key | LeafPart::Pair, _)
+            Source::Leaf(LeafPart::Key | LeafPart::Pair, _) | Source::CaKey(_)
         ) {
             let bytes = file.file.as_ref().map_or(&[][..], |file| &file.bytes);
             if memchr::memmem::find(bytes, b"BEGIN PRIVATE KEY").is_some() {
@@ -142,25 +158,11 @@ impl<'a> Collector<'a> {
             }
         }
         Needed {
+            is_for_port: matches!(matched.used.job, Job::Serves(_))
+                && !matches!(contents.source, Source::CaKey(_)),
             contents,
             access,
-            is_for_port: matches!(matched.used.job, Job::Serves(_)),
         }
-    }
-
-    /// The keysets that take the place of a trust file. Remarks on a CA in it that none stands for.
-    fn keysets_in(&mut self, trust: &UsedFile, matched: &'a MatchedUse<'a>) -> Vec<Name> {
-        let keysets = self.trust_files.keysets_in(trust, matched);
-        if let (Some(file), Some(ca)) = (&trust.file, self.trust_files.unused_ca(trust))
-            && !keysets.is_empty()
-            && !matched.used.needs_roots
-        {
-            self.remark(
-                Remark::OtherCas,
-                &format!("{} in {}", ca.subject(), file.name),
-            );
-        }
-        keysets
     }
 
     /// Gives each member whose settings we have not seen the port files of one whose we have.
@@ -200,6 +202,62 @@ impl<'a> Collector<'a> {
                 }
             }
         }
+    }
+
+    /// Lists a CA once, under its keyset, if every trust file of that keyset has it. So it does for a
+    /// file that the layout writes. Any other stays with its own output, and is trusted nowhere else.
+    fn move_common_cas_to_keysets(&mut self, common: &mut CommonFields) {
+        let mut files = BTreeMap::<_, Vec<_>>::new();
+        for ((_, home), needed) in &self.needed {
+            if let Source::Bundle(keysets) = &needed.contents.source {
+                for keyset in keysets {
+                    let file = (self.is_written_by_layout(home), &needed.contents.also_trust);
+                    files.entry(keyset.clone()).or_default().push(file);
+                }
+            }
+        }
+        for (keyset, files) in files {
+            for (is_layouts, cas) in &files {
+                for ca in cas
+                    .iter()
+                    .filter(|ca| *is_layouts || files.iter().all(|(_, cas)| cas.contains(ca)))
+                {
+                    let listed = &mut common.keyset_mut(&keyset).also_trust;
+                    if !listed.contains(ca) {
+                        listed.push(ca.clone());
+                    }
+                }
+            }
+        }
+        for Needed { contents, .. } in self.needed.values_mut() {
+            if let Source::Bundle(keysets) = &contents.source {
+                let own = common
+                    .keysets
+                    .iter()
+                    .filter(|each| keysets.contains(&each.name));
+                contents
+                    .also_trust
+                    .retain(|ca| own.clone().all(|keyset| !keyset.also_trust.contains(ca)));
+            }
+        }
+    }
+
+    /// The namespace to state, where the workloads have none. It is empty if the Secrets have none
+    /// either, so that they go wherever they are applied, as the manifests do.
+    fn namespace_of_secrets(&self) -> Option<String> {
+        let namespaces = self.needed.keys().filter_map(|(_, home)| match home {
+            Home::Secret { namespace, .. } => Some(namespace.clone().unwrap_or_default()),
+            Home::Node(_) => None,
+        });
+        let is_stated = self
+            .manifests
+            .servers
+            .iter()
+            .any(|server| server.workload.namespace.is_some());
+        let first = namespaces
+            .min()
+            .filter(|first| !is_stated || first.is_empty());
+        first.filter(|first| Some(first) != self.wanted.namespace.as_ref())
     }
 
     /// Drops the files that the layout writes anyway, and the Secrets that it writes in full.
@@ -303,7 +361,7 @@ impl<'a> Collector<'a> {
         outputs
     }
 
-    fn secrets(&mut self, usual_namespace: Option<&str>) -> Vec<SecretOutput> {
+    fn secrets(&mut self, usual_namespace: &str) -> Vec<SecretOutput> {
         // A Secret names a leaf by its own id, which differs from the port's where members share it.
         let ports = self.wanted.ports.iter();
         let ids = ports.map(|port| (port.leaf_alias(), self.wanted[port.leaf].id.to_string()));
@@ -364,8 +422,7 @@ impl<'a> Collector<'a> {
             if namespace.is_none() {
                 self.remark(Remark::NoNamespace, &name);
             }
-            let is_usual =
-                namespace.as_deref() == Some(usual_namespace.unwrap_or(&self.wanted.namespace));
+            let is_usual = namespace.as_deref() == Some(usual_namespace);
             output.namespace = if is_usual { None } else { namespace };
             outputs.push(SecretOutput { name, ..output });
         }
@@ -470,7 +527,6 @@ fn own_ids() -> (u32, u32) {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Remark {
     NotWritten,
-    OtherCas,
     OtherKeys,
     NoNamespace,
     RunsAs,
@@ -485,12 +541,6 @@ impl Remark {
                     "no output replaces {subjects}: the place is unknown or is neither a node nor a Secret, or the CA is not one of the spec's. Add an entry under `outputs` where you need one"
                 ),
             ),
-            Self::OtherCas => (
-                NoticeKind::OtherCas,
-                format!(
-                    "the trust bundles will have only the CAs that sign the spec's leaves, and so not {subjects}. If etcd must go on trusting it, list it under the keyset's `alsoTrust`"
-                ),
-            ),
             Self::OtherKeys => (
                 NoticeKind::OtherKeys,
                 format!(
@@ -500,7 +550,7 @@ impl Remark {
             Self::NoNamespace => (
                 NoticeKind::NoNamespace,
                 format!(
-                    "the manifests do not say which namespace has {subjects}; set `namespace` in the spec"
+                    "the manifests do not say which namespace has {subjects}, and so neither do the outputs. Apply them as you do the manifests, or set `namespace` in the spec"
                 ),
             ),
             Self::RunsAs => (

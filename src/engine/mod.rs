@@ -143,7 +143,7 @@ impl<D: Delivery> Engine<D> {
         let wanted = &mut self.wanted[found];
         ops::check_anchors(keyset.as_ref(), cas.certificates())?;
         wanted.also_trust.clear();
-        wanted.anchors = cas.certificates().to_vec();
+        wanted.anchors.extend_from_slice(cas.certificates());
         Ok(self)
     }
 
@@ -224,8 +224,8 @@ impl<D: Delivery> Engine<D> {
     /// Adopts the leaves among `inputs` that the spec describes, and the CAs that signed them.
     ///
     /// It issues nothing, so that the plan's notices can be acted on before
-    /// [`apply`](Self::apply). It never replaces a primary or a stored leaf, and a project
-    /// writes no output.
+    /// [`apply`](Self::apply). It never replaces a primary, and a stored leaf only by a newer
+    /// one. A project writes no output.
     pub fn import(
         &self,
         inputs: &Inputs,
@@ -280,7 +280,7 @@ impl<D: Delivery> Engine<D> {
         key: &PublicKey,
         now: OffsetDateTime,
     ) -> Result<Vec<Certificate>, ProjectError> {
-        let run = Run::writing(now);
+        let run = Run::without_outputs(now);
         self.locked(run, |cx| {
             let sign = |state| ops::sign::sign(cx, state, keyset, request, key);
             let (transaction, (changed, chain)) = self.load(cx, run, sign)?;
@@ -335,7 +335,9 @@ impl<D: Delivery> Engine<D> {
         rotation: &Rotation,
         now: OffsetDateTime,
     ) -> Result<Outcome, ProjectError> {
-        self.change(Run::new(rotation.dry_run, now), |cx, state| {
+        let mut run = Run::new(rotation.dry_run, now);
+        run.overrides.force = rotation.extent.force;
+        self.change(run, |cx, state| {
             let pending = ops::rotate::begin(cx, state, rotation)?;
             let ports = pending.ports_to_probe();
             let probed = run::for_guards(cx, pending.state(), &ports, &rotation.probe);

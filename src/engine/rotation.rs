@@ -131,9 +131,10 @@ impl<D: Delivery> Driver<'_, D> {
                 None => break,
             };
         }
-        self.engine.change(Run::writing(self.now()), |cx, state| {
-            end_run(cx, state, &first.keysets)
-        })?;
+        self.engine
+            .change(Run::without_outputs(self.now()), |cx, state| {
+                end_run(cx, state, &first.keysets)
+            })?;
         Ok(self.steps)
     }
 

@@ -10,13 +10,13 @@ use super::{Delivery, Engine, Outcome};
 use crate::error::{ErrorKind, ProjectError, shown};
 use crate::ops::{self, Changed, Context, OutputScope, Overrides, ProbeReport, Progress, Sighting};
 use crate::output::Pki;
-use crate::spec::Port;
+use crate::spec::{Port, PortKind};
 use crate::state::State;
 use crate::store::{Access, Cipher, Interrupted, Loaded, Store, Transaction};
 use crate::tls::{Observation, Probe, side_by_side};
 use crate::value::Url;
 use crate::verify::Verifier;
-use crate::x509::{Identity, Role, TrustBundle};
+use crate::x509::{Identity, TrustBundle};
 
 /// The longest pause between two tries for the lock.
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ pub(crate) struct Run {
     pub(crate) needs_keys: bool,
     pub(crate) is_locked: bool,
     pub(crate) overrides: Overrides,
-    /// Whether a project leaves `out` alone.
+    /// Whether a project leaves `out` alone, and an engine hands out only what the change asks for.
     pub(crate) skips_outputs: bool,
 }
 
@@ -55,6 +55,13 @@ impl Run {
 
     pub(crate) fn reading(now: OffsetDateTime) -> Self {
         Self::new(true, now)
+    }
+
+    pub(crate) fn without_outputs(now: OffsetDateTime) -> Self {
+        Self {
+            skips_outputs: true,
+            ..Self::writing(now)
+        }
     }
 
     pub(crate) fn writing(now: OffsetDateTime) -> Self {
@@ -165,8 +172,9 @@ impl<D: Delivery> Engine<D> {
         mut changed: Changed,
     ) -> Result<Outcome, Interrupted> {
         ops::checkout::record_spec(cx, &mut changed, transaction.changes_recipients())?;
-        transaction.describe(&changed.state, cx.overrides, &mut changed.plan)?;
         let folder = self.delivery.folder();
+        ops::connections::check(cx, &mut changed, folder.is_none() && !run.skips_outputs)?;
+        transaction.describe(&changed.state, cx.overrides, &mut changed.plan)?;
         let files = folder
             .map(|folder| folder.describe(cx, run, &mut changed))
             .transpose()?;
@@ -233,6 +241,8 @@ impl<D: Delivery> Engine<D> {
         } = Transaction::begin(&*self.store, cipher, names)?;
         ops::checkout::check_owner(cx, &state)?;
         ops::attach_external_signers(&self.wanted, &mut state);
+        state.mark_imported_leaves(cx.now);
+        ops::assume_holders(cx, &mut state)?;
         match unreadable.into_iter().next() {
             None => Ok((transaction, operation(state)?)),
             // If the operation did need that keyset, why it cannot be read is the better answer.
@@ -278,8 +288,8 @@ impl ProbeReport {
 pub(crate) fn report(cx: &Context<'_>, state: State, probe: &Probe) -> ProbeReport {
     let observations = side_by_side(&cx.wanted.ports, |port| {
         let mut seen = observe(cx, &state, port, probe);
-        if seen.loaded_cas().is_some() {
-            seen.details.enforces_crl = enforces_crl(cx, &state, port, probe);
+        if seen.loaded_cas().is_some() && port.kind != PortKind::Manager {
+            test_crl(cx, &state, port, probe, &mut seen);
         }
         seen
     });
@@ -304,7 +314,7 @@ pub(crate) fn for_run<'a>(
 ) -> Vec<Sighting<'a>> {
     side_by_side(ports, |&port| {
         let seen = observe(cx, state, port, probe);
-        let is_healthy = port.role != Role::Peer
+        let is_healthy = port.kind == PortKind::Client
             && seen.address().is_some()
             && with_each_identity(cx, state, port, probe).any(|probe| probe.is_healthy(&port.url));
         Sighting {
@@ -329,34 +339,39 @@ fn with_each_identity(
 
 fn observe(cx: &Context<'_>, state: &State, port: &Port, probe: &Probe) -> Observation {
     // The caller's identity is a client's, which a peer port would refuse.
-    let mut seen = match port.role {
-        Role::Peer => probe.without_identity().run(&port.url, cx.now),
-        _ => probe.run(&port.url, cx.now),
+    let mut seen = match port.kind {
+        PortKind::Client => probe.run(&port.url, cx.now),
+        _ => probe.without_identity().run(&port.url, cx.now),
     };
-    if seen.failure().is_some() && (port.url.is_tls() || seen.address().is_none()) {
+    let is_down = seen.failure().is_some() && (port.url.is_tls() || seen.address().is_none());
+    if is_down || port.kind == PortKind::Manager {
         return seen;
     }
 
     let mut probes = with_each_identity(cx, state, port, probe);
-    if let Some(membership) = probes.find_map(|probe| probe.membership(&port.url, port.role)) {
+    if let Some(membership) = probes.find_map(|probe| probe.membership(&port.url, port.role())) {
         seen.details.member_id = membership.own_id;
         seen.details.members = Some(membership.members);
     }
     seen
 }
 
-fn enforces_crl(cx: &Context<'_>, state: &State, port: &Port, probe: &Probe) -> Option<bool> {
-    let accepts = |identity: &Identity| {
-        probe
-            .clone()
-            .identity(identity)
-            .ok()?
-            .run(&port.url, cx.now)
-            .accepted()
-    };
+/// Finds out whether the port refuses a revoked serial, if the keyset has one.
+fn test_crl(cx: &Context<'_>, state: &State, port: &Port, probe: &Probe, seen: &mut Observation) {
+    let with = |identity: &Identity| probe.clone().identity(identity).ok();
+    let accepts = |probe: &Probe| probe.run(&port.url, cx.now).accepted();
     let pairs = ops::probe::crl_test_pairs(cx, state, port);
-    let (_, revoked) = pairs
+    let mut pairs = pairs
         .iter()
-        .find(|(valid, _)| accepts(valid) == Some(true))?;
-    accepts(revoked).map(|is_accepted| !is_accepted)
+        .filter_map(|(valid, revoked)| with(valid).zip(with(revoked)));
+    let Some((valid, revoked)) = pairs.find(|(valid, _)| accepts(valid) == Some(true)) else {
+        return;
+    };
+    // Keys are read and written over gRPC, which may have a port and a CRL check of its own.
+    let details = &mut seen.details;
+    details.serves_grpc = (port.kind == PortKind::Client).then(|| valid.serves_grpc(&port.url));
+    details.enforces_crl = accepts(&revoked).map(|is_accepted| !is_accepted);
+    if details.serves_grpc == Some(false) {
+        details.enforces_crl.take_if(|is_enforced| *is_enforced);
+    }
 }

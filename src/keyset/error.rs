@@ -107,7 +107,7 @@ pub enum KeysetError {
     },
 
     /// The CA's name constraints rule a host out.
-    #[error("the name constraints of {subject} rule out {host}; drop that host{}, or use another CA",
+    #[error("the name constraints of {subject} rule out {host}; drop that host{}, or give the keyset other `nameConstraints` and rotate",
         if .host.is_loopback() { " with `loopback: false`" } else { "" })]
     HostNotAllowed {
         /// The CA's subject.
@@ -225,6 +225,16 @@ pub enum KeysetError {
         subject: DistinguishedName,
         /// How many CAs may stand below it.
         length: u64,
+    },
+
+    /// An intermediate CA would get a successor that signs itself.
+    #[error(
+        "the CA is an intermediate of {issuer}, and whoever trusts only that root would refuse the leaves of a self-signed successor; give the keyset `parent: csr` to stay under the root, or `parent: self` to leave it"
+    )]
+    #[non_exhaustive]
+    WouldLeaveRoot {
+        /// The subject of the CA above it.
+        issuer: DistinguishedName,
     },
 
     /// The keyset has asked for a CA's certificate, and this step would drop that request.

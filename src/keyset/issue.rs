@@ -8,7 +8,7 @@ use super::error::KeysetError;
 use super::generation::{CaKey, Generation};
 use super::set::Keyset;
 use crate::value::{Host, Lifetime};
-use crate::x509::write::{Purpose, Subject, SubjectPart, SubjectParts, Template};
+use crate::x509::write::{Purpose, Subject, SubjectPart, Template};
 use crate::x509::{
     Certificate, Identity, KeyAlgorithm, KeyError, PrivateKey, PublicKey, Role, Serial, UriName,
     Usage, random,
@@ -34,12 +34,13 @@ use crate::x509::{
 pub struct Request {
     pub(crate) role: Role,
     pub(crate) subject: Subject,
-    pub(crate) parts: SubjectParts,
     pub(crate) hosts: Vec<Host>,
     pub(crate) uris: Vec<UriName>,
     pub(crate) usages: Vec<Usage>,
     pub(crate) validity: Lifetime,
     pub(crate) algorithm: Option<KeyAlgorithm>,
+    /// A leaf of another tool's that this one replaces. All else that it says is kept.
+    pub(crate) model: Option<Certificate>,
 }
 
 impl Request {
@@ -52,19 +53,16 @@ impl Request {
         Self {
             role,
             subject: if rules.common_name {
-                Subject::named(name)
+                Subject::new(Some(name), &[])
             } else {
-                Subject {
-                    common_name: None,
-                    organizations: vec![name.to_owned()],
-                }
+                Subject::new(None, &[name])
             },
-            parts: SubjectParts::default(),
             hosts: Vec::new(),
             uris: Vec::new(),
             usages: [rules.required, rules.advised].concat(),
             validity: Lifetime::days(365),
             algorithm: None,
+            model: None,
         }
     }
 
@@ -111,7 +109,7 @@ impl Request {
     /// Adds another part to the subject.
     #[must_use]
     pub fn subject_part(mut self, part: SubjectPart, value: &str) -> Self {
-        self.parts.add(part, value);
+        self.subject.add(part, value);
         self
     }
 
@@ -144,14 +142,25 @@ impl Request {
         self
     }
 
-    /// When a certificate that ends at `not_after` falls due: with a third of the validity left.
-    pub(crate) fn renew_after(&self, not_after: OffsetDateTime) -> OffsetDateTime {
-        not_after.saturating_sub(self.validity.duration() / 3)
+    /// Makes a client's leaf useless on a peer port that trusts its CA. etcd compares a peer's
+    /// address with its names only if it has any, so it is given one that no caller has.
+    pub(crate) fn keep_off_peer_port(&mut self, permits: impl Fn(&Host) -> bool) {
+        if !self.role.rules().is_dialled() && self.hosts.is_empty() {
+            let mut names = Host::nowhere().into_iter();
+            self.hosts.extend(names.find(|name| permits(name)));
+        }
     }
 
     /// What can be wrong whichever CA signs.
     pub(crate) fn check(&self) -> Result<(), KeysetError> {
-        check_subject(&self.subject, &self.parts)?;
+        // What a model already has was signed once, however odd it is.
+        let had = self
+            .model
+            .as_ref()
+            .map(|model| Subject::of(model.subject()));
+        if had.as_ref() != Some(&self.subject) {
+            check_subject(&self.subject)?;
+        }
         if self.hosts.is_empty() && self.role.rules().is_dialled() {
             Err(KeysetError::NoHosts { role: self.role })
         } else if self.validity.duration().is_zero() {
@@ -185,11 +194,10 @@ impl Request {
     }
 }
 
-pub(super) fn check_subject(subject: &Subject, parts: &SubjectParts) -> Result<(), KeysetError> {
+pub(super) fn check_subject(subject: &Subject) -> Result<(), KeysetError> {
     let names = subject.common_name.iter().chain(&subject.organizations);
-    let mut texts = names
-        .map(String::as_str)
-        .chain(parts.iter().map(|(_, text)| text));
+    let parts = &subject.parts;
+    let mut texts = names.chain(parts.iter().map(|(_, text)| text));
     if let Some(text) = texts.find(|text| text.is_empty() || text.contains(char::is_control)) {
         return Err(KeysetError::Subject { text: text.into() });
     }
@@ -258,7 +266,14 @@ impl Keyset {
             check_signer(ca, generation.key(), now)?;
             let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
             let serial = serial.map_or_else(random_serial, |serial| Ok(serial.clone()))?;
-            let chain = certify(generation, request, key.public_key(), &serial, now)?;
+            let ca_key = generation.key().ok_or(KeysetError::NoKey)?;
+            let chain = certify(
+                (generation, ca_key),
+                request,
+                key.public_key(),
+                &serial,
+                now,
+            )?;
             Ok(Identity::new(chain, key)?)
         };
         let in_memory = self
@@ -273,7 +288,27 @@ impl Keyset {
         key: &PublicKey,
         now: OffsetDateTime,
     ) -> Result<Vec<Certificate>, KeysetError> {
-        certify(self.primary(), request, key, &random_serial()?, now)
+        certify(
+            (self.primary(), self.key()?),
+            request,
+            key,
+            &random_serial()?,
+            now,
+        )
+    }
+
+    /// The chain that [`sign`](Self::sign) would give, for a preview to judge. `stand_in` signs in
+    /// place of the primary's key, and is the leaf's key too if that is yet to be made.
+    pub(crate) fn draft(
+        &self,
+        request: &Request,
+        key: Option<&PublicKey>,
+        stand_in: &PrivateKey,
+        now: OffsetDateTime,
+    ) -> Result<Vec<Certificate>, KeysetError> {
+        let signer = (self.primary(), &CaKey::InMemory(stand_in.duplicate()));
+        let key = key.unwrap_or(stand_in.public_key());
+        certify(signer, request, key, &random_serial()?, now)
     }
 }
 
@@ -285,17 +320,15 @@ pub(super) fn random_serial() -> Result<Serial, KeysetError> {
 }
 
 fn certify(
-    generation: &Generation,
+    (generation, ca_key): (&Generation, &CaKey),
     request: &Request,
     public_key: &PublicKey,
     serial: &Serial,
     now: OffsetDateTime,
 ) -> Result<Vec<Certificate>, KeysetError> {
     let ca = generation.certificate().ok_or(KeysetError::NoPrimary)?;
-    let ca_key = generation.key().ok_or(KeysetError::NoKey)?;
     let template = Template {
         subject: &request.subject,
-        parts: &request.parts,
         issuer: Some(ca),
         public_key,
         serial,
@@ -306,9 +339,10 @@ fn certify(
             hosts: &request.hosts,
             uris: &request.uris,
         },
+        model: request.model.as_ref(),
     };
 
-    let mut chain = vec![template.sign(ca_key.signing_key()?)?];
+    let mut chain = vec![template.sign(ca_key.signing_key()?)?.signed_just_now_by(ca)];
     // Our bundles trust the signer itself, but an adopted cluster's clients may trust its root.
     if !ca.is_self_issued() {
         chain.push(ca.clone());

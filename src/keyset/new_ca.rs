@@ -10,7 +10,7 @@ use super::issue::{check_clock, check_signer, check_subject};
 use super::rotation::Phase;
 use super::set::{CA_BACKDATE, Keyset};
 use crate::value::{Lifetime, Name};
-use crate::x509::write::{self, Constraints, NameConstraint, Subject, SubjectPart, SubjectParts};
+use crate::x509::write::{self, Constraints, NameConstraint, Subject, SubjectPart};
 use crate::x509::{Certificate, KeyAlgorithm, PrivateKey, Signer};
 
 /// How long a CA lasts unless the spec says otherwise. It is kOps's figure.
@@ -38,8 +38,9 @@ pub struct CaProfile {
     pub(crate) algorithm: KeyAlgorithm,
     pub(crate) validity: Lifetime,
     pub(crate) subject: Subject,
-    pub(crate) parts: SubjectParts,
-    pub(crate) constraints: Constraints,
+    /// `None` keeps those of the CA before it.
+    pub(crate) constraints: Option<Constraints>,
+    pub(crate) may_leave_root: bool,
     signer: Option<Arc<dyn Signer>>,
 }
 
@@ -50,8 +51,8 @@ impl CaProfile {
             algorithm,
             validity: CA_VALIDITY,
             subject: Subject::default(),
-            parts: SubjectParts::default(),
-            constraints: Constraints::default(),
+            constraints: None,
+            may_leave_root: false,
             signer: None,
         }
     }
@@ -88,29 +89,64 @@ impl CaProfile {
     /// Adds another part to the subject.
     #[must_use]
     pub fn subject_part(mut self, part: SubjectPart, value: &str) -> Self {
-        self.parts.add(part, value);
+        self.subject.add(part, value);
         self
     }
 
     /// Limits the CA to the names that are permitted. A kind of name that none mentions stays free.
     #[must_use]
     pub fn permit(mut self, names: NameConstraint) -> Self {
-        self.constraints.permitted.push(names);
+        self.constraints
+            .get_or_insert_default()
+            .permitted
+            .push(names);
         self
     }
 
     /// Keeps the CA from vouching for these names.
     #[must_use]
     pub fn exclude(mut self, names: NameConstraint) -> Self {
-        self.constraints.excluded.push(names);
+        self.constraints
+            .get_or_insert_default()
+            .excluded
+            .push(names);
         self
+    }
+
+    /// Frees the CA from the constraints of the one that it replaces, which it otherwise keeps
+    /// unless it is given its own.
+    #[must_use]
+    pub fn unconstrained(mut self) -> Self {
+        self.constraints = Some(Constraints::default());
+        self
+    }
+
+    /// Lets the CA sign itself although it replaces an intermediate. Whoever trusts only the root
+    /// above that one will refuse its leaves.
+    #[must_use]
+    pub fn leave_root(mut self) -> Self {
+        self.may_leave_root = true;
+        self
+    }
+
+    pub(crate) fn constraints_after(&self, predecessor: Option<&Certificate>) -> Constraints {
+        let kept = || predecessor.map(Constraints::of);
+        self.constraints.clone().or_else(kept).unwrap_or_default()
+    }
+
+    pub(crate) fn check_may_sign_itself_after(&self, ca: &Certificate) -> Result<(), KeysetError> {
+        if ca.is_self_issued() || self.may_leave_root {
+            return Ok(());
+        }
+        let issuer = ca.issuer().clone();
+        Err(KeysetError::WouldLeaveRoot { issuer })
     }
 
     pub(crate) fn check(&self) -> Result<(), KeysetError> {
         if self.validity.duration().is_zero() {
             return Err(KeysetError::ZeroValidity);
         }
-        check_subject(&self.subject, &self.parts)
+        check_subject(&self.subject)
     }
 
     pub(crate) fn subject_for(&self, keyset: &Name) -> Subject {
@@ -171,6 +207,7 @@ impl Keyset {
         let (start, end) = (now - CA_BACKDATE, now + validity.duration());
         let end = parent.map_or(end, |parent| parent.not_after().min(end));
         let renewed = write::renewal(ca, parent, issuer.key.signing_key()?, &serial, start, end)?;
+        let renewed = renewed.signed_just_now_by(&issuer.certificate);
         self.renew_with(renewed, now)
     }
 
@@ -195,6 +232,16 @@ impl Keyset {
             .into_iter()
             .partition(Generation::is_trusted);
         self.generations.extend(others);
+        // A probe can only count the certificates of one subject. With every earlier one trusted
+        // again, a member that has loaded this bundle lists more than with any bundle before it.
+        for generation in &mut self.generations {
+            if generation
+                .certificate()
+                .is_some_and(|ca| is_same_ca(ca, &renewed))
+            {
+                generation.distrusted = None;
+            }
+        }
         self.add_existing(renewed, previous.key, now)?;
         self.primary = self.generations.len() - 1;
         self.generations[self.primary].key_pem = previous.key_pem;

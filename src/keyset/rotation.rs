@@ -226,14 +226,9 @@ impl Keyset {
             return Err(KeysetError::NotACa { subject });
         }
         let (start, end) = (now - CA_BACKDATE, old.not_after().min(new.not_after()));
-        Ok(write::renewal(
-            new,
-            Some(&old),
-            key.signing_key()?,
-            &random_serial()?,
-            start,
-            end,
-        )?)
+        let (key, serial) = (key.signing_key()?, random_serial()?);
+        let cross = write::renewal(new, Some(&old), key, &serial, start, end)?;
+        Ok(cross.signed_just_now_by(&old))
     }
 
     /// Gives each generation the cross-certificates among `all` that lead from it to earlier CAs.
@@ -263,7 +258,22 @@ impl Keyset {
 
     /// Whether a short rotation is under way: the CA that cross-signed the primary is still trusted.
     pub(crate) fn is_cross_signed(&self) -> bool {
-        let cross = self.primary().cross_chain.first();
-        cross.is_some_and(|cross| self.older().any(|old| old.subject() == cross.issuer()))
+        self.cross_signer().is_some()
+    }
+
+    fn cross_signer(&self) -> Option<&Generation> {
+        let cross = self.primary().cross_chain.first()?;
+        self.generations[..self.primary].iter().rfind(|old| {
+            old.is_trusted()
+                && old
+                    .certificate()
+                    .is_some_and(|ca| ca.subject() == cross.issuer())
+        })
+    }
+
+    /// The CA that an installer on the nodes, such as kubeadm, should sign with. Its leaves carry no
+    /// cross-certificate, so during a short rotation that is the old CA, which every member trusts.
+    pub(crate) fn signer_for_installers(&self) -> &Generation {
+        self.cross_signer().unwrap_or(self.primary())
     }
 }

@@ -12,7 +12,7 @@ use crate::text::Wiped;
 use crate::value::Name;
 use crate::x509::write::{Purpose, Template};
 use crate::x509::{
-    Certificate, KeyAlgorithm, KeyError, PrivateKey, PublicKey, Signer, SigningKey, TrustBundle,
+    Certificate, KeyAlgorithm, KeyError, PrivateKey, PublicKey, Signer, TrustBundle,
 };
 
 /// How long before it is made a CA becomes valid. It is kOps's figure.
@@ -134,11 +134,11 @@ impl Keyset {
     ) -> Result<Self, KeysetError> {
         let mut keyset = previous.unwrap_or_else(|| Self::empty(name));
         let numbered = numbered || keyset.has_ca();
-        keyset.primary = keyset.generations.len();
         for old in &mut keyset.generations {
             old.distrust(now);
         }
         keyset.add_new(new, numbered, now)?;
+        keyset.primary = keyset.generations.len() - 1;
         Ok(keyset)
     }
 
@@ -164,12 +164,19 @@ impl Keyset {
             parent,
         } = new;
         profile.check()?;
+        let predecessor = self
+            .generations
+            .get(self.primary)
+            .and_then(Generation::certificate);
+        let constraints = profile.constraints_after(predecessor);
+        if let Some(ca) = predecessor.filter(|_| parent.is_none()) {
+            profile.check_may_sign_itself_after(ca)?;
+        }
         let id = self.next_id(now)?;
         let issuer = parent.as_ref().map(|parent| &parent.certificate);
         let end = now + profile.validity.duration();
         let template = Template {
             subject: &profile.subject_for(&self.name),
-            parts: &profile.parts,
             issuer,
             public_key: key.signing_key()?.public_key(),
             serial: &id.to_serial(),
@@ -177,11 +184,15 @@ impl Keyset {
             not_after: issuer.map_or(end, |issuer| issuer.not_after().min(end)),
             purpose: Purpose::Ca {
                 numbered,
-                constraints: &profile.constraints,
+                constraints: &constraints,
             },
+            model: None,
         };
         let signer = parent.as_ref().map_or(&key, |parent| &parent.key);
-        let certificate = template.sign(signer.signing_key()?)?;
+        let mut certificate = template.sign(signer.signing_key()?)?;
+        if let Some(issuer) = issuer {
+            certificate = certificate.signed_just_now_by(issuer);
+        }
         self.generations
             .push(Generation::new(id, certificate, Some(key)));
         Ok(())
@@ -317,14 +328,6 @@ impl Keyset {
     /// The primary's key.
     pub(crate) fn key(&self) -> Result<&CaKey, KeysetError> {
         self.primary().key().ok_or(KeysetError::NoKey)
-    }
-
-    /// The primary's key, if it is in memory.
-    pub(crate) fn ca_key(&self) -> Result<&PrivateKey, KeysetError> {
-        match self.key()?.signing_key()? {
-            SigningKey::InMemory(key) => Ok(key),
-            SigningKey::External(_) => Err(KeysetError::NoKey),
-        }
     }
 }
 

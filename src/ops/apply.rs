@@ -66,7 +66,7 @@ impl ApplyOptions {
         self
     }
 
-    /// Reissues imported leaves without the hosts and subjects that the spec lacks.
+    /// Drops the hosts, URIs, subjects and trusted CAs that are kept although the spec lacks them.
     #[must_use]
     pub fn drop_unlisted(mut self, yes: bool) -> Self {
         self.drop_unlisted = yes;
@@ -92,6 +92,13 @@ impl ApplyOptions {
     #[must_use]
     pub fn no_outputs(mut self, yes: bool) -> Self {
         self.no_outputs = yes;
+        self
+    }
+
+    /// Goes on though connections that work would fail. The plan's notices say which.
+    #[must_use]
+    pub fn force(mut self, yes: bool) -> Self {
+        self.overrides.force = yes;
         self
     }
 
@@ -171,7 +178,10 @@ pub(crate) fn apply(
     let scope = OutputScope::All {
         overwrite: options.overwrite,
     };
-    Ok(Changed::new(cx, state, plan, scope, pending))
+    let mut changed = Changed::new(cx, state, plan, scope, pending);
+    changed.asked.started_over = choices.new_cas;
+    changed.asked.drops_unlisted = choices.drop_unlisted;
+    Ok(changed)
 }
 
 /// Refuses keysets that `pki.lock` knows but whose leaves and ledgers are gone.

@@ -15,7 +15,7 @@ use crate::state::{EQUALS, EditSource, Lineage, MissedEdit, SeenStore, State};
 use crate::text::yaml::{Entry, Node};
 use crate::text::{list_some, printable};
 use crate::value::Name;
-use crate::x509::random_id;
+use crate::x509::{Fingerprint, random_id};
 
 /// Refuses a store that has been left behind, or that belongs to another spec.
 pub(crate) fn check_owner(cx: &Context<'_>, state: &State) -> Result<(), ProjectError> {
@@ -223,7 +223,10 @@ fn add_statements(path: String, node: &Node, statements: &mut BTreeSet<String>) 
     }
     for item in node.items() {
         let name = item.get("name").or(item.get("path")).unwrap_or(item);
-        let path = format!("{path}[{}]", name.text().unwrap_or_default());
+        let path = match name.text().unwrap_or_default() {
+            pem if pem.contains('\n') => format!("{path}[{:.16}]", Fingerprint::of(pem.as_bytes())),
+            name => format!("{path}[{name}]"),
+        };
         if item.text().is_none() {
             add_statements(path.clone(), item, statements);
         }

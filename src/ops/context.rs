@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use time::OffsetDateTime;
 
+use super::connections::{Asked, Effects};
 use super::next_step;
 use super::plan::{Plan, Progress};
 use super::reconcile::Decisions;
@@ -44,6 +45,8 @@ pub(crate) struct Overrides {
     pub(crate) decrypt: bool,
     /// To encrypt though no identity at hand would open the result.
     pub(crate) hand_over: bool,
+    /// To go on though connections that work would fail.
+    pub(crate) force: bool,
 }
 
 /// Where the store keeps things, for messages.
@@ -256,6 +259,10 @@ pub(crate) struct Changed {
     /// What a preview has decided and not made.
     pub(crate) pending: Decisions,
     pub(crate) trust_changes: Vec<TrustChange>,
+    /// The breaks that the caller has plainly asked for.
+    pub(crate) asked: Asked,
+    /// What the holders of leaves must do, beyond what `trust_changes` shows.
+    pub(crate) effects: Effects,
 }
 
 /// Which outputs the operation brings up to date.
@@ -306,6 +313,8 @@ impl Changed {
             scope,
             pending,
             trust_changes,
+            asked: Asked::default(),
+            effects: Effects::default(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What deploying is asked to do, and whether the store is fit for it.
 
 use super::checkout::{missed_edits, stale_spec};
+use super::connections;
 use super::context::Context;
 use super::plan::Plan;
 use super::step::Action;
@@ -62,6 +63,7 @@ impl DeployOptions {
 pub(crate) fn begin(cx: &Context<'_>, state: &State) -> Result<Plan, ProjectError> {
     cx.check_store(state)?;
     cx.require_cas(state)?;
+    connections::check_unchanged(cx, state)?;
     let mut plan = Plan::default();
     let leaves = cx.wanted.leaves.iter();
     let missing =

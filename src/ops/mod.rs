@@ -4,6 +4,7 @@
 pub(crate) mod apply;
 mod ca_keys;
 pub(crate) mod checkout;
+pub(crate) mod connections;
 mod context;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod deploy;
@@ -12,6 +13,7 @@ pub(crate) mod next_step;
 pub(crate) mod parents;
 mod plan;
 pub(crate) mod probe;
+mod prospect;
 mod reconcile;
 pub(crate) mod revoke;
 pub(crate) mod rotate;
@@ -30,6 +32,7 @@ pub use deploy::DeployOptions;
 pub use evidence::ProbeReport;
 pub(crate) use next_step::DeliveredOutputs;
 pub use plan::{Plan, Progress, RunStep};
+pub(crate) use prospect::assume_holders;
 pub(crate) use reconcile::{Choices, Decisions, reconcile};
 pub use revoke::Revocation;
 pub use rotate::{OneStep, Rotation, RotationRun, WholeRun};

@@ -11,11 +11,13 @@ use super::step::{Action, Target};
 use crate::error::Remedy;
 use crate::keyset::{Keyset, Phase};
 use crate::notice::Advice;
+use crate::scan::is_kubernetes;
 use crate::spec::layouts::{ChangedKeyset, Rollout};
 use crate::spec::{KeysetRef, LeafRef, SignedBy};
 use crate::state::State;
 use crate::text::list_some;
 use crate::value::{Name, Party, whole_seconds};
+use crate::x509::write;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NextStep {
@@ -178,15 +180,47 @@ pub(super) fn parties_relying_on(
 pub(super) fn relies_on(cx: &Context<'_>, state: &State, party: Party, keyset: KeysetRef) -> bool {
     let mut valid = state.ledger(&cx.wanted[keyset].name).still_valid(cx.now);
     cx.wanted[keyset].unseen == Some(party)
+        || (party == Party::SharedCa && why_ca_is_shared(cx, state, keyset).is_some())
         || (party == Party::Clients && valid.any(|issued| issued.leaf.is_none()))
+}
+
+/// What shows that a CA which a rotation would replace also signs for something other than etcd.
+pub(super) fn why_ca_is_shared(
+    cx: &Context<'_>,
+    state: &State,
+    keyset: KeysetRef,
+) -> Option<String> {
+    let name = &cx.wanted[keyset].name;
+    let stored = state.keyset(name).filter(|stored| !stored.is_renewing())?;
+    let bundle = stored.trust_bundle();
+    bundle.certificates().iter().find_map(|ca| {
+        let seen = state
+            .ledger(name)
+            .shared_keys
+            .get(&ca.public_key().fingerprint());
+        // A store of format 1 or 2 has no record of what its import saw.
+        let by_names = || {
+            let leaves = state.leaves().map(|(_, leaf)| leaf.certificate());
+            let mut all = [ca]
+                .into_iter()
+                .chain(leaves.filter(|leaf| leaf.issuer() == ca.subject()));
+            let named = all.find(|each| is_kubernetes(each));
+            let named = named.map(|each| format!("{} is Kubernetes' own", each.subject()));
+            named.or(cx.spec.why_ca_is_shared().map(str::to_owned))
+        };
+        let evidence = match seen {
+            Some(seen) => seen.clone(),
+            None if write::is_ours(ca) => return None,
+            None => by_names()?,
+        };
+        Some(format!("{} is not etcd's alone ({evidence})", ca.subject()))
+    })
 }
 
 /// When the first leaf or CA falls due.
 pub(super) fn next_due(cx: &Context<'_>, state: &State) -> Option<OffsetDateTime> {
-    let leaves = cx.wanted.leaves.iter().filter_map(|leaf| {
-        let not_after = state.leaf(leaf.id.as_str())?.certificate().not_after();
-        Some(leaf.request.renew_after(not_after))
-    });
+    let leaves = cx.wanted.leaves.iter();
+    let leaves = leaves.filter_map(|leaf| Some(state.leaf(leaf.id.as_str())?.renew_after(leaf)));
     let cas = cx
         .wanted
         .keyset_refs()
@@ -231,7 +265,8 @@ pub(crate) fn advise_rollout(
     let keysets = changed.trust_changes.iter().map(|change| ChangedKeyset {
         name: change.keyset.clone(),
         location: cx.locations.of_keyset(&change.keyset).display().to_string(),
-        has_new_primary: change.has_new_primary,
+        has_new_signer: change.has_new_signer,
+        is_cross_signed: change.is_cross_signed,
     });
     let keysets: Vec<_> = keysets.collect();
     let mut next = cx.spec.instructions(&Rollout {
@@ -246,7 +281,7 @@ pub(crate) fn advise_rollout(
     });
     if !members.is_empty() || !others.is_empty() {
         say(format!("deploy {outputs}; CAs load only at a start"));
-    } else if delivery.replaces_any {
+    } else if delivery.replaces_any || changed.effects.replaces_imported {
         say(format!(
             "deploy {outputs}; etcd rereads leaves and CRLs at each handshake, so they need no restart"
         ));
@@ -291,10 +326,13 @@ fn who_restarts(cx: &Context<'_>, changed: &Changed) -> (Vec<String>, Vec<String
     let wanted = cx.wanted;
     let has_new_bundle = |leaf: LeafRef| {
         let keyset = &wanted[wanted[leaf].keyset].name;
-        changed
-            .trust_changes
-            .iter()
-            .any(|change| change.has_new_bundle && change.keyset == *keyset)
+        let mut changes = changed.trust_changes.iter();
+        match changes.find(|change| change.keyset == *keyset) {
+            Some(change) if change.has_new_bundle || change.is_cross_signed => {
+                change.has_new_bundle
+            }
+            _ => changed.effects.with_new_trust.contains(&leaf),
+        }
     };
 
     let mut named = HashSet::new();

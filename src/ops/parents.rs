@@ -2,12 +2,10 @@
 
 use super::ca_keys;
 use super::context::Context;
-use super::plan::Plan;
-use crate::error::ProjectError;
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{
     CaKey, Generation, Issuer, Keyset, KeysetError, NewCa, check_parent, check_path_length,
 };
-use crate::notice::NoticeKind;
 use crate::spec::{KeysetRef, SignedBy};
 use crate::state::{State, chain_above};
 use crate::x509::{Certificate, CertificateRequest};
@@ -126,7 +124,8 @@ pub(super) fn request_new(
     let (name, profile) = (&wanted.name, &wanted.profile);
     let subject = successor_subject(cx, state, keyset);
     let key = ca_keys::new_key(cx, state, keyset)?;
-    let request = CertificateRequest::for_ca(key.signing_key()?, &subject, &profile.constraints)?;
+    let constraints = profile.constraints_after(state.keyset(name).and_then(|each| each.ca().ok()));
+    let request = CertificateRequest::for_ca(key.signing_key()?, &subject, &constraints)?;
     ca_keys::record(cx, state, keyset, &key);
     let stored = Keyset::with_requested(name.clone(), state.take_keyset(name), key, cx.now)?;
     state.put_keyset(name.clone(), stored);
@@ -157,7 +156,7 @@ fn successor_subject(cx: &Context<'_>, state: &State, keyset: KeysetRef) -> Vec<
             .map(|number| format!("{base} G{number}"))
             .find(is_free);
     }
-    subject.to_der(&wanted.profile.parts, None)
+    subject.to_der(None)
 }
 
 /// Makes a request for the primary to be signed again.
@@ -172,7 +171,7 @@ pub(super) fn request_renewal(
     let request = CertificateRequest::for_ca(
         key.signing_key()?,
         stored.ca()?.subject().der(),
-        &wanted.profile.constraints,
+        &wanted.profile.constraints_after(stored.ca().ok()),
     )?;
     state.ledger_mut(&wanted.name).set_request(Some(request));
     Ok(())
@@ -186,35 +185,30 @@ pub(crate) fn awaits_new_ca(cx: &Context<'_>, state: &State, keyset: KeysetRef) 
         && stored.is_some_and(|stored| stored.requested().is_some())
 }
 
-/// Warns of what the keyset's next CA would lose: its issuer, or a key that is kept elsewhere.
-pub(super) fn warn_of_successor(
+/// Refuses a next CA that would lose what the present one has: its issuer, or a key that is kept
+/// outside the store.
+pub(super) fn check_successor(
     cx: &Context<'_>,
     state: &State,
     keyset: KeysetRef,
-    plan: &mut Plan,
-) {
+) -> Result<(), ProjectError> {
     let wanted = &cx.wanted[keyset];
     let Some(stored) = state.keyset(&wanted.name) else {
-        return;
+        return Ok(());
     };
-    if let Ok(ca) = stored.ca()
-        && !ca.is_self_issued()
-        && wanted.signed_by == SignedBy::Itself
-    {
-        let text = format!(
-            "the CA of {} is an intermediate of {}, and its successor is self-signed, so whoever trusts only that root will refuse its leaves. To stay under the root, go back and give the keyset `parent: csr`",
-            wanted.name,
-            ca.issuer()
-        );
-        plan.note(NoticeKind::SelfSignedSuccessor, text);
+    if let (Ok(ca), SignedBy::Itself) = (stored.ca(), wanted.signed_by) {
+        let checked = wanted.profile.check_may_sign_itself_after(ca);
+        checked.map_err(|cause| ProjectError::rotating(&wanted.name, cause))?;
     }
     if matches!(stored.key(), Ok(CaKey::External(_)))
         && ca_keys::ExternalKeyStore::of(cx.wanted, keyset).is_none()
+        && !cx.overrides.force
     {
-        let text = format!(
-            "the key of {}'s CA is not in the store, and its successor's is. To keep it out, go back and give the keyset a `signer`",
+        let message = format!(
+            "the key of {}'s CA is kept outside the store, and its successor's would be inside; give the keyset a `signer`",
             wanted.name
         );
-        plan.note(NoticeKind::KeyReturnsToStore, text);
+        return Err(ErrorKind::Rotation.error(message).suggest([Remedy::Force]));
     }
+    Ok(())
 }

@@ -12,8 +12,9 @@ use crate::error::Remedy;
 use crate::keyset::KeysetError;
 use crate::notice::{Advice, Notice, NoticeKind};
 use crate::state::Inherited;
-use crate::text::{Page, Style, Table, counted, group_by, list_some};
+use crate::text::{Page, Style, Table, counted, group_by, list_first, list_some};
 use crate::value::{LeafId, Name, Party, show_time};
+use crate::x509::Certificate;
 
 /// The changes that an operation made or would make, with a reason for each and what to do next.
 ///
@@ -146,20 +147,25 @@ impl Plan {
     }
 
     pub(crate) fn note_unlisted(&mut self, leaf: &LeafId, inherited: &Inherited) {
-        let subject = inherited
-            .subject
-            .iter()
-            .map(|subject| format!("the subject {subject}"));
-        let names = Vec::from_iter(
-            inherited
-                .hosts
-                .iter()
-                .map(ToString::to_string)
-                .chain(subject),
-        );
+        let names = inherited.names();
+        if names.is_empty() {
+            return;
+        }
         let text = format!(
-            "{leaf} was imported with {}, which the spec lacks and renewals keep. Add that to the spec, or drop it",
+            "{leaf} has {}, which the spec lacks and renewals keep. Add that to the spec, or drop it",
             names.join(", ")
+        );
+        self.note(NoticeKind::Unlisted, text)
+            .suggest(Remedy::DropUnlisted);
+    }
+
+    pub(crate) fn note_unlisted_cas(&mut self, keyset: &Name, cas: &[Certificate]) {
+        if cas.is_empty() {
+            return;
+        }
+        let text = format!(
+            "the imported trust files of {keyset} also have {}, which the spec lacks and the bundle keeps. List that under the keyset's `alsoTrust`, or drop it",
+            list_first(4, cas.iter().map(Certificate::subject))
         );
         self.note(NoticeKind::Unlisted, text)
             .suggest(Remedy::DropUnlisted);

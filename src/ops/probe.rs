@@ -5,7 +5,7 @@ use super::evidence::ProbeReport;
 use super::rotate::unlisted_members;
 use crate::keyset::{Keyset, Request};
 use crate::report::{Code, Finding, Report};
-use crate::spec::Port;
+use crate::spec::{Port, PortKind};
 use crate::state::State;
 use crate::text::group_by;
 use crate::tls::Observation;
@@ -31,7 +31,7 @@ pub(crate) fn identities(cx: &Context<'_>, state: &State, port: &Port) -> Vec<Id
     let clients = state
         .leaves()
         .filter(|(_, leaf)| leaf.keyset == *keyset && leaf.role == Role::Client);
-    if port.role != Role::Peer {
+    if port.role() != Role::Peer {
         identities.extend(
             clients
                 .filter_map(|(_, leaf)| leaf.identity())
@@ -70,7 +70,7 @@ fn temporary_identities(
     let leaf = &cx.wanted[port.leaf];
     // With etcd's authentication on, the gateway of a client port refuses any common name.
     let mut request = Request::new(Role::ProxyClient, "etcd-pki-probe").validity(PROBE_VALIDITY);
-    if port.role == Role::Peer {
+    if port.role() == Role::Peer {
         // A peer port may allow only the common name that its peers have.
         let stored = state
             .leaf(leaf.id.as_str())
@@ -116,12 +116,29 @@ pub(crate) fn judge(
         ));
     }
     for (port, seen) in wanted.ports.iter().zip(observations) {
+        if let (PortKind::Manager, Some(failure)) = (port.kind, seen.failure()) {
+            let message = format!(
+                "which CAs the etcd-manager of {} has loaded is unknown: {failure}",
+                port.member
+            );
+            let fix = "set the member's `managerUrl` to where that port can be reached";
+            probed.report.push(Finding::warning(
+                Code::CannotJudge,
+                port.url.to_string(),
+                message,
+                fix,
+            ));
+            continue;
+        }
         let leaf = &wanted[port.leaf];
         let keyset = &wanted[leaf.keyset].name;
-        let verifier = match state.bundle(keyset) {
+        let mut verifier = match state.bundle(keyset) {
             Some(trust) => Verifier::named(keyset.as_str(), trust, cx.now),
             None => Verifier::without_trust(cx.now),
         };
+        if port.kind == PortKind::Manager {
+            verifier = verifier.without_gateway();
+        }
         // A member that issues its own leaves does not put the spec's hosts in them.
         let has_our_names = cx.spec.how_members_reissue().is_none();
         // Any other host in the URL is a tunnel's, which nothing else dials.
@@ -133,7 +150,7 @@ pub(crate) fn judge(
             .cloned();
         compare_leaf(cx, &state, port, &seen, &mut probed.report);
         compare_trust(cx, &state, port, &seen, &mut probed.report);
-        probed.add(Some(&port.member), seen, &verifier.hosts(host), port.role);
+        probed.add(Some(&port.member), seen, &verifier.hosts(host), port.role());
     }
     if wanted.ports.is_empty() {
         let (message, fix) = ("the spec lists no member", "list the members, or give URLs");
@@ -196,7 +213,7 @@ fn compare_trust(
 ) {
     let member = &port.member;
     if seen.enforces_crl() == Some(false) {
-        let flag = if port.role == Role::Peer {
+        let flag = if port.role() == Role::Peer {
             "--peer-crl-file"
         } else {
             "--client-crl-file"
@@ -212,11 +229,32 @@ fn compare_trust(
     }
 
     let keyset = &cx.wanted[cx.wanted[port.leaf].keyset].name;
+    if seen.details.serves_grpc == Some(false) {
+        let message = format!(
+            "{member} serves no gRPC here, so whether its gRPC port enforces the CRL is unknown. Before 3.5.32 and 3.6.13, --listen-client-http-urls turns that off"
+        );
+        let fix = "make one of its --listen-client-urls the member's `clientUrl`";
+        report.push(Finding::warning(
+            Code::CannotJudge,
+            port.url.to_string(),
+            message,
+            fix,
+        ));
+    }
     let (Some(bundle), Some(stored)) = (state.bundle(keyset), state.keyset(keyset)) else {
         return;
     };
+    // The spec's `outputs` may give the port more CAs than its keyset has.
+    let holders = &state.records().holders;
+    let is_given = |subject: &DistinguishedName| {
+        let own = holders
+            .ports()
+            .filter(|(record, _)| record.id() == port.id());
+        let mut cas = own.flat_map(|(_, holder)| holders.trust(holder.trust));
+        cas.any(|ca| ca.subject() == subject && stored.certificates().all(|own| own != ca))
+    };
     for ca in compare_loaded(seen, bundle.certificates()) {
-        if !ca.is_cross_signed_in(stored) {
+        if !ca.is_cross_signed_in(stored) && (ca.is_missing() || !is_given(ca.subject)) {
             let fix = "deploy the trust bundle and restart the member";
             report.push(not_current(port, format!("{member} {ca}"), fix));
         }

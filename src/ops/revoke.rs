@@ -1,7 +1,7 @@
 //! Revocation. It is asked for in an emergency, so it depends on nothing but the keysets that list
 //! the serials, and carries out no other change of the spec.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::context::{Changed, Context, OutputScope, nearest_leaf};
 use super::next_step;
@@ -9,13 +9,13 @@ use super::plan::Plan;
 use super::reconcile::{Decisions, Issue, execute};
 use super::step::{Action, Reason, Target};
 use crate::error::{ErrorKind, ProjectError, suggestion};
-use crate::keyset::Request;
+use crate::keyset::{Keyset, Request};
 use crate::notice::NoticeKind;
 use crate::spec::{Content, KeysetRef, LeafRef, Wanted, WantedLeaf};
 use crate::state::{Issued, Leaf, State};
-use crate::text::printable;
+use crate::text::{list_some, printable};
 use crate::value::LeafId;
-use crate::x509::write::{self, Subject, SubjectParts};
+use crate::x509::write::Subject;
 use crate::x509::{Fingerprint, Serial};
 
 /// What [`Engine::revoke`](crate::Engine::revoke) revokes.
@@ -156,6 +156,18 @@ pub(crate) fn revoke(
         }
     }
 
+    for &keyset in &named {
+        let members = Vec::from_iter(members_without_crl(cx, &state, keyset));
+        if !members.is_empty() {
+            let name = &cx.wanted[keyset].name;
+            let text = format!(
+                "the revocation is recorded and shuts nobody out, since no output brings the CRL of {name} to {}. Add `crl: {name}` under `outputs` for each member, and apply the spec",
+                list_some(&members)
+            );
+            plan.note(NoticeKind::CrlUndelivered, text);
+            plan.has_failed = true;
+        }
+    }
     let text = "a revocation does nothing unless etcd runs with --client-crl-file and --peer-crl-file. It ends no connection that is already open; restarting the members does";
     plan.note(NoticeKind::RevocationLimits, text);
     plan.next = next_step::advise(
@@ -246,24 +258,64 @@ fn replace(
 fn request_like(stored: &Leaf, wanted: &WantedLeaf) -> Request {
     let certificate = stored.certificate();
     let mut request = if stored.role == wanted.request.role {
-        wanted.request.clone()
+        stored.inherited.added_to(&wanted.request)
     } else {
         Request::new(stored.role, "")
     };
     request.subject = Subject::of(certificate.subject());
     request.hosts = certificate.hosts();
-    let algorithm = certificate.public_key().algorithm();
-    request.algorithm = algorithm.or(wanted.request.algorithm);
-
-    // As in a renewal, what another tool filled in is dropped if the spec says nothing about it.
-    let is_ours = write::is_ours(certificate);
-    if is_ours || !request.parts.is_empty() {
-        request.parts = SubjectParts::of(certificate.subject());
-    }
-    if is_ours || !request.uris.is_empty() {
-        request.uris = certificate.uris().flat_map(str::parse).collect();
-    }
+    request.uris = certificate.uri_names();
+    request.algorithm = Some(certificate.public_key().successor_algorithm());
+    request.model = stored.model();
     request
+}
+
+/// The members that accept leaves of `keyset`, and to which no output brings a CRL with its serials.
+fn members_without_crl<'a>(
+    cx: &Context<'a>,
+    state: &State,
+    keyset: KeysetRef,
+) -> BTreeSet<&'a str> {
+    let wanted = cx.wanted;
+    let own = state
+        .keyset(&wanted[keyset].name)
+        .map(Keyset::trust_bundle)
+        .unwrap_or_default();
+    let accepting = wanted.keyset_refs().filter(|&other| {
+        let bundle = state.bundle(&wanted[other].name).unwrap_or_default();
+        own.certificates()
+            .iter()
+            .any(|ca| bundle.certificates().contains(ca))
+    });
+    // These keysets share its revocations.
+    let accepting: HashSet<_> = accepting.collect();
+    let carriers = wanted.outputs.iter().filter(|output| {
+        let mut contents = output.shape.contents().into_iter();
+        contents.any(|content| matches!(content, Content::Crl(of) if accepting.contains(&of)))
+    });
+    let (mut has_default, mut nodes) = (false, HashSet::new());
+    for output in carriers {
+        if output.stated.is_some() || output.member().is_some() {
+            nodes.insert(output.member());
+        }
+        has_default |= output.stated.is_none();
+    }
+
+    // A member whose leaf the spec puts elsewhere does not run on the layout's own files.
+    let stated = wanted.stated_holders().into_iter();
+    let stated: HashSet<_> = stated
+        .filter_map(|holder| Some(holder.port?.id()))
+        .collect();
+    let ports = wanted
+        .trusting_ports()
+        .into_iter()
+        .filter(|(port, trusted)| {
+            let is_reached = nodes.contains(&None)
+                || nodes.contains(&Some(port.node.as_str()))
+                || (has_default && !stated.contains(&port.id()));
+            accepting.contains(trusted) && !is_reached
+        });
+    ports.map(|(port, _)| port.member.as_str()).collect()
 }
 
 // What the names and serials of a revocation stand for.

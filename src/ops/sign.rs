@@ -2,11 +2,11 @@
 
 use super::context::{Changed, Context, OutputScope};
 use super::plan::Plan;
-use super::reconcile::{Choices, reconcile};
+use super::reconcile::{Choices, keysets_that_peers_trust, reconcile};
 use crate::error::{ErrorKind, ProjectError};
 use crate::keyset::Request;
-use crate::notice::NoticeKind;
 use crate::state::State;
+use crate::value::LeafId;
 use crate::x509::{Certificate, PublicKey};
 
 /// Signs a certificate outside the spec, and records its serial.
@@ -19,8 +19,14 @@ pub(crate) fn sign(
 ) -> Result<(Changed, Vec<Certificate>), ProjectError> {
     let keyset = cx.find_keyset(keyset)?;
     let name = &cx.wanted[keyset].name;
-    check_store_and_key(cx, &state, key)?;
-    let chain = cx.stored_keyset(&state, keyset)?.sign(request, key, cx.now);
+    check_store_and_key(cx, &state, key, None)?;
+    let mut request = request.clone();
+    if keysets_that_peers_trust(cx, &state).contains(&keyset) {
+        request.keep_off_peer_port(|host| state.permits(name, host));
+    }
+    let chain = cx
+        .stored_keyset(&state, keyset)?
+        .sign(&request, key, cx.now);
     let chain = state.sendable(
         name,
         &chain.map_err(|cause| ProjectError::keyset(name, cause))?,
@@ -51,7 +57,7 @@ pub(crate) fn sign_leaf(
             wanted.id
         )));
     }
-    check_store_and_key(cx, &state, key)?;
+    check_store_and_key(cx, &state, key, Some(&wanted.id))?;
     cx.require_cas(&state)?;
 
     let mut choices = Choices::default();
@@ -67,13 +73,6 @@ pub(crate) fn sign_leaf(
         choices.requests.insert(leaf, key.clone());
     }
     let mut plan = Plan::default();
-    if key.is_weak() {
-        let text = format!(
-            "the key of {} is {key}, which is weak. Have its holder make one of 2048 bits or more",
-            wanted.id
-        );
-        plan.note(NoticeKind::WeakKey, text);
-    }
     let pending = reconcile(cx, &mut state, &choices, &mut plan)?;
     Ok(Changed::new(
         cx,
@@ -84,15 +83,40 @@ pub(crate) fn sign_leaf(
     ))
 }
 
+/// `leaf` is the one that the key is for, if the spec has it.
 fn check_store_and_key(
     cx: &Context<'_>,
     state: &State,
     key: &PublicKey,
+    leaf: Option<&LeafId>,
 ) -> Result<(), ProjectError> {
     cx.check_store(state)?;
     if state.is_revoked(key) {
         return Err(ErrorKind::RevokedKey
             .error("the request is for a key that was revoked; make a new key and a new request"));
     }
-    Ok(())
+    let holders = state
+        .leaves()
+        .filter(|(_, leaf)| leaf.certificate().public_key() == key);
+    let holders = Vec::from_iter(holders.map(|(id, _)| id));
+    let mut cas = state
+        .keysets()
+        .flat_map(|(_, keyset)| keyset.certificates());
+    let fault = if leaf.is_some_and(|leaf| holders.contains(&leaf)) {
+        return Ok(());
+    } else if key.is_weak() {
+        format!("is {key}, which is weak; have its holder make one of 2048 bits or more")
+    } else if let Some(holder) = holders.first() {
+        format!(
+            "is that of {holder}; check that this is the right request, since each leaf needs a key of its own"
+        )
+    } else if let Some(ca) = cas.find(|ca| ca.public_key() == key) {
+        format!(
+            "is that of the CA {}; check that this is the right request",
+            ca.subject()
+        )
+    } else {
+        return Ok(());
+    };
+    Err(ErrorKind::UnfitKey.error(format_args!("the key of the request {fault}")))
 }

@@ -45,15 +45,9 @@ pub(crate) fn check_folder(
         if matches!(output.shape.contents()[..], [Content::Request(_)]) {
             continue;
         }
-        let group = match output.shape {
-            Shape::File(_) => {
-                let ends = output.path.match_indices('/').take(2);
-                &output.path[..ends.last().map_or(0, |(end, _)| end)]
-            }
-            Shape::Secret { .. } => &output.path,
-            Shape::Patch { .. } => continue,
-        };
-        groups.entry(group).or_default().push(output);
+        if !matches!(output.shape, Shape::Patch { .. }) {
+            groups.entry(output.group()).or_default().push(output);
+        }
     }
 
     let mut checker = Checker {

@@ -79,7 +79,9 @@ impl<'a> ClusterChanges<'a> {
             };
             match renderer.secret(&output.shape)? {
                 Some(secret) => {
-                    let namespace = secret.namespace().unwrap_or(&wanted.namespace);
+                    let namespace = secret.namespace().ok_or_else(|| {
+                        ErrorKind::Spec.error(format_args!("the spec does not say which namespace {name} belongs in; set `namespace`"))
+                    })?;
                     secrets.insert(
                         (namespace.to_owned(), name.clone()),
                         (secret, &output.shape),

@@ -177,8 +177,8 @@ impl fmt::Debug for Output {
 impl Pki {
     /// Makes the keysets that `keysets` lacks, and every leaf but those with `key: csr`.
     ///
-    /// Every leaf gets a new key, and every CRL is empty. For each keyset that was given, a
-    /// [notice](Self::notices) says that. To keep leaves until they are due, and to revoke them,
+    /// Every leaf gets a new key. A keyset that was given gets no CRL, since nothing says what it
+    /// has revoked. To keep leaves until they are due, and to revoke them,
     /// use an [`Engine`](crate::Engine).
     pub fn issue(
         spec: &Spec,
@@ -206,10 +206,10 @@ impl Pki {
             .collect();
         if !given.is_empty() {
             let text = format!(
-                "the CRLs of {} are empty, because a keyset does not record revocations. Deploying them lets back in whoever was revoked. To keep revocations, use an Engine with a store",
+                "there is no CRL for {}. A keyset does not record revocations, and an empty CRL would let back in whoever was revoked. For CRLs, use an Engine with a store",
                 list_some(&given)
             );
-            plan.note(NoticeKind::CrlForgets, text);
+            plan.note(NoticeKind::CrlUnknown, text);
         }
 
         let cx = Context {
@@ -225,6 +225,9 @@ impl Pki {
             locations: &MemoryStore::new(),
         };
         reconcile(&cx, &mut state, &Choices::default(), &mut plan)?;
+        given
+            .iter()
+            .for_each(|name| state.ledger_mut(name).discard_crl());
         Self::new(&wanted, &wanted.outputs, state, &plan)
     }
 }

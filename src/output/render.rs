@@ -16,7 +16,7 @@ use crate::spec::{
 use crate::state::{Leaf, Material, State};
 use crate::store::disk;
 use crate::text::Wiped;
-use crate::x509::{Certificate, Identity, KeyEncoding, PrivateKey, TrustBundle, chain_pem, pem};
+use crate::x509::{Certificate, Identity, KeyEncoding, PrivateKey, chain_pem, pem};
 
 /// What an output should hold.
 pub(super) enum Expected {
@@ -114,7 +114,9 @@ impl<'a> Renderer<'a> {
     }
 
     fn add_metadata(&self, mut secret: Secret, shape: &Shape) -> Result<Secret, SecretError> {
-        secret = secret.with_namespace(&self.wanted.namespace)?;
+        if let Some(namespace) = &self.wanted.namespace {
+            secret = secret.with_namespace(namespace)?;
+        }
         for (key, value) in &self.wanted.labels {
             secret = secret.with_label(key, value)?;
         }
@@ -143,32 +145,20 @@ impl<'a> Renderer<'a> {
             (Form::Pkcs12(stated), [Content::Chain(leaf), ..]) => {
                 self.pkcs12(*leaf, stated.as_ref())
             }
-            (form, [only]) if *form != Form::WithRoots => Ok(self.part(*only, form)),
-            (form, [Content::Bundle(_), ..]) => Ok(self.bundles(&payload.parts, form)),
+            (Form::Usual, [only]) if payload.also_trust.is_empty() => {
+                Ok(self.part(*only, &Form::Usual))
+            }
+            (_, [first, ..]) if first.bundle_of().is_some() => {
+                let cas = self.state.cas_in(self.wanted, payload);
+                Ok(cas.map(|cas| cas.to_pem().into_bytes().into()))
+            }
+            (form, [only]) => Ok(self.part(*only, form)),
             (form, parts) => {
                 let parts: Option<Vec<_>> =
                     parts.iter().map(|part| self.part(*part, form)).collect();
                 Ok(parts.map(|parts| Vec::from_iter(parts.iter().map(|p| &p[..])).concat().into()))
             }
         }
-    }
-
-    /// The bundles of several keysets as one, with each CA once.
-    fn bundles(&self, parts: &[Content], form: &Form) -> Option<Wiped> {
-        let mut cas = Vec::new();
-        for part in parts {
-            let Content::Bundle(of) = *part else {
-                continue;
-            };
-            let name = &self.wanted[of].name;
-            let bundle = self.state.bundle(name)?;
-            cas.extend_from_slice(bundle.certificates());
-            if *form == Form::WithRoots {
-                let own = bundle.certificates().iter();
-                cas.extend(own.flat_map(|ca| self.state.ledger(name).chain_above(ca)));
-            }
-        }
-        Some(TrustBundle::from_iter(cas).to_pem().into_bytes().into())
     }
 
     fn pkcs12(
@@ -226,13 +216,8 @@ ErrorKind::Argument.error(message).suggest([Remedy::OutputPassphrase]) })
             },
             Content::Key(leaf) => encode_key(self.key(leaf)?),
             Content::Bundle(of) => self.bundles.get(&of)?.as_bytes().to_vec(),
-            Content::SignerFirst(of) => {
-                let signer = keyset(of)?.primary().certificate();
-                let bundle = state.bundle(&wanted[of].name)?;
-                let cas = signer.into_iter().chain(bundle.certificates()).cloned();
-                TrustBundle::from_iter(cas).to_pem().into_bytes()
-            }
-            Content::CaKey(of) => encode_key(keyset(of)?.ca_key().ok()?),
+            Content::SignerFirst(_) => state.cas_in(wanted, &content.into())?.to_pem().into_bytes(),
+            Content::CaKey(of) => encode_key(keyset(of)?.signer_for_installers().private_key()?),
             Content::Request(of) => state
                 .ledger(&wanted[of].name)
                 .request()?
@@ -317,7 +302,7 @@ fn is_encrypted(wanted: &Wanted, state: &State, content: Content) -> bool {
             (state.leaf(wanted[leaf].id.as_str())).is_some_and(Leaf::is_encrypted)
         }
         Content::CaKey(keyset) => (state.keyset(&wanted[keyset].name))
-            .is_some_and(|keyset: &Keyset| keyset.primary().is_encrypted()),
+            .is_some_and(|keyset: &Keyset| keyset.signer_for_installers().is_encrypted()),
         _ => false,
     }
 }

@@ -538,7 +538,9 @@ const KUBERNETES_NAMES: [&str; 6] = [
 /// Whether its names are those that Kubernetes gives its own certificates.
 pub(crate) fn is_kubernetes(certificate: &Certificate) -> bool {
     let name = certificate.subject().common_name().unwrap_or_default();
-    KUBERNETES_NAMES.contains(&name)
+    KUBERNETES_NAMES
+        .iter()
+        .any(|known| known.eq_ignore_ascii_case(name))
         || name.starts_with("system:")
         || certificate
             .dns_names()

@@ -13,10 +13,11 @@ use super::layouts::Profile;
 use super::layouts::kops::EtcdCluster;
 use super::outputs::Outputs;
 use super::store::{Encryption, StoreAddress};
+use crate::secret::checks::{SecretError, check_namespace};
 use crate::text::yaml::{Line, is_default};
 use crate::value::{Host, Lifetime, Name, TokenUri, Url, ValueError, serde_as_text};
-use crate::x509::write::{NameConstraint, SubjectPart, SubjectParts};
-use crate::x509::{KeyAlgorithm, Role, UriName};
+use crate::x509::write::{NameConstraint, Subject, SubjectPart};
+use crate::x509::{Certificate, KeyAlgorithm, Role, UriName};
 
 pub(crate) const DEFAULT_OUT: &str = "out";
 
@@ -64,6 +65,17 @@ impl CommonFields {
         self.namespace.as_deref().unwrap_or(profile.namespace)
     }
 
+    /// `None` if the spec states an empty one, which leaves the choice to whoever applies the Secrets.
+    pub(crate) fn checked_namespace<'a>(
+        &'a self,
+        profile: &Profile,
+    ) -> Result<Option<&'a str>, SecretError> {
+        match self.namespace_or_default(profile) {
+            "" if !profile.needs_namespace => Ok(None),
+            namespace => check_namespace(namespace).map(|()| Some(namespace)),
+        }
+    }
+
     pub(crate) fn out_or_default(&self) -> &Path {
         Path::new(self.out.as_ref().map_or(DEFAULT_OUT, |out| &out.0))
     }
@@ -80,6 +92,16 @@ impl CommonFields {
             self.members.len() - 1
         });
         &mut self.members[position]
+    }
+
+    /// The options of the keyset of that name, which is listed if it is not yet.
+    pub(crate) fn keyset_mut(&mut self, name: &Name) -> &mut KeysetOptions {
+        let position = self.keysets.iter().position(|keyset| keyset.name == *name);
+        let position = position.unwrap_or_else(|| {
+            self.keysets.push(KeysetOptions::named(name.clone()));
+            self.keysets.len() - 1
+        });
+        &mut self.keysets[position]
     }
 
     pub(crate) fn add_client(&mut self, name: Name) {
@@ -115,6 +137,9 @@ pub(crate) struct Member {
     pub(crate) client_url: PerCluster<Url>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) peer_url: PerCluster<Url>,
+    /// Where etcd-manager's own port is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) manager_url: PerCluster<Url>,
 }
 
 impl Member {
@@ -128,6 +153,7 @@ impl Member {
             etcd_names: PerCluster::default(),
             client_url: PerCluster::default(),
             peer_url: PerCluster::default(),
+            manager_url: PerCluster::default(),
         }
     }
 
@@ -192,6 +218,9 @@ pub(crate) struct KeysetOptions {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
     pub(crate) name: Name,
+    /// Whether a running cluster has its CA already, so that it must be imported and not made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) adopted: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) key: Option<KeyAlgorithm>,
     #[serde(
@@ -201,7 +230,7 @@ pub(crate) struct KeysetOptions {
     )]
     pub(crate) validity: Option<Lifetime>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) also_trust: Vec<StatedPath>,
+    pub(crate) also_trust: Vec<TrustedCas>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) signer: Option<TokenUri>,
     #[serde(skip_serializing_if = "is_default")]
@@ -212,8 +241,8 @@ pub(crate) struct KeysetOptions {
     pub(crate) organizations: Vec<String>,
     #[serde(rename = "$rest")]
     pub(crate) parts: StatedParts,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) name_constraints: StatedConstraints,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) name_constraints: Option<StatedConstraints>,
 }
 
 impl KeysetOptions {
@@ -221,6 +250,7 @@ impl KeysetOptions {
         Self {
             line: Line::default(),
             name,
+            adopted: false,
             key: None,
             validity: None,
             also_trust: Vec::new(),
@@ -229,7 +259,7 @@ impl KeysetOptions {
             common_name: None,
             organizations: Vec::new(),
             parts: StatedParts::default(),
-            name_constraints: StatedConstraints::default(),
+            name_constraints: None,
         }
     }
 }
@@ -276,6 +306,56 @@ impl TryFrom<String> for StatedPath {
     }
 }
 
+/// One entry of `alsoTrust`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) enum TrustedCas {
+    File(StatedPath),
+    /// They are written out in PEM.
+    Inline(Vec<Certificate>),
+}
+
+impl TrustedCas {
+    pub(crate) fn inline(&self) -> &[Certificate] {
+        match self {
+            Self::File(_) => &[],
+            Self::Inline(cas) => cas,
+        }
+    }
+}
+
+impl TryFrom<String> for TrustedCas {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if !text.contains("-----BEGIN") {
+            return Ok(Self::File(text.try_into()?));
+        }
+        let cas = Certificate::parse_all(text.as_bytes()).map_err(|error| error.to_string())?;
+        match cas.iter().find_map(Certificate::defect) {
+            Some(defect) => Err(format!(
+                "etcd would not start with this CA: {defect}; leave it out"
+            )),
+            None => Ok(Self::Inline(cas)),
+        }
+    }
+}
+
+/// Each certificate follows its subject, so that a reader can tell which it is.
+impl From<TrustedCas> for String {
+    fn from(cas: TrustedCas) -> Self {
+        match cas {
+            TrustedCas::File(path) => path.0,
+            TrustedCas::Inline(cas) => {
+                let named = cas
+                    .iter()
+                    .map(|ca| format!("{}\n{}", ca.subject(), ca.to_pem()));
+                named.collect()
+            }
+        }
+    }
+}
+
 fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Lifetime>, D::Error> {
     let lifetime = Lifetime::deserialize(deserializer)?;
     if lifetime.duration().is_zero() {
@@ -305,19 +385,31 @@ pub(crate) struct StatedParts {
 }
 
 impl StatedParts {
-    pub(crate) fn apply_to(&self, parts: &mut SubjectParts) {
-        for (part, values) in [
+    /// Those that `subject` has.
+    pub(crate) fn of(subject: &Subject) -> Self {
+        let values = |part| Some(subject.values(part)).filter(|values| !values.is_empty());
+        Self {
+            organizational_units: values(SubjectPart::OrganizationalUnit),
+            countries: values(SubjectPart::Country),
+            provinces: values(SubjectPart::Province),
+            localities: values(SubjectPart::Locality),
+            street_addresses: values(SubjectPart::StreetAddress),
+            postal_codes: values(SubjectPart::PostalCode),
+        }
+    }
+
+    /// Each part that is stated, with its values.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (SubjectPart, &[String])> {
+        let all = [
             (SubjectPart::OrganizationalUnit, &self.organizational_units),
             (SubjectPart::Country, &self.countries),
             (SubjectPart::Province, &self.provinces),
             (SubjectPart::Locality, &self.localities),
             (SubjectPart::StreetAddress, &self.street_addresses),
             (SubjectPart::PostalCode, &self.postal_codes),
-        ] {
-            if let Some(values) = values {
-                parts.replace(part, values);
-            }
-        }
+        ];
+        all.into_iter()
+            .filter_map(|(part, values)| Some((part, values.as_deref()?)))
     }
 }
 
@@ -336,6 +428,9 @@ pub(crate) struct StatedConstraints {
 pub(crate) enum Parent {
     /// Someone else, who is sent a request.
     Csr,
+    /// They sign themselves, even after an intermediate.
+    #[strum(serialize = "self")]
+    Itself,
     #[strum(to_string = "{0}")]
     Keyset(Name),
 }
@@ -346,6 +441,8 @@ impl FromStr for Parent {
     fn from_str(text: &str) -> Result<Self, ValueError> {
         if text.eq_ignore_ascii_case("csr") {
             return Ok(Self::Csr);
+        } else if text.eq_ignore_ascii_case("self") {
+            return Ok(Self::Itself);
         }
         text.parse().map(Self::Keyset)
     }

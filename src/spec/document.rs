@@ -144,7 +144,7 @@ impl Spec {
         self.common.validity_or_default()
     }
 
-    /// The Secrets' namespace: the spec's, or else the layout's.
+    /// The Secrets' namespace: the spec's, or else the layout's. It is empty if they have none.
     pub fn secret_namespace(&self) -> &str {
         self.common.namespace_or_default(self.profile())
     }
@@ -260,7 +260,7 @@ impl Spec {
         )?;
         blame(
             root.get("namespace"),
-            checks::check_namespace(self.secret_namespace()),
+            common.checked_namespace(profile).map(drop),
         )?;
         blame(root.get("key"), profile.check_key(self.key_algorithm()))?;
         if let (Some(_), Some(reason)) = (&common.encryption, profile.why_no_encryption) {
@@ -324,15 +324,17 @@ fn blame(node: Option<&Node>, checked: Result<(), impl Into<SpecError>>) -> Resu
 /// A member has one URL for each port, unless it runs several etcd clusters.
 fn check_member_shapes(root: &Node, profile: &Profile) -> Result<(), TextError> {
     for member in root.get("members").map_or(&[][..], Node::items) {
-        for key in ["etcdNames", "clientUrl", "peerUrl"] {
+        for key in ["etcdNames", "clientUrl", "peerUrl", "managerUrl"] {
             match member.get(key) {
                 None => {}
                 Some(node) if profile.has_several_clusters => {
                     let expected = "one for each etcd cluster, as in `{main: ..., events: ...}`";
                     node.map().map_err(|_| node.expected(expected))?;
                 }
-                Some(node) if key == "etcdNames" => {
-                    let reason = "unknown field `etcdNames`; remove it, or check that it is in the right place";
+                Some(node) if ["etcdNames", "managerUrl"].contains(&key) => {
+                    let reason = format!(
+                        "unknown field `{key}`; remove it, or check that it is in the right place"
+                    );
                     return Err(TextError::new(node.line, reason));
                 }
                 Some(node) => _ = node.word()?,

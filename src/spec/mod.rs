@@ -5,6 +5,7 @@ mod builder;
 mod common;
 mod document;
 mod error;
+mod holders;
 pub(crate) mod layouts;
 mod outputs;
 mod store;
@@ -12,10 +13,12 @@ mod template;
 mod wanted;
 
 pub(crate) use common::{
-    Client, CommonFields, KeySource, KeysetOptions, LeafOptions, Member, OtherLeaf,
+    Client, CommonFields, KeySource, KeysetOptions, LeafOptions, Member, OtherLeaf, StatedParts,
+    TrustedCas,
 };
 pub use document::Spec;
 pub use error::SpecError;
+pub(crate) use holders::{Holder, Place};
 pub use layouts::Layout;
 pub(crate) use outputs::{
     Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, OutputPath, Passphrase,
@@ -25,6 +28,6 @@ pub(crate) use outputs::{
 pub(crate) use store::Recipient;
 pub(crate) use store::{Recipients, StoreAddress};
 pub(crate) use wanted::{
-    Content, Form, KeysetRef, LeafRef, Payload, Port, Shape, SignedBy, Wanted, WantedLeaf,
-    WantedOutput,
+    Content, Form, KeysetRef, LeafRef, Payload, Port, PortKind, Shape, SignedBy, Wanted,
+    WantedLeaf, WantedOutput,
 };

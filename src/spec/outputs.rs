@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize, Serializer};
 use zeroize::Zeroizing;
 
+use super::common::TrustedCas;
 use super::error::SpecError;
 use crate::text::hide_secrets;
 use crate::text::yaml::{Line, Verbatim, is_default};
@@ -150,6 +151,9 @@ pub(crate) struct Contents {
     /// Whether a bundle also has the CAs above its intermediates.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) roots: bool,
+    /// The CAs that this one bundle has beyond those of its keysets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) also_trust: Vec<TrustedCas>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) passphrase: Option<Passphrase>,
 }
@@ -174,6 +178,10 @@ impl Contents {
             "`format: pkcs8` is for `key`, `pair` and `caKey`, `der` for `certificate` and `crl`, and `pkcs12` takes no format"
         } else if self.roots && !matches!(self.source, Source::Bundle(_)) {
             "`roots` is only for `bundle`; drop it"
+        } else if !self.also_trust.is_empty() && !matches!(self.source, Source::Bundle(_)) {
+            "`alsoTrust` is only for `bundle`; drop it"
+        } else if self.also_trust.iter().any(|each| each.inline().is_empty()) {
+            "the `alsoTrust` of an output takes certificates in PEM; paste them, or name the file under the keyset"
         } else if self.passphrase.is_some() && !is_pkcs12 {
             "`passphrase` is only for `pkcs12`; drop it"
         } else {
@@ -190,6 +198,7 @@ impl From<Source> for Contents {
             source,
             format: None,
             roots: false,
+            also_trust: Vec::new(),
             passphrase: None,
         }
     }

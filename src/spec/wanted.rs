@@ -6,11 +6,14 @@ use std::ops::{Index, IndexMut};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::common::KeySource;
 use super::outputs::{FileAccess, Passphrase};
 use crate::keyset::{CaProfile, Request};
 use crate::signer::Pkcs11;
-use crate::value::{LeafId, Name, Party, TokenUri, Url};
+use crate::value::{Host, LeafId, Name, Party, TokenUri, Url};
+use crate::x509::write::SubjectPart;
 use crate::x509::{Certificate, KeyProvider, Role};
 
 #[derive(Debug, Default)]
@@ -21,7 +24,10 @@ pub(crate) struct Wanted {
     pub(crate) leaves_by_id: HashMap<String, LeafRef>,
     pub(crate) outputs: Vec<WantedOutput>,
     pub(crate) ports: Vec<Port>,
-    pub(crate) namespace: String,
+    /// `None` if the spec leaves it to whoever applies the Secrets.
+    pub(crate) namespace: Option<String>,
+    /// Whether the layout's own files and Secrets are among the outputs.
+    pub(crate) has_defaults: bool,
     pub(crate) labels: Vec<(String, String)>,
     /// For the PKCS#12 outputs that state none. The caller fills this in.
     pub(crate) passphrase: Option<Passphrase>,
@@ -104,8 +110,10 @@ pub(crate) struct WantedKeyset {
     pub(crate) profile: CaProfile,
     /// Whether the spec names the key type. If not, a rotation keeps the primary's.
     pub(crate) key_is_stated: bool,
+    /// Whether a running cluster has its CA already.
+    pub(crate) is_adopted: bool,
     pub(crate) also_trust: Vec<PathBuf>,
-    /// The CAs in those files. A layout reads no files, so its caller fills this in.
+    /// The CAs that the spec writes out. A layout reads no files, so its caller adds those in the files.
     pub(crate) anchors: Vec<Certificate>,
     /// Those who rely on this keyset but cannot be probed, so that a rotation needs their confirmation.
     pub(crate) unseen: Option<Party>,
@@ -135,11 +143,13 @@ pub(crate) struct WantedLeaf {
     pub(crate) stated: Stated,
 }
 
-/// Which parts of a leaf's subject the spec writes.
-#[derive(Clone, Copy, Debug, Default)]
+/// What the spec writes of a leaf. An imported leaf keeps its own value for the rest.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Stated {
     pub(crate) common_name: bool,
     pub(crate) organizations: bool,
+    pub(crate) parts: Vec<SubjectPart>,
+    pub(crate) validity: bool,
 }
 
 impl WantedLeaf {
@@ -165,6 +175,17 @@ impl WantedOutput {
             .as_ref()
             .and_then(|stated| stated.member.as_deref());
         stated.or_else(|| Some(self.on_node()?.0))
+    }
+
+    /// What is deployed together with it: its Secret, its node, or the folder two levels down.
+    pub(crate) fn group(&self) -> &str {
+        match self.shape {
+            Shape::File(_) => {
+                let ends = self.path.match_indices('/').take(2);
+                &self.path[..ends.last().map_or(0, |(end, _)| end)]
+            }
+            Shape::Secret { .. } | Shape::Patch { .. } => &self.path,
+        }
     }
 
     /// The node that it is for and its path there, if it is below `nodes`.
@@ -237,6 +258,8 @@ pub(crate) struct SecretMetadata {
 pub(crate) struct Payload {
     pub(crate) parts: Vec<Content>,
     pub(crate) form: Form,
+    /// The CAs that a bundle has beyond those of its keysets.
+    pub(crate) also_trust: Vec<Certificate>,
 }
 
 impl From<Content> for Payload {
@@ -244,6 +267,7 @@ impl From<Content> for Payload {
         Self {
             parts: vec![content],
             form: Form::Usual,
+            also_trust: Vec::new(),
         }
     }
 }
@@ -267,12 +291,23 @@ pub(crate) enum Content {
     Chain(LeafRef),
     Key(LeafRef),
     Bundle(KeysetRef),
-    /// The bundle for a reader that takes its first certificate for the signer.
+    /// The bundle for an installer that signs with its first certificate.
     SignerFirst(KeysetRef),
+    /// That certificate's key.
     CaKey(KeysetRef),
     Crl(KeysetRef),
     /// The request for a CA's certificate, while it awaits its answer.
     Request(KeysetRef),
+}
+
+impl Content {
+    /// The keyset whose trust bundle it is, if it is one.
+    pub(crate) fn bundle_of(self) -> Option<KeysetRef> {
+        match self {
+            Self::Bundle(keyset) | Self::SignerFirst(keyset) => Some(keyset),
+            _ => None,
+        }
+    }
 }
 
 /// A port on which a member serves `leaf` and trusts that leaf's keyset.
@@ -282,16 +317,45 @@ pub(crate) struct Port {
     pub(crate) member: String,
     /// The member's name in the spec, which differs where it runs several etcd clusters.
     pub(crate) node: Name,
-    /// [`Role::Server`] for the client port, [`Role::Peer`] for the peer port.
-    pub(crate) role: Role,
+    /// Which of the member's etcd clusters it belongs to, where there are several.
+    pub(crate) cluster: Option<&'static str>,
+    pub(crate) kind: PortKind,
     pub(crate) url: Url,
     pub(crate) leaf: LeafRef,
+    /// The leaf's hosts that the layout derives, and that the spec does not write.
+    pub(crate) implied_hosts: Vec<Host>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, Serialize, Deserialize)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum PortKind {
+    Client,
+    Peer,
+    /// etcd-manager's own.
+    Manager,
 }
 
 impl Port {
+    /// What sets it apart from every other port of the spec.
+    pub(crate) fn id(&self) -> (&str, PortKind) {
+        (&self.member, self.kind)
+    }
+
+    /// The role of the leaf that it serves.
+    pub(crate) fn role(&self) -> Role {
+        match self.kind {
+            PortKind::Peer => Role::Peer,
+            PortKind::Client | PortKind::Manager => Role::Server,
+        }
+    }
+
     /// `MEMBER/server` or `MEMBER/peer`. In `outputs` it means the port's leaf, even a shared one.
     pub(crate) fn leaf_alias(&self) -> String {
-        format!("{}/{}", self.member, self.role)
+        match self.kind {
+            PortKind::Manager => format!("{}/manager-server", self.member),
+            _ => format!("{}/{}", self.member, self.role()),
+        }
     }
 
     /// What etcd and the spec call the port's member.
@@ -310,11 +374,6 @@ impl Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.role == Role::Peer {
-            "peer"
-        } else {
-            "client"
-        };
-        write!(f, "{} ({kind} port, {})", self.member, self.url)
+        write!(f, "{} ({} port, {})", self.member, self.kind, self.url)
     }
 }

@@ -1,6 +1,6 @@
 //! The keysets and leaves that exist.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
@@ -8,14 +8,15 @@ use time::serde::rfc3339;
 use time::{Duration, OffsetDateTime};
 
 use super::editions::Editions;
+use super::holders::Holders;
+use super::inherited::Inherited;
 use super::ledger::Ledger;
 use super::lineage::{Lineage, Stamp};
 use super::pin::{CaStates, Pin, Pins};
 use super::written::WrittenOutputs;
 use crate::keyset::{CaState, Keyset};
-use crate::spec::WantedLeaf;
-use crate::value::{Host, LeafId, Name, whole_seconds};
-use crate::x509::write::Subject;
+use crate::spec::{Content, Form, Payload, Wanted};
+use crate::value::{LeafId, Name, whole_seconds};
 use crate::x509::{
     Certificate, Fingerprint, Identity, PrivateKey, PublicKey, Role, Serial, TrustBundle,
 };
@@ -31,6 +32,9 @@ pub(crate) struct State {
     stored_records: Option<Records>,
     /// The CAs of each keyset before this run changed any.
     pub(super) as_loaded: BTreeMap<Name, CaStates>,
+    stepped_elsewhere: HashSet<Name>,
+    /// The keyset and the chain of each leaf that this run has taken out.
+    replaced: HashMap<LeafId, (Name, Vec<Certificate>)>,
 }
 
 /// The part of the state that holds no key.
@@ -39,6 +43,7 @@ pub(crate) struct Records {
     /// By keyset. A ledger outlives its keyset's place in the spec.
     pub(crate) ledgers: BTreeMap<Name, Ledger>,
     pub(crate) outputs: WrittenOutputs,
+    pub(crate) holders: Holders,
     pub(crate) clock: Option<Clock>,
     /// `None` until the first write, and in a store of format 1 or 2.
     pub(crate) lineage: Option<Lineage>,
@@ -93,6 +98,9 @@ impl State {
     /// Adds a keyset as it is in the store.
     pub(crate) fn load_keyset(&mut self, name: Name, keyset: Keyset) {
         self.as_loaded.insert(name.clone(), CaStates::of(&keyset));
+        if self.has_unrecorded_step(&name) {
+            self.stepped_elsewhere.insert(name.clone());
+        }
         self.keysets.insert(name, keyset);
     }
 
@@ -149,6 +157,33 @@ impl State {
         Some(all.cloned().collect())
     }
 
+    /// The CAs in an output that holds bundles, each once. `None` while a keyset has no CA.
+    pub(crate) fn cas_in(&self, wanted: &Wanted, payload: &Payload) -> Option<TrustBundle> {
+        let mut cas = Vec::new();
+        for &part in &payload.parts {
+            let name = &wanted[part.bundle_of()?].name;
+            if let Content::SignerFirst(_) = part {
+                cas.extend(
+                    self.keyset(name)?
+                        .signer_for_installers()
+                        .certificate()
+                        .cloned(),
+                );
+            }
+            let bundle = self.bundle(name)?;
+            cas.extend_from_slice(bundle.certificates());
+            if payload.form == Form::WithRoots {
+                let own = bundle.certificates().iter();
+                cas.extend(own.flat_map(|ca| self.ledger(name).chain_above(ca)));
+            }
+        }
+        Some(
+            cas.into_iter()
+                .chain(payload.also_trust.iter().cloned())
+                .collect(),
+        )
+    }
+
     /// The primary that the outputs were last made from.
     pub(crate) fn deployed_primary(&self, keyset: &Name) -> Option<Fingerprint> {
         self.ledger(keyset).deployed.as_ref()?.primary
@@ -157,6 +192,11 @@ impl State {
     /// Whether the keyset's CAs are not the ones that its ledger last saw.
     pub(crate) fn has_unrecorded_step(&self, keyset: &Name) -> bool {
         self.ledger(keyset).cas != self.as_loaded.get(keyset).map(CaStates::digest)
+    }
+
+    /// Whether another program had taken a step in the keyset when it was loaded.
+    pub(crate) fn has_foreign_step(&self, keyset: &Name) -> bool {
+        self.stepped_elsewhere.contains(keyset)
     }
 
     /// Whether `ca` was distrusted at some time before this run.
@@ -190,7 +230,22 @@ impl State {
     }
 
     pub(crate) fn remove_leaf(&mut self, id: &LeafId) -> Option<Leaf> {
-        self.leaves_mut().remove(id)
+        let leaf = self.leaves_mut().remove(id)?;
+        let before = (leaf.keyset.clone(), leaf.chain().to_vec());
+        self.replaced.entry(id.clone()).or_insert(before);
+        Some(leaf)
+    }
+
+    pub(crate) fn has_replaced_leaves(&self) -> bool {
+        !self.replaced.is_empty()
+    }
+
+    /// A leaf's keyset and chain before this run reissued or removed it.
+    pub(crate) fn leaf_before(&self, id: &LeafId) -> Option<(&Name, &[Certificate])> {
+        match self.replaced.get(id) {
+            Some((keyset, chain)) => Some((keyset, chain)),
+            None => self.leaves.get(id).map(|leaf| (&leaf.keyset, leaf.chain())),
+        }
     }
 
     fn leaves_mut(&mut self) -> &mut BTreeMap<LeafId, Leaf> {
@@ -410,42 +465,6 @@ impl Material {
         match self {
             Self::WithKey(identity) => Some(identity.into_private_key()),
             Self::WithoutKey(_) | Self::Encrypted(_) => None,
-        }
-    }
-}
-
-/// What an imported leaf says and the spec does not.
-///
-/// Someone may dial those hosts, and the common name may be an etcd user. So renewals carry them
-/// on until the user drops them, and no unattended run takes them away.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Inherited {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) subject: Option<Subject>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) hosts: Vec<Host>,
-}
-
-impl Inherited {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.subject.is_none() && self.hosts.is_empty()
-    }
-
-    /// The part that the spec still does not state.
-    pub(crate) fn beyond(&self, wanted: &WantedLeaf) -> Self {
-        let (request, stated) = (&wanted.request, wanted.stated);
-        let subject = self.subject.as_ref().map(|own| {
-            let pick = |is_stated: bool| if is_stated { &request.subject } else { own };
-            Subject {
-                common_name: pick(stated.common_name).common_name.clone(),
-                organizations: pick(stated.organizations).organizations.clone(),
-            }
-        });
-        let listed: HashSet<_> = request.hosts.iter().collect();
-        let unlisted = self.hosts.iter().filter(|host| !listed.contains(host));
-        Self {
-            subject: subject.filter(|subject| *subject != request.subject),
-            hosts: unlisted.cloned().collect(),
         }
     }
 }

@@ -8,8 +8,8 @@ use time::OffsetDateTime;
 use time::serde::rfc3339;
 
 use super::current::State;
-use crate::keyset::is_same_ca;
-use crate::value::{LeafId, Name, TokenUri, whole_seconds};
+use crate::keyset::{Generation, Keyset, is_same_ca};
+use crate::value::{Host, LeafId, Name, TokenUri, whole_seconds};
 use crate::x509::{Certificate, CertificateRequest, Fingerprint, PublicKey, Serial};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,15 @@ pub(crate) struct Ledger {
     /// The `alsoTrust` CAs in the trust bundle.
     #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
     pub(super) anchors: Vec<Certificate>,
+    /// The CAs that imported trust files had and the spec does not. They stay until they are dropped.
+    #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unlisted_anchors: Vec<Certificate>,
+    /// The CA keys that were seen to sign for something other than etcd, and what showed it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) shared_keys: BTreeMap<Fingerprint, String>,
+    /// Whether the rotation under way was begun with new keys for the leaves.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) must_rekey: bool,
     /// Other CAs that members have trusted, and may still have in memory.
     #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
     pub(super) former_anchors: Vec<Certificate>,
@@ -86,12 +95,19 @@ impl Ledger {
     }
 
     /// Sets the `alsoTrust` CAs, and remembers those that leave.
-    pub(crate) fn set_anchors(&mut self, anchors: &[Certificate]) {
-        for old in std::mem::replace(&mut self.anchors, anchors.to_vec()) {
-            if !anchors.contains(&old) {
+    pub(crate) fn set_anchors(&mut self, listed: &[Certificate]) {
+        self.unlisted_anchors.retain(|ca| !listed.contains(ca));
+        let anchors = [listed, &self.unlisted_anchors].concat();
+        for old in std::mem::replace(&mut self.anchors, anchors) {
+            if !self.anchors.contains(&old) {
                 self.remember_anchor(&old);
             }
         }
+    }
+
+    /// Whether every leaf got a new key when `primary` began to sign.
+    pub(crate) fn was_rekeyed_under(&self, primary: &Certificate) -> bool {
+        self.rekeyed_under == Some(primary.fingerprint())
     }
 
     /// Notes that every leaf gets a new key under `primary`. Returns false if that is done already.
@@ -191,6 +207,10 @@ impl Ledger {
 
     pub(crate) fn crl(&self) -> Option<&StoredCrl> {
         self.crl.as_ref()
+    }
+
+    pub(crate) fn discard_crl(&mut self) {
+        self.crl = None;
     }
 
     pub(crate) fn next_crl_number(&self) -> u64 {
@@ -313,6 +333,27 @@ impl State {
         let all = &mut self.ledger_mut(keyset).cross_certificates;
         all.retain(|cross| !is_same_ca(cross, ca));
         self.attach_cross_certificates(keyset);
+    }
+
+    /// Whether the name constraints of the keyset's trusted CAs, and of those above, allow `host`.
+    pub(crate) fn permits(&self, keyset: &Name, host: &Host) -> bool {
+        let generations = self
+            .keyset(keyset)
+            .into_iter()
+            .flat_map(Keyset::generations);
+        let trusted = generations
+            .filter(|each| each.is_trusted())
+            .filter_map(Generation::certificate);
+        trusted
+            .chain(&self.ledger(keyset).issuers)
+            .all(|ca| ca.permits(host))
+    }
+
+    /// What a leaf of `ca` sends after it, for whoever trusts only the root.
+    pub(crate) fn intermediates_above(&self, keyset: &Name, ca: &Certificate) -> Vec<Certificate> {
+        let mut above = self.ledger(keyset).chain_above(ca);
+        above.retain(|ca| !ca.is_self_issued());
+        above
     }
 
     pub(crate) fn attach_cross_certificates(&mut self, name: &Name) {

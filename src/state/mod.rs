@@ -4,14 +4,18 @@
 
 mod current;
 mod editions;
+mod holders;
+mod inherited;
 mod ledger;
 mod lineage;
 mod pin;
 mod upgrade;
 mod written;
 
-pub(crate) use current::{Clock, Inherited, Leaf, Material, Records, State};
+pub(crate) use current::{Clock, Leaf, Material, Records, State};
 pub(crate) use editions::{EQUALS, EditSource, Editions, MissedEdit};
+pub(crate) use holders::{Files, HolderRecord, Holders, PortRecord};
+pub(crate) use inherited::{Inherited, without};
 pub(crate) use ledger::{Issued, Ledger, chain_above};
 #[cfg(feature = "kubernetes")]
 pub(crate) use lineage::ClusterId;

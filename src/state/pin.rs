@@ -187,8 +187,9 @@ pub(crate) struct TrustChange {
     pub(crate) keyset: Name,
     /// Its trust bundle differs from one that may be deployed, in a way that calls for a restart.
     pub(crate) has_new_bundle: bool,
-    /// Another CA signs than before.
-    pub(crate) has_new_primary: bool,
+    /// An installer on the nodes must sign with another CA than before.
+    pub(crate) has_new_signer: bool,
+    pub(crate) is_cross_signed: bool,
     after: Deployed,
 }
 
@@ -220,6 +221,9 @@ impl State {
 
         // A CA that is cross-signed need not be loaded, and nobody has a keyset's first CA to replace.
         let is_cross_signed = self.keyset(name).is_some_and(Keyset::is_cross_signed);
+        let came_by_cross_signing = self
+            .keyset(name)
+            .is_some_and(Keyset::has_cross_signed_primary);
         let before = self.ledger_mut(name).deployed.get_or_insert(earlier);
         let mut changed = before.trusted.symmetric_difference(&after.trusted);
         let has_new_bundle = before.primary.is_some()
@@ -227,7 +231,10 @@ impl State {
         (*before != after).then(|| TrustChange {
             keyset: name.clone(),
             has_new_bundle,
-            has_new_primary: before.primary != after.primary,
+            has_new_signer: !is_cross_signed
+                && (before.primary != after.primary
+                    || (came_by_cross_signing && !before.trusted.is_subset(&after.trusted))),
+            is_cross_signed,
             after,
         })
     }

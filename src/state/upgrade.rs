@@ -2,8 +2,13 @@
 //!
 //! Every other field that came later reads as empty.
 
+use time::OffsetDateTime;
+
+use super::current::State;
+use super::inherited::{Inherited, Origin};
 use super::ledger::Ledger;
-use crate::x509::Certificate;
+use crate::keyset::Keyset;
+use crate::x509::{Certificate, write};
 
 impl Ledger {
     /// Adds those of `anchors` that the outputs already have. A store of format 1 has only their
@@ -23,6 +28,33 @@ impl Ledger {
         if self.history.is_empty() {
             self.history
                 .extend(self.cas.map(|cas| (self.revision, cas)));
+        }
+    }
+}
+
+impl State {
+    /// Formats 1 and 2 do not mark an imported leaf, and know only its hosts, its common name and
+    /// its organizations.
+    pub(crate) fn mark_imported_leaves(&mut self, now: OffsetDateTime) {
+        let unmarked = self.leaves().filter(|(_, leaf)| {
+            leaf.inherited.origin == Origin::Spec && !write::is_ours(leaf.certificate())
+        });
+        let unmarked = unmarked.map(|(id, leaf)| {
+            let mut cas = self
+                .keyset(&leaf.keyset)
+                .into_iter()
+                .flat_map(Keyset::certificates);
+            let ca = cas.find(|ca| ca.fingerprint() == leaf.signer);
+            let inherited = Inherited {
+                hosts: leaf.inherited.hosts.clone(),
+                ..Inherited::of(leaf.certificate(), ca, now)
+            };
+            (id.clone(), inherited)
+        });
+        for (id, inherited) in Vec::from_iter(unmarked) {
+            if let Some(leaf) = self.leaf_mut(&id) {
+                leaf.inherited = inherited;
+            }
         }
     }
 }

@@ -14,9 +14,11 @@ use super::encryption::Cipher;
 use crate::error::ProjectError;
 use crate::spec::Recipients;
 use crate::state::{
-    Clock, Editions, Inherited, Leaf, Ledger, Lineage, Material, Records, State, WrittenOutputs,
+    Clock, Editions, Holders, Inherited, Leaf, Ledger, Lineage, Material, Records, State,
+    WrittenOutputs,
 };
 use crate::text::Wiped;
+use crate::text::yaml::is_default;
 use crate::value::{LeafId, Name};
 use crate::x509::{Certificate, Fingerprint, Identity, PrivateKey, Role};
 
@@ -84,6 +86,8 @@ struct Body<Ledgers, Leaves, Outputs> {
     keysets: Ledgers,
     leaves: Leaves,
     outputs: Outputs,
+    #[serde(default, skip_serializing_if = "is_default")]
+    holders: Holders,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     clock: Option<Clock>,
     #[serde(default, skip_serializing_if = "Journal::is_empty")]
@@ -104,7 +108,7 @@ struct LeafRecord {
     /// An armored age file with the key's PEM, in place of `key`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     encrypted_key: Option<String>,
-    #[serde(default, skip_serializing_if = "Inherited::is_empty")]
+    #[serde(default, skip_serializing_if = "is_default")]
     inherited: Inherited,
 }
 
@@ -212,6 +216,7 @@ fn to_json(state: &State, storage: &Storage) -> Result<Wiped, serde_json::Error>
         keysets: &records.ledgers,
         leaves: LeafRecords(state, storage),
         outputs: &records.outputs,
+        holders: records.holders.clone(),
         clock: records.clock,
         pending_keysets: storage.journal.clone(),
         encryption: storage.encryption.clone(),
@@ -271,6 +276,7 @@ pub(super) fn decode(
     let records = Records {
         ledgers: body.keysets,
         outputs: body.outputs,
+        holders: body.holders,
         clock: body.clock,
         lineage: body.lineage,
         editions: body.editions,

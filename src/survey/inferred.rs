@@ -395,7 +395,7 @@ fn check_keyset(catalog: &Catalog<'_>, file: &KeysetFile, report: &mut Report) {
         .collect();
     let signer = Authority::of_certificates(name, primary);
     report.merge(signer.check_alone(catalog.options, true));
-    if let (Ok(ca), Ok(key)) = (keyset.ca(), keyset.ca_key())
+    if let (Ok(ca), Some(key)) = (keyset.ca(), keyset.primary().private_key())
         && ca.public_key() != key.public_key()
     {
         let id = keyset.primary().id();

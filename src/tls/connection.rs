@@ -188,6 +188,8 @@ struct ListedMember {
     name: String,
     #[serde(default, rename = "peerURLs")]
     peer_urls: Vec<String>,
+    #[serde(default, rename = "isLearner")]
+    is_learner: bool,
 }
 
 impl ListedMember {
@@ -197,7 +199,10 @@ impl ListedMember {
             self.name = self.id.to_hex();
         }
         let urls = self.peer_urls.iter().flat_map(|url| url.parse());
-        ClusterMember::new(&self.name, urls)
+        ClusterMember {
+            is_learner: self.is_learner,
+            ..ClusterMember::new(&self.name, urls)
+        }
     }
 }
 
@@ -237,8 +242,10 @@ impl Probe {
 
     /// Whether the member at this client URL has a leader, and can serve a read that the cluster agrees on.
     pub(crate) fn is_healthy(&self, url: &Url) -> bool {
-        let answer = self.ask(url, "GET /health", "");
-        answer.is_some_and(|answer: serde_json::Value| answer["health"] == "true")
+        match self.ask::<serde_json::Value>(url, "GET /health", "") {
+            Some(answer) => answer["health"] == "true",
+            None => self.is_healthy_over_grpc(url),
+        }
     }
 
     /// The JSON of a successful answer. HTTP/1.0 keeps the server from sending it in chunks.

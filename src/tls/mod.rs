@@ -2,6 +2,7 @@
 
 mod connection;
 mod error;
+mod grpc;
 mod observation;
 mod probe;
 mod reloadable;

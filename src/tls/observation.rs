@@ -51,6 +51,9 @@ pub(crate) struct Details {
     pub(crate) members: Option<Vec<ClusterMember>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) enforces_crl: Option<bool>,
+    /// Asked only of a client port that has a CRL to enforce.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) serves_grpc: Option<bool>,
 }
 
 /// A member, as the cluster itself lists it.
@@ -62,6 +65,9 @@ pub struct ClusterMember {
     pub name: String,
     /// Where the other members dial it.
     pub peer_urls: Vec<Url>,
+    /// Whether it is a learner, which does not vote.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_learner: bool,
 }
 
 impl ClusterMember {
@@ -70,6 +76,7 @@ impl ClusterMember {
         Self {
             name: name.to_owned(),
             peer_urls: peer_urls.into_iter().collect(),
+            is_learner: false,
         }
     }
 }

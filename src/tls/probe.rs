@@ -22,7 +22,7 @@ use crate::value::Url;
 use crate::x509::{Certificate, DistinguishedName, Identity};
 
 /// The client preface and an empty SETTINGS frame (RFC 9113, section 3.4).
-const HTTP2_GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+pub(super) const HTTP2_GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 /// Asks a running member, on its client port or its peer port, what it serves and which CAs it
 /// has loaded.

@@ -54,6 +54,17 @@ impl Host {
         ]
     }
 
+    /// An address and a name that no caller has. The name is for a CA that rules the address out.
+    pub(crate) fn nowhere() -> [Self; 2] {
+        let name = "client.invalid".parse().expect("it is a valid name");
+        [IpAddr::from([0; 4]).into(), name]
+    }
+
+    /// Whether these are all the hosts of a leaf that is kept off the peer port.
+    pub(crate) fn lead_nowhere(hosts: &[Self]) -> bool {
+        matches!(hosts, [only] if Self::nowhere().contains(only))
+    }
+
     pub(crate) fn is_loopback(&self) -> bool {
         self.dns() == Some("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
     }
@@ -160,6 +171,10 @@ impl Url {
             port,
             tls: true,
         }
+    }
+
+    pub(crate) fn without_tls(self) -> Self {
+        Self { tls: false, ..self }
     }
 
     /// The host that is dialled.

@@ -58,6 +58,15 @@ impl Lifetime {
         }
     }
 
+    /// The nearest whole number of days or, for under two days, of minutes. It is never zero.
+    pub(crate) fn about(length: Duration) -> Self {
+        let seconds = length.whole_seconds().clamp(60, Self::MAX.seconds.into()) as u32;
+        let unit = if seconds < 2 * DAY { 60 } else { DAY };
+        Self {
+            seconds: (seconds + unit / 2) / unit * unit,
+        }
+    }
+
     /// The same length as a [`Duration`].
     pub const fn duration(self) -> Duration {
         Duration::seconds(self.seconds as i64)

@@ -193,6 +193,11 @@ pub enum Party {
     Clients,
     /// kOps's etcd-manager, on its own gRPC port.
     EtcdManager,
+    /// Whatever else relies on a CA that is not etcd's alone, such as the kubelets on Kubernetes'
+    /// own. Confirm it once none of them reads a file that the outputs replace.
+    SharedCa,
+    /// The cluster's members, where no port tells who they are. Confirm it once the spec lists all.
+    Members,
 }
 
 impl Party {

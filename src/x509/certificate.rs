@@ -29,7 +29,7 @@ use super::name::{DistinguishedName, UriName};
 use super::number::{Fingerprint, Serial};
 use super::pem;
 use crate::text::limits;
-use crate::value::Host;
+use crate::value::{Host, Lifetime};
 
 const CERT_SIGN: u16 = 1 << 5;
 const CRL_SIGN: u16 = 1 << 6;
@@ -244,6 +244,11 @@ impl Certificate {
         &self.0.extensions.names.ips
     }
 
+    /// Those of its URIs that a spec could state.
+    pub(crate) fn uri_names(&self) -> Vec<UriName> {
+        self.uris().flat_map(str::parse).collect()
+    }
+
     /// The value of the subjectAltName extension.
     pub(crate) fn alt_names_der(&self) -> Option<&[u8]> {
         self.0.extensions.names.der.as_deref()
@@ -328,6 +333,18 @@ impl Certificate {
         constraints.map_or_else(Vec::new, |c| c.refused(&below.0.extensions.names))
     }
 
+    /// Whether two CAs are named as generations of one: alike, or but for a mark such as ` G2`.
+    pub(crate) fn is_generation_of(&self, other: &Self) -> bool {
+        let family = |ca: &Self| {
+            let name = ca.subject().common_name()?;
+            let marked = name
+                .rsplit_once(" G")
+                .filter(|(_, number)| number.parse::<u8>().is_ok());
+            Some(marked.map_or(name, |(family, _)| family).to_owned())
+        };
+        family(self).is_some_and(|own| family(other) == Some(own))
+    }
+
     pub(crate) fn is_self_issued(&self) -> bool {
         self.subject() == self.issuer()
     }
@@ -343,6 +360,23 @@ impl Certificate {
             self.0.signer.get_or_init(|| key.clone());
         }
         Ok(())
+    }
+
+    /// Records who has just signed it, so that judging it costs no cryptography. In a preview, a
+    /// throwaway key stands in for that CA's.
+    pub(crate) fn signed_just_now_by(self, ca: &Self) -> Self {
+        self.0.signer.get_or_init(|| ca.public_key().clone());
+        self
+    }
+
+    /// How long it was made to last, without the minutes by which tools backdate a certificate.
+    ///
+    /// `None` if it starts when its CA does and was issued later, as client-go's helpers have it.
+    pub(crate) fn lifetime(&self, ca: Option<&Self>) -> Option<Lifetime> {
+        let span = self.not_after() - self.not_before();
+        let about = Lifetime::about(span);
+        let is_round = (span - about.duration()).abs() <= Duration::minutes(10);
+        (is_round || ca.is_none_or(|ca| ca.not_before() < self.not_before())).then_some(about)
     }
 
     /// The name of its signature algorithm, if Go refuses that.

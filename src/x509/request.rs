@@ -35,7 +35,7 @@ impl CertificateRequest {
         hosts: &[Host],
     ) -> Result<Self, KeyError> {
         let subject = write::Subject::new(common_name, organizations);
-        let subject = subject.to_der(&write::SubjectParts::default(), None);
+        let subject = subject.to_der(None);
         let der = write::request(SigningKey::InMemory(key), &subject, hosts)?;
         Self::read(&der).ok_or(KeyError::Backend)
     }

@@ -170,7 +170,7 @@ fn a_ca_that_could_not_vouch_issues_nothing() {
     });
     assert_eq!(
         issue(constrained, NOW).unwrap_err().to_string(),
-        "the name constraints of CN=corp rule out localhost; drop that host with `loopback: false`, or use another CA"
+        "the name constraints of CN=corp rule out localhost; drop that host with `loopback: false`, or give the keyset other `nameConstraints` and rotate"
     );
 
     let mismatched = (

@@ -190,7 +190,7 @@ fn caas() {
     );
     assert_eq!(
         leaf(&pki, "etcd3/proxy-client"),
-        "O=etcd-grpc-proxy < CN=etcd-ca: "
+        "O=etcd-grpc-proxy < CN=etcd-ca: 0.0.0.0"
     );
     let proxy = "proxy-client-key.pem proxy-client.pem proxy-server-key.pem proxy-server.pem";
     assert_eq!(
@@ -213,7 +213,7 @@ fn kubeadm_has_the_signer_first_and_its_key_on_request() {
     );
     assert_eq!(
         leaf(&pki, "cp/apiserver-etcd-client"),
-        "CN=kube-apiserver-etcd-client < CN=etcd-ca: "
+        "CN=kube-apiserver-etcd-client < CN=etcd-ca: 0.0.0.0"
     );
     assert_eq!(
         below(&pki, "nodes/cp/etc/kubernetes/pki/etcd/ca."),

@@ -120,6 +120,7 @@ pub(crate) fn seeing(step: Rotation, running: &Outcome, now: OffsetDateTime) -> 
         let loaded = trust.certificates().iter().map(|ca| ca.subject().clone());
         let url = format!("https://192.0.2.1:{port}").parse().unwrap();
         Observation::served(url, vec![leaf(running, id)], loaded, now)
+            .with_members([etcd_pki::ClusterMember::new("a", [])])
     });
     step.confirm(Party::Clients).evidence(
         ProbeReport::from_observations(ports, now),

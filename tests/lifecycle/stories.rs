@@ -164,7 +164,19 @@ pub(crate) fn another_pki_is_imported_whole(stores: Stores<'_>) {
     let imported = ours
         .import(&inputs, &ImportOptions::default(), NOW)
         .unwrap();
-    assert!(imported.secrets() == theirs.secrets());
+    // Only the CRLs are made anew.
+    let without_crls = |outcome: &etcd_pki::Outcome| {
+        let entries = outcome
+            .secrets()
+            .iter()
+            .flat_map(|secret| secret.expose_data());
+        Vec::from_iter(
+            entries
+                .filter(|(key, _)| *key != "ca.crl")
+                .map(|(key, value)| (key.to_owned(), value.to_vec())),
+        )
+    };
+    assert!(without_crls(&imported) == without_crls(&theirs));
     assert_eq!(
         steps(&apply(&ours, NOW)),
         ["sign-crl etcd-clients-ca", "sign-crl etcd-peers-ca"]
@@ -183,14 +195,20 @@ pub(crate) fn requests_are_signed_and_remembered(stores: Stores<'_>) {
         ["issue clients/app"]
     );
 
-    let guest = engine
-        .sign(CLIENTS, &Request::client("guest"), key.public_key(), NOW)
-        .unwrap();
+    let sign =
+        |key: &PrivateKey| engine.sign(CLIENTS, &Request::client("guest"), key.public_key(), NOW);
+    assert_eq!(
+        sign(&key).unwrap_err().kind(),
+        etcd_pki::ErrorKind::UnfitKey
+    );
+    let guest = sign(&PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap()).unwrap();
     assert_eq!(
         engine.status(NOW).unwrap().signed()[0].serial,
         *guest[0].serial()
     );
-    let revoked = engine.revoke(&Revocation::new("app"), NOW).unwrap();
+    let revoked = engine
+        .revoke(&Revocation::new(&guest[0].serial().to_string()), NOW)
+        .unwrap();
     assert_eq!(faults(&revoked, &guest[0], NOW), [Code::Revoked]);
 }
 

@@ -114,7 +114,7 @@ fn a_probe_report_keeps_its_verdict_when_it_is_read_back() {
 }
 
 #[test]
-fn a_pki_from_keysets_alone_says_that_its_crls_are_empty() {
+fn a_pki_from_keysets_alone_hands_out_no_crl_that_forgets() {
     let spec = Spec::parse(SPEC).unwrap();
     let codes = |pki: &Pki| {
         pki.notices()
@@ -125,7 +125,14 @@ fn a_pki_from_keysets_alone_says_that_its_crls_are_empty() {
     let first = Pki::issue(&spec, [], NOW).unwrap();
     assert_eq!(codes(&first), ["new-ca"]);
     let second = Pki::issue(&spec, first.keysets().map(Keyset::duplicate), NOW).unwrap();
-    assert_eq!(codes(&second), ["crl-forgets"]);
+    assert_eq!(codes(&second), ["crl-unknown"]);
+    assert!(first.crl(PEERS).is_some() && second.crl(PEERS).is_none());
+    assert!(
+        second
+            .outputs()
+            .iter()
+            .all(|file| !file.path().ends_with(".crl"))
+    );
     assert_eq!(second.trust_bundle(PEERS), first.trust_bundle(PEERS));
 }
 

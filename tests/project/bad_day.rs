@@ -87,7 +87,7 @@ fn members_that_share_a_leaf_are_told_apart_by_their_addresses() {
     site.project().rotate(&Rotation::stage(), NOW).unwrap();
     let secret = etcd_pki::Secret::parse(site.bytes("out/secrets/karmada-etcd-cert.yaml")).unwrap();
     let read = |key| Certificate::parse_all(secret.expose_entry(key).unwrap()).unwrap();
-    let promote = |second_address: &str| {
+    let promote = |second_address: &str, party| {
         let seen = [("x:1", "192.0.2.1:1"), ("y:1", second_address)].map(|(url, address)| {
             let loaded = read("etcd-ca.crt")
                 .into_iter()
@@ -105,14 +105,20 @@ fn members_that_share_a_leaf_are_told_apart_by_their_addresses() {
         let evidence = etcd_pki::ProbeReport::from_observations(seen, NOW);
         let step = Rotation::promote()
             .confirm(etcd_pki::Party::Clients)
+            .confirm(party)
             .evidence(evidence, "1m".parse().unwrap());
         site.project().rotate(&step, NOW)
     };
-    assert_eq!(objections(promote("192.0.2.1:1")), ["no-evidence e1"]);
+    let (clients, members) = (etcd_pki::Party::Clients, etcd_pki::Party::Members);
     assert_eq!(
-        notices(&promote("192.0.2.2:1").unwrap()),
-        ["membership-unseen"]
+        objections(promote("192.0.2.1:1", members)),
+        ["no-evidence e1"]
     );
+    assert_eq!(
+        objections(promote("192.0.2.2:1", clients)),
+        ["membership-unseen -"]
+    );
+    assert_eq!(notices(&promote("192.0.2.2:1", members).unwrap()), [""; 0]);
 }
 
 #[test]
@@ -332,7 +338,9 @@ fn a_revocation_waits_for_nothing_and_does_nothing_else() {
             "clients/app/tls.key",
             "crl/etcd-clients-ca.crl",
             "members/a/clients-ca.crl",
-            "members/b/clients-ca.crl"
+            "members/b/clients-ca.crl",
+            "secrets/demo-a-server.yaml",
+            "secrets/demo-b-server.yaml"
         ]
     );
     assert_eq!(after.len(), before.len());

@@ -103,6 +103,7 @@ impl Cluster {
                     "time": time,
                     "chain": [port.leaf[0].to_pem()],
                     "loadedCas": loaded.collect::<Vec<_>>(),
+                    "members": (["a", "b", "c"].map(|name| json!({"name": name, "peerUrls": []}))),
                 }));
             }
         }

@@ -20,12 +20,12 @@ fn take(site: &Site, step: Rotation, served: &str, loaded: &str) -> Result<Plan,
             let url = format!("https://192.0.2.{address}:{port}").parse().unwrap();
             let chain = certificates(site, &format!("{served}/members/{member}/{leaf}.crt"));
             let cas = certificates(site, &format!("{loaded}/members/{member}/{cas}-ca.crt"));
-            seen.push(Observation::served(
-                url,
-                chain,
-                cas.iter().map(|ca| ca.subject().clone()),
-                NOW,
-            ));
+            seen.push(
+                Observation::served(url, chain, cas.iter().map(|ca| ca.subject().clone()), NOW)
+                    .with_members(
+                        ["a", "b", "c"].map(|name| etcd_pki::ClusterMember::new(name, [])),
+                    ),
+            );
         }
     }
     let evidence = ProbeReport::from_observations(seen, NOW);

@@ -349,13 +349,40 @@ fn kops_is_told_what_to_copy_and_roll_and_must_vouch_for_etcd_manager() {
     ] {
         assert!(text.contains(line), "{text}");
     }
-    // This keyset is trusted on no etcd port, so nothing is dialled.
-    let promote = |party| {
-        site.project()
-            .rotate(&Rotation::promote().keyset(manager).confirm(party), NOW)
+    let ports = |loaded: &[etcd_pki::Certificate]| {
+        let url = "https://etcd-a.internal.k.example:3996".parse().unwrap();
+        let chain = vec![site.certificate("out/members/etcd-a/manager-server.crt")];
+        vec![etcd_pki::Observation::served(
+            url,
+            chain,
+            loaded.iter().map(|ca| ca.subject().clone()),
+            NOW,
+        )]
     };
-    assert_eq!(objections(promote(Party::Clients)), ["unconfirmed -"]);
-    promote(Party::EtcdManager).unwrap();
+    let promote = |party, seen: Vec<_>| {
+        let evidence = ProbeReport::from_observations(seen, NOW);
+        let step = Rotation::promote()
+            .keyset(manager)
+            .confirm(party)
+            .confirm(Party::Members);
+        site.project().rotate(
+            &step.evidence(evidence, "1m".parse().unwrap()).dry_run(true),
+            NOW,
+        )
+    };
+    // Where its port is not seen, someone must vouch. Where it is, what it shows counts.
+    assert_eq!(
+        objections(promote(Party::Clients, vec![])),
+        ["unconfirmed -"]
+    );
+    promote(Party::EtcdManager, vec![]).unwrap();
+    let cas =
+        etcd_pki::Certificate::parse_all(&site.bytes("out/members/etcd-a/manager-ca.crt")).unwrap();
+    assert_eq!(
+        objections(promote(Party::EtcdManager, ports(&cas[..1]))),
+        ["not-loaded etcd-a"]
+    );
+    promote(Party::Clients, ports(&cas)).unwrap();
 }
 
 #[test]

@@ -218,9 +218,26 @@ fn a_keyset_under_another_is_its_own_anchor_through_renewal_and_rotation() {
 }
 
 #[test]
-fn a_self_signed_successor_to_an_intermediate_comes_with_a_warning() {
+fn a_self_signed_successor_to_an_intermediate_needs_the_spec_to_say_so() {
     let site = Site::applied(&format!("{SPEC}{UNDER_ROOT}"));
     site.write("pki.yaml", SPEC);
-    let staged = site.project().rotate(&Rotation::stage(), NOW).unwrap();
-    assert_eq!(notices(&staged), ["self-signed-successor"]);
+    let before = site.files();
+    let words =
+        "give the keyset `parent: csr` to stay under the root, or `parent: self` to leave it";
+    let forced = site.project().rotate(&Rotation::stage().force(true), NOW);
+    crate::support::assert_error(forced, etcd_pki::ErrorKind::Rotation, words);
+    let started_over = site.apply_with(ApplyOptions::default().new_ca("etcd-peers-ca"), NOW);
+    crate::support::assert_error(started_over, etcd_pki::ErrorKind::Rotation, words);
+    assert!(site.files() == before);
+
+    site.write(
+        "pki.yaml",
+        format!("{SPEC}keysets: [{{name: etcd-peers-ca, parent: self}}]"),
+    );
+    site.project().rotate(&Rotation::stage(), NOW).unwrap();
+    let bundle = site.keyset("etcd-peers-ca").trust_bundle();
+    assert_eq!(
+        bundle.certificates()[1].issuer(),
+        bundle.certificates()[1].subject()
+    );
 }

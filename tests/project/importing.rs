@@ -158,9 +158,11 @@ fn a_name_that_the_spec_lacks_is_reported_and_kept_until_it_is_dropped() {
         Some(&ca),
     );
     let plan = import(&site, &["old"], ImportOptions::default()).unwrap();
-    assert!(plan.notices()[0].to_string().starts_with(
-        "cp1/server was imported with lb.example, the subject CN=legacy, which the spec lacks"
-    ));
+    assert!(
+        plan.notices()[0]
+            .to_string()
+            .starts_with("cp1/server has lb.example, the subject CN=legacy, which the spec lacks")
+    );
 
     let later = NOW + Duration::days(150);
     assert_eq!(
@@ -429,10 +431,20 @@ fn the_outputs_and_keysets_of_another_project_come_over_whole() {
         let paths = folders.map(|folder| source.path(folder).display().to_string());
         import(&site, &[&paths[0], &paths[1]], ImportOptions::default()).unwrap();
         site.apply().unwrap();
-        assert!(
-            snapshot(&site.path("out/secrets")) == snapshot(&source.path("out/secrets")),
-            "{folders:?}"
-        );
+        // Only the CRLs are made anew.
+        let secrets = |site: &Site| {
+            let texts = snapshot(&site.path("out/secrets"))
+                .into_values()
+                .map(|bytes| String::from_utf8(bytes).unwrap());
+            Vec::from_iter(texts.flat_map(|text| {
+                Vec::from_iter(
+                    text.lines()
+                        .filter(|line| !line.contains("ca.crl:"))
+                        .map(str::to_owned),
+                )
+            }))
+        };
+        assert!(secrets(&site) == secrets(&source), "{folders:?}");
     }
 }
 
@@ -535,6 +547,8 @@ fn an_imported_crl_revokes_the_key_of_a_stored_leaf() {
     site.copy("store", "old");
     site.project().revoke(&Revocation::new("app"), NOW).unwrap();
     site.copy("old", "store");
+    site.delete("out/clients");
+    site.delete("out/secrets");
     import(&site, &["out", "old/private"], ImportOptions::default()).unwrap();
     site.delete("out");
     assert_eq!(

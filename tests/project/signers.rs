@@ -187,10 +187,15 @@ fn only_real_signing_asks_the_provider() {
         error.ends_with("its key provider was not given; use that program"),
         "{error}"
     );
-    let staged = without
-        .rotate(&Rotation::stage().dry_run(true), NOW)
+    let staged = without.rotate(&Rotation::stage(), NOW);
+    crate::support::assert_error(
+        staged,
+        etcd_pki::ErrorKind::Rotation,
+        "its successor's would be inside",
+    );
+    without
+        .rotate(&Rotation::stage().force(true).dry_run(true), NOW)
         .unwrap();
-    assert_eq!(notices(staged.plan()), ["key-returns-to-store"]);
 
     for step in [Rotation::renew(), Rotation::retire().force(true)] {
         with.rotate(

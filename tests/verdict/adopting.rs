@@ -113,7 +113,7 @@ fn an_ecdsa_key_whose_scalar_is_damaged_is_not_imported() {
 }
 
 #[test]
-fn sign_warns_of_a_weak_key_and_names_what_it_cannot_use() {
+fn sign_refuses_a_weak_key_and_names_what_it_cannot_use() {
     let request = "req -new -nodes -subj /CN=a -keyout a.key -newkey";
     let commands = [
         &*format!("{request} rsa:1024 -out weak.csr"),
@@ -125,11 +125,19 @@ fn sign_warns_of_a_weak_key_and_names_what_it_cannot_use() {
         return;
     };
     folder.pki("apply").ok();
-    for how in ["--leaf a/peer", "--role client --keyset etcd-clients-ca"] {
+    for how in [
+        "--role client --keyset etcd-clients-ca --name ops",
+        "--leaf a/peer",
+    ] {
         let sign = |arguments| folder.pki(&format!("sign {arguments} {how}"));
-        sign("weak.csr").ok().says("rsa-1024, which is weak");
-        let notices = &sign("weak.csr --format json").ok().json()["notices"];
-        assert_eq!(notices[0]["code"], "weak-key");
+        sign("weak.csr")
+            .exits(1)
+            .says("rsa-1024, which is weak")
+            .never_says("BEGIN");
+        assert_eq!(
+            sign("weak.csr --format json").exits(1).json()["error"]["code"],
+            "unfit-key"
+        );
         sign("sound.csr").ok().never_says("weak");
         sign("tiny.csr")
             .exits(2)

@@ -1,6 +1,8 @@
 //! Which CAs a keyset takes, and whether they will do.
 
-use super::{Importer, kubernetes_use, unusable};
+use time::OffsetDateTime;
+
+use super::{Importer, unusable};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{Generation, Keyset, KeysetError, check_certificate, check_signer};
 use crate::notice::NoticeKind;
@@ -9,7 +11,7 @@ use crate::scan::{Entry, Found, is_kubernetes};
 use crate::spec::{Content, KeysetRef};
 use crate::text::list_some;
 use crate::value::Name;
-use crate::x509::{Certificate, KeyError, PrivateKey, Serial};
+use crate::x509::{Certificate, Fingerprint, KeyError, PrivateKey, Serial};
 
 impl<'a> Importer<'a> {
     /// Takes the keyset's CAs. Returns whether the inputs have any.
@@ -53,7 +55,14 @@ impl<'a> Importer<'a> {
             None => {
                 let mut adopted = match whole {
                     Some((_, whole)) => whole.duplicate().renamed(name.clone()),
-                    None => self.assemble(name, &cas, primary)?,
+                    None => {
+                        let earlier = self.earlier_beside(keyset, &cas);
+                        self.assemble(
+                            name,
+                            &[&earlier[..], &cas].concat(),
+                            earlier.len() + primary,
+                        )?
+                    }
                 };
                 self.attach_signers(keyset, &mut adopted)?;
                 self.adopt(keyset, adopted, source)?;
@@ -109,8 +118,10 @@ impl<'a> Importer<'a> {
         };
         self.plan
             .step(Action::Import, Target::Keyset(name.clone()), vec![reason]);
-        let evidence = kubernetes_use(self.index, ca).map(Found::to_string);
+        let evidence = self.kubernetes_use(ca);
         if let Some(evidence) = evidence.or(self.cx.spec.why_ca_is_shared().map(str::to_owned)) {
+            let shared = &mut self.state.ledger_mut(name).shared_keys;
+            shared.insert(ca.public_key().fingerprint(), evidence.clone());
             let (advice, remedy) = if self.writes_bundle_in_place(keyset) {
                 (
                     "Kubernetes may read the files that `outputs` replace, so give etcd files of its own before you rotate",
@@ -311,7 +322,7 @@ impl<'a> Importer<'a> {
         if cas.is_empty() {
             cas = self.cas_without_leaves(name)?;
         }
-        cas.sort_by_key(|ca| (ca.certificate.not_before(), ca.certificate.fingerprint()));
+        cas.sort_by_key(|ca| age_of(ca.certificate));
         cas.dedup_by_key(|ca| ca.certificate.fingerprint());
 
         let holds_all = |entry: &Entry| {
@@ -342,9 +353,8 @@ impl<'a> Importer<'a> {
         }
 
         // Only the user can say that Kubernetes' CA is etcd's too.
-        let may_be_etcds = |ca: &&Found<'_>| {
-            self.only.is_some() || kubernetes_use(self.index, ca.certificate).is_none()
-        };
+        let may_be_etcds =
+            |ca: &&Found<'_>| self.only.is_some() || self.kubernetes_use(ca.certificate).is_none();
         let cas: Vec<_> = self.cas_with_keys().filter(may_be_etcds).collect();
         match (&cas[..], self.index.certificates()) {
             ([_, _, ..], _) => Err(ErrorKind::Import.error(format_args!(
@@ -443,11 +453,36 @@ impl<'a> Importer<'a> {
     }
 
     fn staged_beside(&self, keyset: KeysetRef, signers: &[&Found<'a>]) -> Vec<&'a Found<'a>> {
-        let name = &self.cx.wanted[keyset].name;
-        let Some((held, Ok(primary))) = self.state.keyset(name).map(|held| (held, held.ca()))
-        else {
+        let held = self.state.keyset(&self.cx.wanted[keyset].name);
+        let Some(primary) = held.and_then(|held| held.ca().ok()) else {
             return Vec::new();
         };
+        let mut staged = self.generations_beside(keyset, primary, signers);
+        staged.retain(|ca| ca.certificate.not_before() >= primary.not_before());
+        staged
+    }
+
+    /// The CAs from before a promotion. They sign no leaf here, and other nodes may still have theirs.
+    fn earlier_beside(&self, keyset: KeysetRef, signers: &[&Found<'a>]) -> Vec<&'a Found<'a>> {
+        let Some(first) = signers.first().map(|first| first.certificate) else {
+            return Vec::new();
+        };
+        let mut earlier = self.generations_beside(keyset, first, signers);
+        earlier.retain(|ca| {
+            age_of(ca.certificate) < age_of(first) && ca.certificate.not_after() > self.cx.now
+        });
+        earlier
+    }
+
+    /// The CAs that share a trust file with `primary`, are meant for its keyset, and are not yet in
+    /// the store. The oldest comes first.
+    fn generations_beside(
+        &self,
+        keyset: KeysetRef,
+        primary: &Certificate,
+        signers: &[&Found<'a>],
+    ) -> Vec<&'a Found<'a>> {
+        let name = &self.cx.wanted[keyset].name;
         let files = self
             .index
             .get(primary.fingerprint())
@@ -460,10 +495,9 @@ impl<'a> Importer<'a> {
         let is_meant = |ca: &Certificate| {
             let has_key = self.index.private_key(ca).is_some();
             signers.iter().any(|signer| signer.certificate == ca)
-                || ca
-                    .subject()
-                    .common_name()
-                    .is_some_and(|own| primary.subject().common_name() == Some(own))
+                || ca.is_generation_of(primary)
+                // kOps makes each trust file from one keyset.
+                || self.cx.spec.how_members_reissue().is_some()
                 || (has_key && self.only.is_some() && !is_kubernetes(ca))
         };
         let is_known = |ca: &Certificate| {
@@ -481,14 +515,12 @@ impl<'a> Importer<'a> {
             signers.iter().all(|signer| signer.certificate != ca)
                 && others.any(|other| other.found.certificate.is_signed_by(ca))
         };
-        let mut staged: Vec<_> = beside
-            .filter(|ca| held.certificates().all(|own| own != *ca))
-            .collect();
-        staged.sort_by_key(|ca| (ca.not_before(), ca.fingerprint()));
+        let mut staged: Vec<_> = beside.collect();
+        staged.sort_by_key(|ca| age_of(ca));
         staged.dedup();
         staged.retain(|ca| {
-            let is_successor = ca.not_before() >= primary.not_before() && !primary.is_signed_by(ca);
-            is_successor
+            *ca != primary
+                && !primary.is_signed_by(ca)
                 && is_meant(ca)
                 && check_certificate(ca).is_ok()
                 && !is_known(ca)
@@ -526,4 +558,10 @@ impl<'a> Importer<'a> {
             self.state.ledger_mut(name).add_issuers(above);
         }
     }
+}
+
+/// Sorts older CAs first. kOps's serials grow with the time, and settle it within one second.
+fn age_of(ca: &Certificate) -> (OffsetDateTime, usize, Vec<u8>, Fingerprint) {
+    let serial = ca.serial().bytes();
+    (ca.not_before(), serial.len(), serial, ca.fingerprint())
 }

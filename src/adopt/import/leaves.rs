@@ -16,12 +16,11 @@ use crate::keyset::KeysetError;
 use crate::notice::NoticeKind;
 use crate::ops::{Action, Context, Reason, Target};
 use crate::report::{Code, Severity};
-use crate::scan::{Found, Index, Job, Lookup, Scan, TlsUse};
+use crate::scan::{Found, Index, Job, TlsUse};
 use crate::spec::{Content, LeafRef, Port, Wanted, WantedLeaf};
 use crate::state::{Inherited, Leaf, Material};
 use crate::value::LeafId;
 use crate::verify::Verifier;
-use crate::x509::write::Subject;
 use crate::x509::{Certificate, Fingerprint, Identity};
 
 /// A leaf of the spec, and the certificate that stands for it.
@@ -46,7 +45,11 @@ pub(crate) enum KeyUse {
     NamesOnly,
 }
 
-pub(crate) fn assign<'a>(cx: &Context<'_>, index: &'a Index<'a>) -> Vec<Match<'a>> {
+pub(crate) fn assign<'a>(
+    cx: &Context<'_>,
+    index: &'a Index<'a>,
+    uses: &[TlsUse],
+) -> Vec<Match<'a>> {
     let places = Places::new(index);
     let mut matcher = Matcher {
         cx,
@@ -54,7 +57,7 @@ pub(crate) fn assign<'a>(cx: &Context<'_>, index: &'a Index<'a>) -> Vec<Match<'a
         claims: HashMap::new(),
         homes: HashMap::new(),
     };
-    for (leaf, mut rivals) in certificates(cx.wanted, index) {
+    for (leaf, mut rivals) in certificates(cx.wanted, index, uses) {
         let found = rivals.remove(0);
         matcher.claim(leaf, found, None);
         matcher.take(Match {
@@ -196,23 +199,18 @@ impl<'c, 'a> Matcher<'c, 'a> {
 pub(crate) fn certificates<'a>(
     wanted: &Wanted,
     index: &'a Index<'a>,
+    uses: &[TlsUse],
 ) -> BTreeMap<LeafRef, Vec<&'a Found<'a>>> {
     let mut by_leaf = BTreeMap::<_, Vec<&Found<'_>>>::new();
-    if index.inputs().documents().is_empty() {
-        return by_leaf;
-    }
-    let lookup = Lookup::of(index.inputs());
-    let uses = Scan::read(index, &lookup).uses();
-
-    for used in &uses {
+    for used in uses {
         let Some(found) = used.leaf().and_then(|leaf| index.get(leaf.fingerprint())) else {
             continue;
         };
-        let member = member_of(used, &uses, wanted);
+        let member = member_of(used, uses, wanted);
         let leaf = match used.job {
             Job::Serves(side) => {
                 let is_its =
-                    |port: &&Port| Some(&*port.member) == member && port.role == side.role();
+                    |port: &&Port| Some(&*port.member) == member && port.role() == side.role();
                 wanted.ports.iter().find(is_its).map(|port| port.leaf)
             }
             _ => written_for(used, member, wanted),
@@ -333,6 +331,7 @@ impl<'a> Importer<'a> {
             leaf,
             found,
             key_use,
+            ref rivals,
             ..
         }: &Match<'a>,
     ) -> Result<(), ProjectError> {
@@ -357,7 +356,7 @@ impl<'a> Importer<'a> {
         }) {
             return Ok(());
         }
-        if let Some(why) = self.why_not(wanted, found, &signer) {
+        if let Some(why) = self.why_not(wanted, found, &signer, rivals.is_empty()) {
             self.plan.note_skipped(found, why);
             return Ok(());
         }
@@ -370,14 +369,9 @@ impl<'a> Importer<'a> {
             self.plan.note(NoticeKind::SharedKey, text);
         }
         let material = self.material(wanted, found, takes_names_only)?;
-        let inherited = Inherited {
-            subject: Some(Subject::of(found.certificate.subject())),
-            hosts: found.certificate.hosts(),
-        };
-        let inherited = inherited.beyond(wanted);
-        if !inherited.is_empty() {
-            self.plan.note_unlisted(&wanted.id, &inherited);
-        }
+        let inherited = Inherited::of(found.certificate, Some(&signer), self.cx.now).beyond(wanted);
+        self.plan.note_unlisted(&wanted.id, &inherited);
+        self.stored.insert(leaf, found);
         let reason = Reason::Found {
             source: found.name().to_owned(),
         };
@@ -402,13 +396,32 @@ impl<'a> Importer<'a> {
         wanted: &WantedLeaf,
         found: &Found<'_>,
         signer: &Certificate,
+        is_sure: bool,
     ) -> Option<String> {
-        // A stored leaf that waits for a new key may give way to the real thing.
+        let ledger = self.state.ledger(&self.cx.wanted[wanted.keyset].name);
+        // A stored leaf gives way if it waits for a new key, or if an installer has issued one since.
+        let takes_over = |stored: &Leaf| {
+            let (theirs, ours) = (found.certificate, stored.certificate());
+            // Some installers start every leaf when its CA does, so that only the ends differ.
+            let dates = |each: &Certificate| (each.not_before(), each.not_after());
+            let is_newer = dates(theirs) >= dates(ours)
+                || (theirs.not_before() == signer.not_before()
+                    && theirs.not_after() > ours.not_after());
+            is_sure
+                && is_newer
+                && theirs.not_before() <= self.cx.now
+                && (wanted.is_from_csr() || self.index.private_key(theirs).is_some())
+                && ledger
+                    .issued()
+                    .iter()
+                    .all(|issued| issued.serial != *theirs.serial())
+        };
         let stored = self.state.leaf(wanted.id.as_str());
-        if stored.is_some_and(|stored| stored.has_key() || wanted.is_from_csr()) {
+        if stored
+            .is_some_and(|stored| (stored.has_key() || wanted.is_from_csr()) && !takes_over(stored))
+        {
             return Some(format!("the store already has {}", wanted.id));
         }
-        let ledger = self.state.ledger(&self.cx.wanted[wanted.keyset].name);
         if ledger.has_revoked(found.certificate.serial())
             || self.state.is_revoked(found.certificate.public_key())
         {

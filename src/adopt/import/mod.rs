@@ -3,17 +3,18 @@
 mod answer;
 mod cas;
 mod fit;
+mod holders;
 mod leaves;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::keyset::KeysetError;
 use crate::notice::{Advice, NoticeKind};
 use crate::ops::{Changed, Context, Plan};
-use crate::scan::{Entry, Found, Index, is_kubernetes};
-use crate::spec::KeysetRef;
+use crate::scan::{Entry, Found, Index, Lookup, Program, Scan, TlsUse, is_kubernetes};
+use crate::spec::{KeysetRef, LeafRef};
 use crate::state::State;
 use crate::text::printable;
 use crate::x509::{Certificate, Fingerprint, KeyError, PrivateKey};
@@ -75,6 +76,8 @@ type KeyOrFault<'a> = Result<&'a PrivateKey, (&'a str, KeysetError)>;
 pub(crate) struct Importer<'a> {
     pub(crate) cx: &'a Context<'a>,
     pub(crate) index: &'a Index<'a>,
+    pub(crate) scan: &'a Scan<'a>,
+    pub(crate) uses: &'a [TlsUse],
     /// The certificate that stands for each leaf of the spec, where one does.
     pub(crate) matches: Vec<Match<'a>>,
     /// The one keyset to import into, if the caller named one.
@@ -83,6 +86,8 @@ pub(crate) struct Importer<'a> {
     pub(crate) plan: Plan,
     /// The certificates that are accounted for.
     pub(crate) taken: HashSet<Fingerprint>,
+    /// The leaves that this import has put in the store.
+    pub(crate) stored: HashMap<LeafRef, &'a Found<'a>>,
 }
 
 impl<'a> Importer<'a> {
@@ -164,10 +169,16 @@ pub(crate) fn import_into(
         .map(|name| cx.find_keyset(name))
         .transpose()?;
     let is_meant = |keyset| only.is_none_or(|only| only == keyset);
+    let lookup = Lookup::of(index.inputs());
+    let scan = Scan::read(index, &lookup);
+    let uses = scan.uses();
     let mut importer = Importer {
         cx,
         index,
-        matches: leaves::assign(cx, index),
+        scan: &scan,
+        uses: &uses,
+        stored: HashMap::new(),
+        matches: leaves::assign(cx, index, &uses),
         only,
         state,
         plan: Plan::default(),
@@ -201,6 +212,8 @@ pub(crate) fn import_into(
         }
     }
 
+    importer.record_holders(&absent);
+
     let skipped = skipped(&importer).map(|(found, why)| (found.to_string(), why.to_owned()));
     let skipped: Vec<_> = skipped.chain(unread(index)).collect();
     let Importer {
@@ -211,9 +224,7 @@ pub(crate) fn import_into(
     }
     for keyset in absent {
         let keyset = wanted[keyset].name.clone();
-        let text = format!(
-            "{keyset} has no CA yet, and applying the spec would make a new one. If the cluster has one, import it"
-        );
+        let text = format!("{keyset} has no CA yet. If the cluster has one, import it");
         plan.note(NoticeKind::NoCaYet, text)
             .suggest(Remedy::ImportCa { keyset });
     }
@@ -266,10 +277,10 @@ fn skipped<'a>(importer: &Importer<'a>) -> impl Iterator<Item = (&'a Found<'a>, 
         let mut beside = found.entries.iter().flat_map(|entry| &entry.content.certificates);
         let why = match importer.index.signer_of(found.certificate) {
             _ if is_ca && is_above_ours(found.certificate) => {
-                "it is kept only as the root of a chain. etcd will trust the CA below it, so that not every certificate of this root opens etcd. If etcd must go on trusting it, list it under the keyset's `alsoTrust`"
+                "it is kept only as the root of a chain, since no member was seen to trust it. etcd will trust the CA below it, so that not every certificate of this root opens etcd"
             }
             _ if is_ca && beside.any(is_taken) => {
-                "it signed none of the spec's leaves. If etcd must go on trusting it, list it under the keyset's `alsoTrust`"
+                "it signed none of the spec's leaves, and no member was seen to trust it. If etcd must trust it, list it under the keyset's `alsoTrust`"
             }
             _ if is_ca => "it signed none of the spec's leaves",
             Some(signer) if is_taken(signer.certificate) => "no leaf of the spec matches it. It stays valid, but nothing will renew it",
@@ -310,14 +321,39 @@ fn shut_containers<'a>(index: &Index<'a>) -> impl Iterator<Item = (&'a Entry, Ke
     })
 }
 
-/// The certificate that shows `ca` to be Kubernetes' too.
-pub(crate) fn kubernetes_use<'i, 'a>(
-    index: &'i Index<'a>,
-    ca: &Certificate,
-) -> Option<&'i Found<'a>> {
-    let mut its_own = index
-        .certificates()
-        .iter()
-        .filter(|found| is_kubernetes(found.certificate));
-    its_own.find(|found| found.certificate == ca || found.certificate.is_signed_by(ca))
+/// The API server's flags for the certificates that it uses with others than etcd.
+const KUBERNETES_FLAGS: [&str; 5] = [
+    "client-ca-file",
+    "tls-cert-file",
+    "kubelet-client-certificate",
+    "kubelet-certificate-authority",
+    "requestheader-client-ca-file",
+];
+
+impl Importer<'_> {
+    /// What shows that `ca` is Kubernetes' too: the names in a certificate, or the API server's flags.
+    pub(crate) fn kubernetes_use(&self, ca: &Certificate) -> Option<String> {
+        let is_of_ca = |other: &Certificate| other == ca || other.is_signed_by(ca);
+        let all = self.index.certificates().iter();
+        let mut named = all.clone().filter(|found| is_kubernetes(found.certificate));
+        if let Some(found) = named.find(|found| is_of_ca(found.certificate)) {
+            return Some(found.to_string());
+        }
+
+        let runs = self
+            .scan
+            .workloads
+            .iter()
+            .flat_map(|each| each.runs(Program::KubeApiserver));
+        let mut paths = runs
+            .flat_map(|run| KUBERNETES_FLAGS.map(|flag| Some((flag, run.get(flag)?))))
+            .flatten();
+        let (flag, _) = paths.find(|(_, path)| {
+            all.clone().any(|found| {
+                found.entries.iter().any(|entry| entry.name.ends_with(path))
+                    && is_of_ca(found.certificate)
+            })
+        })?;
+        Some(format!("the API server's --{flag} relies on it"))
+    }
 }

@@ -55,6 +55,17 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
         Remedy::HandOver => fixed("apply --hand-over"),
         Remedy::UseThisSpec => fixed("apply --use-this-spec"),
         Remedy::UseThisStore => fixed("apply --use-this-store"),
+        Remedy::Force if arguments().any(|word| ["apply", "plan"].contains(&&*word)) => {
+            again_with("--force")
+        }
+        Remedy::Force
+            if arguments().any(|word| word == "rotate")
+                && !arguments().any(|word| ["run", "renew"].contains(&&*word)) =>
+        {
+            again_with("--force")
+        }
+        Remedy::Force => fixed("apply --force"),
+        Remedy::NewCa { keysets, .. } => on_spec(format!("apply --new-ca{}", each("", keysets))),
         Remedy::NewCluster => again_with("--new-cluster"),
         Remedy::ReplaceNewer => again_with("--replace-newer"),
         Remedy::TakeOver => again_with("--take-over"),
@@ -119,6 +130,8 @@ pub(crate) fn condition(remedy: &Remedy) -> &'static str {
         Remedy::UseThisStore => "if you mean to give up what was done on the other",
         Remedy::NewCluster => "if its keys are meant to go there too",
         Remedy::ReplaceNewer => "if the current store is lost, and what it revoked may come back",
+        Remedy::Force => "if you mean to, or nothing runs on the present files",
+        Remedy::NewCa { .. } => "if nothing that runs relies on it",
         Remedy::TakeOver => "to take them over",
         _ => "try",
     }

@@ -1,23 +1,24 @@
 //! The rules of issuing: what to make, and why.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::slice;
 
 use time::{Duration, OffsetDateTime};
 
 use super::decide_cas;
 use crate::error::{ProjectError, Remedy};
-use crate::keyset::{Keyset, KeysetError, Phase, Request};
+use crate::keyset::{Keyset, KeysetError, Phase, Request, is_same_ca};
 use crate::notice::NoticeKind;
 use crate::ops::context::Context;
 use crate::ops::plan::Plan;
 use crate::ops::step::{Action, Reason, Target};
 use crate::ops::{ca_keys, next_step};
-use crate::spec::{Content, KeySource, KeysetRef, LeafRef, WantedLeaf};
-use crate::state::{Inherited, Leaf, State};
-use crate::text::{list_some, printable};
+use crate::spec::{Content, KeySource, KeysetRef, LeafRef, PortKind, WantedLeaf};
+use crate::state::{Inherited, Leaf, State, without};
+use crate::text::list_some;
 use crate::value::{Host, LeafId, Name, show_date};
-use crate::x509::write::{self, Subject, SubjectParts};
-use crate::x509::{Certificate, PublicKey, UriName};
+use crate::x509::write::Subject;
+use crate::x509::{Certificate, PublicKey, TrustBundle};
 
 /// What the caller asks for beyond the spec.
 #[derive(Debug, Default)]
@@ -48,6 +49,8 @@ pub(super) fn decide(
         state,
         choices,
         plan,
+        peer_keysets: keysets_that_peers_trust(cx, state),
+        once_implied: once_implied_hosts(cx, state),
         limits: BTreeMap::new(),
         decisions,
     };
@@ -71,11 +74,53 @@ pub(super) fn decide(
     Ok(decider.finish())
 }
 
+/// The keysets whose leaves get through a peer port's check of the chain.
+pub(crate) fn keysets_that_peers_trust(cx: &Context<'_>, state: &State) -> HashSet<KeysetRef> {
+    let ports = cx.wanted.trusting_ports().into_iter();
+    let ports = ports.filter(|(port, _)| port.kind == PortKind::Peer);
+    let mut keysets: HashSet<_> = ports.map(|(_, keyset)| keyset).collect();
+    let bundles = Vec::from_iter(
+        keysets
+            .iter()
+            .filter_map(|&keyset| state.bundle(&cx.wanted[keyset].name)),
+    );
+    let is_trusted = |ca: &Certificate| {
+        let mut trusted = bundles.iter().flat_map(TrustBundle::certificates);
+        trusted.any(|anchor| is_same_ca(anchor, ca) || ca.is_signed_by(anchor))
+    };
+    keysets.extend(cx.wanted.keyset_refs().filter(|&keyset| {
+        let stored = state.keyset(&cx.wanted[keyset].name);
+        stored.is_some_and(|stored| stored.ca().is_ok_and(is_trusted))
+    }));
+    keysets
+}
+
+/// The hosts that the layout gave each served leaf, and that an edit of something else would take
+/// away, as when a member that was dialled by its name is given an address.
+fn once_implied_hosts(cx: &Context<'_>, state: &State) -> HashMap<LeafRef, Vec<Host>> {
+    let before = state
+        .records()
+        .holders
+        .ports()
+        .filter(|(port, _)| !port.implied.is_empty());
+    let before: HashMap<_, _> = before.map(|(port, _)| (port.id(), &port.implied)).collect();
+    let mut hosts = HashMap::<_, Vec<_>>::new();
+    for port in &cx.wanted.ports {
+        if let Some(implied) = before.get(&port.id()) {
+            let known = hosts.entry(port.leaf).or_default();
+            known.extend(without(&without(implied, &port.implied_hosts), known));
+        }
+    }
+    hosts
+}
+
 struct Decider<'a> {
     cx: &'a Context<'a>,
     state: &'a State,
     choices: &'a Choices,
     plan: &'a mut Plan,
+    peer_keysets: HashSet<KeysetRef>,
+    once_implied: HashMap<LeafRef, Vec<Host>>,
     limits: BTreeMap<KeysetRef, CaLimits>,
     decisions: Decisions,
 }
@@ -103,6 +148,16 @@ impl<'a> Decider<'a> {
         self.signer(keyset)?.primary().certificate()
     }
 
+    /// Whether the name constraints of the keyset's CA, and of those above it, allow `host`.
+    fn permits(&self, keyset: KeysetRef, host: &Host) -> bool {
+        self.cx.wanted.lineage(keyset).all(|keyset| {
+            let wanted = &self.cx.wanted[keyset];
+            let stated = wanted.profile.constraints.iter();
+            let refused = stated.filter_map(|each| each.first_refused(slice::from_ref(host), &[]));
+            refused.count() == 0 && self.state.permits(&wanted.name, host)
+        })
+    }
+
     fn ca_end(&self, keyset: KeysetRef) -> OffsetDateTime {
         let validity = self.cx.wanted[keyset].profile.validity.duration();
         self.ca(keyset)
@@ -114,18 +169,9 @@ impl<'a> Decider<'a> {
         let stored = self.state.leaf(wanted.id.as_str());
         let target = || Target::Leaf(wanted.id.clone());
 
-        let inherited = match stored {
-            Some(stored) if !self.choices.drop_unlisted => stored.inherited.beyond(wanted),
-            _ => Default::default(),
-        };
-        let mut request = wanted
-            .request
-            .clone()
-            .hosts(inherited.hosts.iter().cloned());
-        request.subject = inherited.subject.clone().unwrap_or(request.subject);
-        if !inherited.is_empty() {
-            self.plan.note_unlisted(&wanted.id, &inherited);
-        }
+        let inherited = self.inherited(leaf, stored);
+        let request = self.request(wanted, stored, &inherited);
+        self.plan.note_unlisted(&wanted.id, &inherited);
 
         let mut reasons = match stored {
             Some(stored) => reasons(
@@ -196,6 +242,45 @@ impl<'a> Decider<'a> {
             inherited,
         });
         Ok(())
+    }
+
+    /// What a leaf keeps although the spec does not ask for it.
+    fn inherited(&self, leaf: LeafRef, stored: Option<&Leaf>) -> Inherited {
+        let mut inherited = stored
+            .map(|stored| stored.inherited.clone())
+            .unwrap_or_default();
+        if self.choices.drop_unlisted {
+            return inherited.without_names().beyond(&self.cx.wanted[leaf]);
+        }
+        let implied = self.once_implied.get(&leaf).map_or(&[][..], Vec::as_slice);
+        inherited.hosts.extend(without(implied, &inherited.hosts));
+        inherited.beyond(&self.cx.wanted[leaf])
+    }
+
+    /// The spec's request, with all that the leaf keeps.
+    fn request(
+        &self,
+        wanted: &WantedLeaf,
+        stored: Option<&Leaf>,
+        inherited: &Inherited,
+    ) -> Request {
+        let mut request = inherited.added_to(&wanted.request);
+        let Some(stored) = stored else {
+            if self.peer_keysets.contains(&wanted.keyset) {
+                request.keep_off_peer_port(|host| self.permits(wanted.keyset, host));
+            }
+            return request;
+        };
+        let certificate = stored.certificate();
+        if Host::lead_nowhere(&certificate.hosts()) {
+            request.keep_off_peer_port(|host| self.permits(wanted.keyset, host));
+        }
+        let algorithm = certificate.public_key().successor_algorithm();
+        if wanted.key.is_none() && self.cx.spec.profile().check_key(algorithm).is_ok() {
+            request.algorithm = Some(algorithm);
+        }
+        request.model = stored.model();
+        request
     }
 
     /// Whether the CA can do the leaf any good. Keeps track of why not, or that it can do only some.
@@ -368,6 +453,10 @@ pub(crate) struct Issue {
 }
 
 impl Decisions {
+    pub(crate) fn issues(&self) -> &[Issue] {
+        &self.issues
+    }
+
     pub(crate) fn new_cas(&self) -> &[KeysetRef] {
         &self.new_cas
     }
@@ -492,7 +581,7 @@ pub(super) fn reasons(
     }
 
     let not_after = certificate.not_after();
-    if cx.now > request.renew_after(not_after) {
+    if cx.now > stored.renew_after(wanted) {
         reasons.push(Reason::Due { not_after });
     }
     if cx.now < certificate.not_before() && !state.is_clock_behind(cx.now) {
@@ -508,20 +597,12 @@ pub(super) fn reasons(
         reasons.push(Reason::HostsChanged { added, removed });
     }
     let subject = Subject::of(certificate.subject());
-    // Other tools fill in parts and URIs that the spec never asked about, and those are no reason.
-    let is_ours = write::is_ours(certificate);
-    let parts = SubjectParts::of(certificate.subject());
-    if subject != request.subject
-        || (parts != request.parts && (is_ours || !request.parts.is_empty()))
-    {
-        let (from, to) = (
-            describe(&subject, &parts),
-            describe(&request.subject, &request.parts),
-        );
+    if subject != request.subject {
+        let (from, to) = (subject.to_string(), request.subject.to_string());
         reasons.push(Reason::SubjectChanged { from, to });
     }
-    let uris = BTreeSet::from_iter(request.uris.iter().map(UriName::as_str));
-    if uris != certificate.uris().collect() && (is_ours || !uris.is_empty()) {
+    let uris = certificate.uri_names();
+    if !without(&request.uris, &uris).is_empty() || !without(&uris, &request.uris).is_empty() {
         reasons.push(Reason::UrisChanged);
     }
     if stored.role != request.role
@@ -542,20 +623,4 @@ pub(super) fn reasons(
         reasons.push(Reason::KeyHolderChanged);
     }
     reasons
-}
-
-fn describe(subject: &Subject, parts: &SubjectParts) -> String {
-    let parts = parts
-        .iter()
-        .map(|(part, value)| format!(",{part}={}", printable(value)));
-    format!("{subject}{}", String::from_iter(parts))
-}
-
-fn without(hosts: &[Host], others: &[Host]) -> Vec<Host> {
-    let others: HashSet<_> = others.iter().collect();
-    hosts
-        .iter()
-        .filter(|host| !others.contains(host))
-        .cloned()
-        .collect()
 }

@@ -19,10 +19,11 @@ use crate::keyset::{CaKey, Keyset, KeysetError, Phase};
 use crate::notice::NoticeKind;
 use crate::spec::{KeysetRef, SignedBy};
 use crate::state::{Leaf, Material, State};
+use crate::text::list_some;
 use crate::value::Name;
 use crate::x509::{Fingerprint, Identity, PrivateKey, write};
 
-pub(crate) use decide::{Choices, Decisions, Issue};
+pub(crate) use decide::{Choices, Decisions, Issue, keysets_that_peers_trust};
 
 /// Decides and, unless this is a preview, carries the decisions out. Returns those that are left.
 pub(crate) fn reconcile(
@@ -31,7 +32,15 @@ pub(crate) fn reconcile(
     choices: &Choices,
     plan: &mut Plan,
 ) -> Result<Decisions, ProjectError> {
+    for name in cx.wanted.keysets.iter().map(|keyset| &keyset.name) {
+        if choices.drop_unlisted && state.has_ledger(name) {
+            state.ledger_mut(name).unlisted_anchors.clear();
+        }
+    }
     cx.set_anchors(state);
+    for name in cx.wanted.keysets.iter().map(|keyset| &keyset.name) {
+        plan.note_unlisted_cas(name, &state.ledger(name).unlisted_anchors);
+    }
     parents::record_issuers(cx, state);
     state.share_revocations();
     let decisions = decide::decide(cx, state, choices, plan)?;
@@ -63,6 +72,7 @@ pub(crate) fn decide_cas(
 ) -> Result<HashSet<KeysetRef>, ProjectError> {
     let mut keysets = Vec::from_iter(cx.wanted.keyset_refs());
     parents::parents_first(cx, &mut keysets);
+    check_none_awaits_import(cx, state, starting_over)?;
     let (mut waiting, mut is_first_ca) = (HashSet::new(), false);
     for keyset in keysets {
         let name = &cx.wanted[keyset].name;
@@ -103,7 +113,7 @@ pub(crate) fn decide_cas(
                 {
                     parents::issuer(cx, state, keyset)?;
                 }
-                parents::warn_of_successor(cx, state, keyset, plan);
+                parents::check_successor(cx, state, keyset)?;
                 is_first_ca |= reason == Reason::Missing;
                 plan.step(Action::CreateCa, target, vec![reason]);
                 decisions.create_ca(keyset);
@@ -119,6 +129,33 @@ pub(crate) fn decide_cas(
         plan.note(NoticeKind::NewCa, text).suggest(Remedy::Import);
     }
     Ok(waiting)
+}
+
+/// Refuses to make a CA where a running cluster is known to have one.
+fn check_none_awaits_import(
+    cx: &Context<'_>,
+    state: &State,
+    starting_over: &HashSet<KeysetRef>,
+) -> Result<(), ProjectError> {
+    let keysets = cx
+        .wanted
+        .keyset_refs()
+        .filter(|keyset| !starting_over.contains(keyset));
+    let awaited = keysets.map(|keyset| &cx.wanted[keyset]).filter(|keyset| {
+        state.keyset_with_or_without_ca(&keyset.name).is_none()
+            && (keyset.is_adopted || state.records().holders.unfound.contains(&keyset.name))
+    });
+    let keysets = Vec::from_iter(awaited.map(|keyset| keyset.name.clone()));
+    if keysets.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "the cluster already runs, and the CA of {} has not been imported. No member or client would trust a new one; import the files of its nodes",
+        list_some(&keysets)
+    );
+    Err(ErrorKind::NoCa
+        .error(message)
+        .suggest([Remedy::Import, Remedy::NewCa { keysets }]))
 }
 
 /// No edit of the spec changes a CA that exists, and whoever adds a signer may expect it to.
@@ -270,7 +307,7 @@ fn issue(
             signer,
             role: issue.request.role,
             material,
-            inherited: issue.inherited,
+            inherited: issue.inherited.passed_on(),
         };
         Ok((id.clone(), leaf))
     });
@@ -293,9 +330,7 @@ fn certify(
         .as_ref()
         .or(key.as_ref().map(PrivateKey::public_key));
     let mut chain = keyset.sign(&issue.request, public.ok_or(KeysetError::NoKey)?, now)?;
-    // Whoever trusts only the root needs every intermediate below it.
-    let above = state.ledger(&issue.keyset).chain_above(keyset.ca()?);
-    chain.extend(above.into_iter().filter(|ca| !ca.is_self_issued()));
+    chain.extend(state.intermediates_above(&issue.keyset, keyset.ca()?));
     let material = match key {
         Some(key) => Material::WithKey(Identity::new(chain, key)?),
         None => Material::WithoutKey(chain),

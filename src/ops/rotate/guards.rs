@@ -12,7 +12,7 @@ use crate::ops::context::Context;
 use crate::ops::evidence::ProbeReport;
 use crate::ops::next_step::relies_on;
 use crate::ops::probe::{LoadedCa, compare_loaded};
-use crate::spec::{KeysetRef, LeafRef, Port};
+use crate::spec::{KeysetRef, LeafRef, Port, PortKind};
 use crate::state::{CaStates, State};
 use crate::text::list_some;
 use crate::tls::{ClusterMember, Observation, ProbeFailure};
@@ -28,6 +28,7 @@ pub(super) struct Guards<'a> {
     pub(super) state: &'a State,
     pub(super) rotation: &'a Rotation,
     pub(super) needs: &'a [Need],
+    pub(super) shared: &'a [String],
     pub(super) observations: &'a [&'a Observation],
 }
 
@@ -46,6 +47,10 @@ impl Guards<'_> {
             }
             objections.extend(self.about_ports(&ports));
             objections.extend(self.members_not_in_spec());
+            if objections.is_empty() && !self.rotation.confirmed.contains(&Party::Members) {
+                let ports = ports.iter().map(|(port, _)| *port);
+                objections.extend(unseen_membership(self.cx, ports, self.observations));
+            }
             if objections.is_empty() && self.rotation.extent.evidence.is_some() {
                 objections.extend(self.outdated_by_a_deployment(&ports));
             }
@@ -60,19 +65,19 @@ impl Guards<'_> {
 
     /// The ports that the step depends on and that are not waived, each with what it must show.
     pub(super) fn ports(&self) -> Vec<(&Port, &Need)> {
-        let wanted = self.cx.wanted;
-        let ports = wanted
-            .ports
-            .iter()
-            .filter(|port| !self.rotation.skips(port));
-        let need_of = |port: &Port| {
-            self.needs
-                .iter()
-                .find(|need| need.keyset == wanted[port.leaf].keyset)
-        };
+        let ports = self.cx.wanted.trusting_ports().into_iter();
+        let ports = ports.filter(|(port, _)| !self.rotation.skips(port));
+        let need_of = |keyset| self.needs.iter().find(|need| need.keyset == keyset);
         ports
-            .filter_map(|port| Some((port, need_of(port)?)))
+            .filter_map(|(port, keyset)| Some((port, need_of(keyset)?)))
             .collect()
+    }
+
+    /// etcd-manager's port is often closed to all but its peers. Where it is, someone must vouch for it.
+    fn is_unseen_manager(&self, port: &Port) -> bool {
+        let mut observations = self.observations.iter();
+        port.kind == PortKind::Manager
+            && !observations.any(|seen| *seen.url() == port.url && seen.failure().is_none())
     }
 
     fn about_keyset(&self, need: &Need) -> Vec<Objection> {
@@ -124,7 +129,7 @@ impl Guards<'_> {
         ports.iter().find_map(|(port, need)| {
             let wanted = self.cx.wanted;
             let leaf = self.state.leaf(wanted[port.leaf].id.as_str())?;
-            need.old_leaf(leaf.chain())?;
+            need.old_leaf(leaf.chain()).filter(|_| need.keyset == wanted[port.leaf].keyset)?;
             let problem = format!(
                 "cannot show that the newest leaves of {} have not been deployed since; roll back to staged first, and deploy that",
                 wanted[need.keyset].name
@@ -145,7 +150,10 @@ impl Guards<'_> {
         }
 
         let (mut mix_ups, mut objections) = (MixUps::new(self.cx, self.state), Vec::new());
-        for &(port, need) in ports {
+        for &(port, need) in ports
+            .iter()
+            .filter(|(port, _)| !self.is_unseen_manager(port))
+        {
             let observations = seen_at.get(&port.url).map_or(&[][..], Vec::as_slice);
             let fault = if ports_at[&port.url] > 1 {
                 Some(no_evidence(
@@ -157,7 +165,10 @@ impl Guards<'_> {
                 Some(objection.suggest(Remedy::GatherEvidence))
             } else {
                 let mut all = observations.iter();
-                all.find_map(|seen| need.fault(port, seen).or_else(|| mix_ups.fault(port, seen)))
+                all.find_map(|seen| {
+                    need.fault(self.cx, port, seen)
+                        .or_else(|| mix_ups.fault(port, seen))
+                })
             };
             objections.extend(fault.map(|mut fault| {
                 fault.member = Some(port.member.clone());
@@ -167,6 +178,7 @@ impl Guards<'_> {
                 mix_ups.note(port, seen);
             }
         }
+        objections.dedup();
         objections
     }
 
@@ -189,6 +201,25 @@ impl Guards<'_> {
 
     fn unconfirmed(&self, party: Party) -> Option<Objection> {
         let wanted = self.cx.wanted;
+        let confirm = Remedy::Confirm {
+            parties: vec![party],
+        };
+        if party == Party::SharedCa {
+            let problem = "and whatever else reads the files that the outputs replace would be cut off. Once etcd and its clients have files of their own, confirm that";
+            let objection = ObjectionKind::Unconfirmed.because(problem);
+            return Some(
+                objection
+                    .about(format!("{},", self.shared.first()?))
+                    .suggest(confirm),
+            );
+        } else if party == Party::EtcdManager
+            && !self
+                .ports()
+                .iter()
+                .any(|(port, _)| self.is_unseen_manager(port))
+        {
+            return None;
+        }
         let needs = self.needs.iter().filter(|need| {
             need.concerns_parties && relies_on(self.cx, self.state, party, need.keyset)
         });
@@ -222,9 +253,7 @@ impl Guards<'_> {
         let problem =
             format!("cannot be probed. Once each {need}, confirm that. Known here: {listed}");
         let objection = ObjectionKind::Unconfirmed.because(problem).about(party);
-        Some(objection.suggest(Remedy::Confirm {
-            parties: vec![party],
-        }))
+        Some(objection.suggest(confirm))
     }
 }
 
@@ -313,7 +342,12 @@ impl Need {
     }
 
     /// Why what was seen at one port does not meet this need.
-    pub(super) fn fault(&self, port: &Port, seen: &Observation) -> Option<Objection> {
+    pub(super) fn fault(
+        &self,
+        cx: &Context<'_>,
+        port: &Port,
+        seen: &Observation,
+    ) -> Option<Objection> {
         match seen.failure() {
             // The spec says that this port has no TLS, and the member agrees.
             Some(ProbeFailure::PlainHttp) if !seen.url().is_tls() => None,
@@ -321,6 +355,7 @@ impl Need {
                 let members = vec![port.member.clone()];
                 Some(no_evidence(failure).suggest(Remedy::SkipMembers { members }))
             }
+            None if cx.wanted[port.leaf].keyset != self.keyset => self.not_loaded(seen),
             None => self
                 .not_loaded(seen)
                 .or_else(|| self.old_leaf(seen.chain())),
@@ -369,35 +404,65 @@ impl Need {
 /// One way to tell that a port of the spec belongs to a member that the cluster lists.
 type Match<'a> = &'a dyn Fn(&Port, &ClusterMember) -> bool;
 
+/// Objects unless each etcd cluster that one of `ports` belongs to has told who its members are.
+pub(super) fn unseen_membership<'p>(
+    cx: &Context<'_>,
+    mut ports: impl Iterator<Item = &'p Port>,
+    observations: &[&Observation],
+) -> Option<Objection> {
+    let telling = observations.iter().filter(|seen| seen.members().is_some());
+    let telling: HashSet<_> = telling.map(|seen| seen.url()).collect();
+    let told = cx
+        .wanted
+        .ports
+        .iter()
+        .filter(|port| telling.contains(&port.url));
+    let told: HashSet<_> = told.map(|port| port.cluster).collect();
+    let untold = ports.find(|port| !told.contains(&port.cluster))?;
+    let place = untold.cluster.map_or("the cluster".to_owned(), |name| {
+        format!("the cluster {name}")
+    });
+    let problem = "did not tell who its members are, so one that the spec lacks could be cut off. Probe with the store at hand, or compare the spec with `etcdctl member list` and confirm that";
+    let parties = vec![Party::Members];
+    Some(
+        ObjectionKind::MembershipUnseen
+            .because(problem)
+            .about(place)
+            .suggest(Remedy::Confirm { parties }),
+    )
+}
+
+/// Each distinct list of members that was seen. Each member has a port that the spec has for it, if any.
+pub(super) fn memberships<'a, 'p>(
+    cx: &Context<'p>,
+    observations: &[&'a Observation],
+) -> Vec<Vec<(&'a ClusterMember, Option<&'p Port>)>> {
+    let mut lists = Vec::from_iter(observations.iter().filter_map(|seen| seen.members()));
+    lists.dedup();
+    lists
+        .into_iter()
+        .map(|members| with_ports(cx, observations, members))
+        .collect()
+}
+
 /// The members that the cluster lists and the spec lacks.
 pub(crate) fn unlisted_members<'a>(
     cx: &Context<'_>,
     observations: &[&'a Observation],
 ) -> Vec<&'a ClusterMember> {
-    let mut unlisted = BTreeMap::new();
-    let mut lists: Vec<_> = observations
-        .iter()
-        .filter_map(|seen| seen.members())
-        .collect();
-    lists.dedup();
-    for members in lists {
-        let lacking = not_in_spec(cx, observations, members);
-        unlisted.extend(
-            lacking
-                .into_iter()
-                .map(|member| (member.name.as_str(), member)),
-        );
-    }
-    unlisted.into_values().collect()
+    let members = memberships(cx, observations).into_iter().flatten();
+    let unlisted = members.filter(|(_, port)| port.is_none());
+    let by_name: BTreeMap<_, _> = unlisted.map(|(member, _)| (&member.name, member)).collect();
+    by_name.into_values().collect()
 }
 
 /// The spec need not use etcd's names, and its URLs may be tunnels. So the surest ways to match are
 /// tried first, and each of the spec's members can stand for only one of the cluster's.
-fn not_in_spec<'a>(
-    cx: &Context<'_>,
+fn with_ports<'a, 'p>(
+    cx: &Context<'p>,
     observations: &[&Observation],
     members: &'a [ClusterMember],
-) -> Vec<&'a ClusterMember> {
+) -> Vec<(&'a ClusterMember, Option<&'p Port>)> {
     let has_url = |port: &Port, member: &ClusterMember| member.peer_urls.contains(&port.url);
     let has_name = |port: &Port, member: &ClusterMember| port.member == member.name.as_str();
     let has_host = |port: &Port, member: &ClusterMember| {
@@ -412,15 +477,15 @@ fn not_in_spec<'a>(
     };
     let ways: [Match<'_>; 3] = [&has_url, &has_name, &has_host];
 
-    let mut unmatched: Vec<_> = members.iter().collect();
+    let mut pairs = Vec::from_iter(members.iter().map(|member| (member, None)));
     let mut taken = HashSet::new();
     for matches in ways {
-        unmatched.retain(|member| {
+        for (member, found) in pairs.iter_mut().filter(|(_, found)| found.is_none()) {
             let mut ports = cx.wanted.ports.iter();
-            !ports.any(|port| matches(port, member) && taken.insert(&port.member))
-        });
+            *found = ports.find(|port| matches(port, member) && taken.insert(&port.member));
+        }
     }
-    unmatched
+    pairs
 }
 
 /// Refuses to skip a member that neither the spec nor the cluster has. A mistyped name would

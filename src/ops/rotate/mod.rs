@@ -9,7 +9,7 @@ mod step;
 use std::collections::HashSet;
 
 use super::context::{Changed, Context, OutputScope};
-use super::next_step::NextStep;
+use super::next_step::{NextStep, why_ca_is_shared};
 use super::parents;
 use super::plan::Plan;
 use super::reconcile::{Choices, reconcile};
@@ -40,6 +40,8 @@ pub(crate) struct Pending<'a> {
     needs: Vec<Need>,
     /// The keysets whose CA was not valid before the step, and could be renewed.
     expired: Vec<KeysetRef>,
+    /// For each keyset that moves away from a CA which is not etcd's alone, what shows that.
+    shared: Vec<String>,
 }
 
 /// Takes the step in memory.
@@ -74,6 +76,7 @@ pub(crate) fn begin<'a>(
         keysets,
         needs: Vec::new(),
         expired,
+        shared: Vec::new(),
     };
     pending.advance()?;
     Ok(pending)
@@ -101,6 +104,7 @@ impl<'a> Pending<'a> {
             let (old, was_cross_signed) =
                 (stored.ca().ok().cloned(), stored.has_cross_signed_primary());
             let steps = self.plan.steps().len();
+            let why_shared = why_ca_is_shared(cx, &self.state, keyset);
             let stepper = Stepper {
                 cx,
                 state: &mut self.state,
@@ -116,6 +120,14 @@ impl<'a> Pending<'a> {
                 Err(error) => return Err(error),
             }
 
+            let ledger = self.state.ledger_mut(name);
+            match rotation.extent.kind {
+                StepKind::Stage | StepKind::StageExisting(..) => {
+                    ledger.must_rekey |= rotation.rekey
+                }
+                StepKind::Rollback(Phase::Steady) => ledger.must_rekey = false,
+                _ => {}
+            }
             let stored = cx.stored_keyset(&self.state, keyset)?;
             let phase = stored.phase();
             if before == CaStates::of(stored) {
@@ -124,6 +136,11 @@ impl<'a> Pending<'a> {
                         .note(NoticeKind::Unmoved, format!("{name} stays {phase}"));
                 }
                 continue;
+            }
+            if !rotation.extent.kind.is_renewal()
+                && !matches!(rotation.extent.kind, StepKind::Rollback(_))
+            {
+                self.shared.extend(why_shared);
             }
             if rotation.is_cross_signing() {
                 let reasons = vec![Reason::Rotation { phase }, Reason::CrossSigned];
@@ -193,6 +210,7 @@ impl<'a> Pending<'a> {
             state: &self.state,
             rotation: self.rotation,
             needs: &self.needs,
+            shared: &self.shared,
             observations,
         }
     }
@@ -208,8 +226,7 @@ impl<'a> Pending<'a> {
             check_skipped_names(cx, &rotation.skipped, &unlisted_members(cx, &observations))?;
         }
 
-        let guards = self.guards(&observations);
-        let (mut objections, has_ports) = (guards.objections(), !guards.ports().is_empty());
+        let mut objections = self.guards(&observations).objections();
         if !objections.is_empty() && !rotation.extent.force {
             let is_down =
                 |each: &Objection| matches!(each.remedy, Some(Remedy::SkipMembers { .. }));
@@ -227,10 +244,6 @@ impl<'a> Pending<'a> {
             let text = format!("a guard was overridden: {objection}");
             self.plan.note(NoticeKind::Forced, text);
         }
-        if has_ports && observations.iter().all(|seen| seen.members().is_none()) {
-            let text = "the cluster's membership could not be seen, so a member that the spec lacks was not checked. Compare the spec with `etcdctl member list` before you deploy";
-            self.plan.note(NoticeKind::MembershipUnseen, text);
-        }
         if !self.needs.is_empty() {
             for member in &rotation.skipped {
                 let text = format!(
@@ -244,21 +257,17 @@ impl<'a> Pending<'a> {
             rotating: self.keysets.clone(),
             ..Choices::default()
         };
-        if rotation.rekey {
-            self.rekey(&mut choices);
-        }
+        self.rekey(&mut choices);
         let pending = reconcile(cx, &mut self.state, &choices, &mut self.plan)?;
-        Ok(Changed::new(
-            cx,
-            self.state,
-            self.plan,
-            OutputScope::All { overwrite: false },
-            pending,
-        ))
+        let scope = OutputScope::All { overwrite: false };
+        let mut changed = Changed::new(cx, self.state, self.plan, scope, pending);
+        let needs = self.needs.iter().filter(|need| need.concerns_parties);
+        changed.asked.guarded = needs.map(|need| need.keyset).collect();
+        Ok(changed)
     }
 
-    /// Asks for new keys under each promoted CA that has not had them yet. So it also mends a
-    /// promotion that was taken without them, and repeating it changes nothing.
+    /// Asks for new keys under each promoted CA that has not had them yet, if this step or the
+    /// stage before it asked for that. Repeating it changes nothing.
     fn rekey(&mut self, choices: &mut Choices) {
         let wanted = self.cx.wanted;
         choices.rekey = true;
@@ -271,6 +280,10 @@ impl<'a> Pending<'a> {
             let Some(primary) = promoted.and_then(|stored| stored.ca().ok()).cloned() else {
                 continue;
             };
+            let was_begun_so = std::mem::take(&mut self.state.ledger_mut(name).must_rekey);
+            if !self.rotation.rekey && !was_begun_so {
+                continue;
+            }
             let is_promoted_now = self.plan.steps().iter().any(|step| {
                 step.action() == Action::Rotate && *step.acts_on() == Target::Keyset(name.clone())
             });

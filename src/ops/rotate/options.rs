@@ -39,7 +39,7 @@ pub struct Rotation<Extent = OneStep> {
 #[derive(Debug)]
 pub struct OneStep {
     pub(super) kind: StepKind,
-    pub(super) force: bool,
+    pub(crate) force: bool,
     /// Whether a rotation run takes this step, and so will restart the members after it.
     pub(super) is_driven: bool,
     pub(super) evidence: Option<(ProbeReport, Lifetime)>,

@@ -1,21 +1,21 @@
 //! Where a rotation run stands. It follows from the store and from what the members show, so a run
 //! that was cut short goes on from wherever it got to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use super::guards::{check_skipped_names, unlisted_members};
+use super::guards::{check_skipped_names, memberships, unlisted_members, unseen_membership};
 use super::options::RotationRun;
-use crate::error::ProjectError;
+use crate::error::{ErrorKind, ProjectError};
 use crate::keyset::{Keyset, Phase};
 use crate::ops::context::Context;
 use crate::ops::next_step::parties_relying_on;
 use crate::ops::parents;
 use crate::ops::probe::compare_loaded;
-use crate::spec::{KeysetRef, Port, SignedBy};
+use crate::spec::{KeysetRef, Port, PortKind, SignedBy};
 use crate::state::State;
 use crate::tls::{Observation, ProbeFailure};
 use crate::value::{Name, Party};
-use crate::x509::{Role, TrustBundle};
+use crate::x509::TrustBundle;
 
 #[derive(Debug, Default)]
 pub(crate) struct Position {
@@ -63,6 +63,27 @@ impl Position {
         let keysets = cx.find_keysets(&run.keysets)?;
         let mut unconfirmed = parties_relying_on(cx, state, &keysets);
         unconfirmed.retain(|party| !run.confirmed.contains(party));
+        // Members that restart for another keyset of the run also load etcd-manager's CA anew.
+        let phase = |keyset: KeysetRef| state.keyset(&cx.wanted[keyset].name).map(Keyset::phase);
+        let may_stay_unseen = |port: &Port| {
+            let own = cx.wanted[port.leaf].keyset;
+            let mut others = cx
+                .wanted
+                .ports
+                .iter()
+                .filter(|other| other.member == port.member);
+            !keysets.contains(&own)
+                || (run.confirmed.contains(&Party::EtcdManager)
+                    && others.any(|other| {
+                        let keyset = cx.wanted[other.leaf].keyset;
+                        keyset != own && keysets.contains(&keyset) && phase(keyset) == phase(own)
+                    }))
+        };
+        unconfirmed.retain(|party| *party != Party::EtcdManager);
+        let mut trusted = HashMap::<_, Vec<_>>::new();
+        for (port, keyset) in cx.wanted.trusting_ports() {
+            trusted.entry(port.id()).or_default().push(keyset);
+        }
         let mut position = Self {
             unconfirmed,
             restart_brings_leaves: cx.spec.how_members_reissue().is_some(),
@@ -81,6 +102,18 @@ impl Position {
                 .is_ok_and(|ca| state.ledger(name).has_unfinished_run(ca))
                 || relying.any(|each| each.has_retired_ca(stored, &bundle));
             position.keysets.push(name.clone());
+            let is_signing =
+                stored.phase() == Phase::Promoted || (stored.phase() == Phase::Steady && is_ending);
+            if run.rekey
+                && is_signing
+                && !stored
+                    .ca()
+                    .is_ok_and(|ca| state.ledger(name).was_rekeyed_under(ca))
+            {
+                return Err(ErrorKind::Rotation.error(format_args!(
+                    "the rotation of {name} was begun without new keys, and its new CA has already certified the old ones. Finish it without asking for new keys, and then run another that does"
+                )));
+            }
             match stored.phase() {
                 Phase::Staged => position.staged.push(name.clone()),
                 Phase::Promoted => position.promoted.push(name.clone()),
@@ -108,9 +141,14 @@ impl Position {
                 position.members.len() - 1
             });
             let member = &mut position.members[index];
-            member.trouble = member.trouble.take().or_else(|| sighting.trouble());
-            let keyset = cx.wanted[sighting.port.leaf].keyset;
-            if keysets.contains(&keyset) {
+            let port = sighting.port;
+            if port.kind != PortKind::Manager || !may_stay_unseen(port) {
+                member.trouble = member.trouble.take().or_else(|| sighting.trouble());
+            }
+            for &keyset in trusted[&port.id()]
+                .iter()
+                .filter(|each| keysets.contains(each))
+            {
                 let (name, stored) = (&cx.wanted[keyset].name, cx.stored_keyset(state, keyset)?);
                 let bundle = state.bundle(name).unwrap_or_default();
                 member.stale_trust = member
@@ -119,6 +157,7 @@ impl Position {
                     .or_else(|| sighting.stale_trust(stored, &bundle));
                 let served = sighting.seen.chain().first().zip(stored.ca().ok());
                 member.has_old_leaf |= stored.phase() == Phase::Promoted
+                    && keyset == cx.wanted[port.leaf].keyset
                     && served.is_some_and(|(leaf, ca)| !leaf.is_signed_by(ca));
             }
         }
@@ -160,14 +199,35 @@ fn obstacle(
     sightings: &[Sighting<'_>],
 ) -> Result<Option<String>, ProjectError> {
     let ports = &cx.wanted.ports;
-    let unlisted = unlisted_members(cx, &Vec::from_iter(sightings.iter().map(|each| &each.seen)));
+    let observations = Vec::from_iter(sightings.iter().map(|each| &each.seen));
+    let unlisted = unlisted_members(cx, &observations);
     check_skipped_names(cx, &run.skipped, &unlisted)?;
 
-    let count = |ports: &mut dyn Iterator<Item = &Port>| {
-        HashSet::<&Name>::from_iter(ports.map(|port| &port.node)).len()
-    };
-    let all = count(&mut ports.iter()) + unlisted.len();
-    let checked = all - unlisted.len() - count(&mut ports.iter().filter(|port| run.skips(port)));
+    // How many members vote, and how many of those the run looks after. A learner does not vote.
+    let mut votes = Vec::from_iter(memberships(cx, &observations).into_iter().map(|members| {
+        let voters = members.iter().filter(|(member, _)| !member.is_learner);
+        let checked = voters
+            .clone()
+            .filter(|(_, port)| port.is_some_and(|port| !run.skips(port)));
+        (voters.count(), checked.count())
+    }));
+    if votes.is_empty() {
+        let nodes: HashMap<_, _> = ports
+            .iter()
+            .map(|port| (&port.node, run.skips(port)))
+            .collect();
+        votes.push((
+            nodes.len(),
+            nodes.values().filter(|is_skipped| !**is_skipped).count(),
+        ));
+    }
+    let at_risk = votes
+        .into_iter()
+        .find(|&(all, checked)| checked < all && checked <= all / 2 + 1);
+    let is_all_up = sightings
+        .iter()
+        .all(|each| each.port.kind == PortKind::Manager || each.trouble().is_none());
+    let unseen = unseen_membership(cx, sightings.iter().map(|each| each.port), &observations);
     let is_silent = |each: &&Sighting<'_>| {
         keysets.contains(&cx.wanted[each.port.leaf].keyset)
             && each.seen.failure().is_none()
@@ -183,9 +243,13 @@ fn obstacle(
             "the cluster has the member {}, and the spec does not; add it to the spec, or remove it from the cluster",
             member.name.as_str()
         ))
-    } else if checked < all && checked <= all / 2 + 1 {
+    } else if let Some(unseen) =
+        unseen.filter(|_| is_all_up && !run.confirmed.contains(&Party::Members))
+    {
+        Some(unseen.to_string())
+    } else if let Some((all, checked)) = at_risk {
         Some(format!(
-            "with {} of {all} members skipped, restarting another would cost the cluster its quorum; bring them back or remove them, or take the steps one by one",
+            "with {} of {all} voting members skipped, restarting another would cost the cluster its quorum; bring them back or remove them, or take the steps one by one",
             all - checked
         ))
     } else {
@@ -211,14 +275,19 @@ impl Sighting<'_> {
         let url = &self.port.url;
         match self.seen.failure() {
             Some(ProbeFailure::PlainHttp) if !url.is_tls() => {}
+            Some(failure) if self.port.kind == PortKind::Manager => {
+                return Some(format!(
+                    "{url}: {failure}; only that port shows that etcd-manager has restarted, so set `managerUrl`"
+                ));
+            }
             Some(failure) => return Some(format!("{url}: {failure}")),
             None => {}
         }
-        if self.port.role == Role::Peer || self.is_healthy {
+        if self.port.kind != PortKind::Client || self.is_healthy {
             return None;
         }
         Some(format!(
-            "{url} does not say at /health that it is healthy, or accepts none of the store's certificates"
+            "{url} says neither at /health nor over gRPC that it is healthy, or accepts none of the store's certificates. If etcd has --listen-client-http-urls and authentication, make that URL the `clientUrl`"
         ))
     }
 

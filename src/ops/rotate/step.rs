@@ -79,7 +79,7 @@ impl<'a> Stepper<'a> {
         self.change(|stored| stored.expect(Phase::Steady))?;
         if cx.wanted[keyset].signed_by == SignedBy::Request {
             if !parents::awaits_new_ca(cx, self.state, keyset) {
-                parents::warn_of_successor(cx, self.state, keyset, self.plan);
+                parents::check_successor(cx, self.state, keyset)?;
                 parents::request_new(cx, self.state, keyset).map_err(|cause| self.error(cause))?;
                 self.describe(Action::RequestCa);
             }
@@ -88,13 +88,15 @@ impl<'a> Stepper<'a> {
 
         // A parent that cannot sign is found out before a key is made on a token.
         parents::issuer(cx, self.state, keyset)?;
-        parents::warn_of_successor(cx, self.state, keyset, self.plan);
+        parents::check_successor(cx, self.state, keyset)?;
         self.withdraw_request()?;
         let key = ca_keys::new_key(cx, self.state, keyset).map_err(|cause| self.error(cause))?;
         let new = parents::new_ca(cx, self.state, keyset, key)?;
         self.change(|stored| stored.stage_new(new, cx.now))?;
         parents::record_issuers(cx, self.state);
-        Ok(())
+        // The constraints that it has kept may rule out a leaf, which must not wait for the promotion.
+        let mut staged = self.stored()?.newer();
+        staged.try_for_each(|ca| parents::check_leaves_under(cx, keyset, ca))
     }
 
     fn stage_existing(

@@ -131,11 +131,10 @@ fn leaf_advice(cx: &Context<'_>, state: &State) -> Vec<Advice> {
 }
 
 fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus {
-    let certificate = state
-        .leaf(leaf.id.as_str())
-        .map(|stored| stored.certificate());
+    let stored = state.leaf(leaf.id.as_str());
+    let certificate = stored.map(|stored| stored.certificate());
     let not_after = certificate.map(|certificate| certificate.not_after());
-    let renew_after = not_after.map(|end| whole_seconds(leaf.request.renew_after(end)));
+    let renew_after = stored.map(|stored| whole_seconds(stored.renew_after(leaf)));
     LeafStatus {
         id: leaf.id.clone(),
         role: leaf.request.role,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::LayoutBuilder;
 use crate::keyset::CaProfile;
-use crate::spec::common::{KeysetOptions, Parent};
+use crate::spec::common::{KeysetOptions, Parent, TrustedCas};
 use crate::spec::error::SpecError;
 use crate::spec::layouts::Profile;
 use crate::spec::wanted::{Content, KeysetRef, Shape, SignedBy, Wanted, WantedKeyset};
@@ -38,17 +38,25 @@ impl LayoutBuilder<'_> {
             None => profile,
         };
 
+        let also_trust = options.map_or(&[][..], |options| &options.also_trust);
         let keyset = KeysetRef(self.wanted.keysets.len());
         self.wanted.keysets.push(WantedKeyset {
             name: name.parse::<Name>().map_err(|error| self.error(error))?,
             profile,
             key_is_stated: key.is_some(),
-            also_trust: options
+            is_adopted: options.is_some_and(|options| options.adopted),
+            also_trust: also_trust
                 .iter()
-                .flat_map(|o| &o.also_trust)
-                .map(|path| path.0.clone().into())
+                .filter_map(|each| match each {
+                    TrustedCas::File(path) => Some(path.0.clone().into()),
+                    TrustedCas::Inline(_) => None,
+                })
                 .collect(),
-            anchors: Vec::new(),
+            anchors: also_trust
+                .iter()
+                .flat_map(TrustedCas::inline)
+                .cloned()
+                .collect(),
             unseen,
             signer: options.and_then(|o| o.signer.clone()),
             provider: None,
@@ -111,15 +119,15 @@ fn with_options(mut profile: CaProfile, options: &KeysetOptions) -> Result<CaPro
         .subject
         .organizations
         .clone_from(&options.organizations);
-    options.parts.apply_to(&mut profile.parts);
-    profile
-        .constraints
-        .permitted
-        .clone_from(&options.name_constraints.permitted);
-    profile
-        .constraints
-        .excluded
-        .clone_from(&options.name_constraints.excluded);
+    for (part, values) in options.parts.iter() {
+        profile.subject.replace(part, values);
+    }
+    if let Some(stated) = &options.name_constraints {
+        let constraints = profile.constraints.insert(Default::default());
+        constraints.permitted.clone_from(&stated.permitted);
+        constraints.excluded.clone_from(&stated.excluded);
+    }
+    profile.may_leave_root = options.parent == Some(Parent::Itself);
     profile
         .check()
         .map_err(|cause| SpecError::within(format!("keyset {}", options.name), cause))?;
@@ -136,7 +144,7 @@ impl LayoutBuilder<'_> {
             let keyset = self.existing_keyset("keyset", options.name.as_str())?;
             listed.push((keyset, options.line));
             self.wanted[keyset].signed_by = match &options.parent {
-                None => SignedBy::Itself,
+                None | Some(Parent::Itself) => SignedBy::Itself,
                 Some(Parent::Csr) => {
                     let path = format!("requests/{}.csr", options.name);
                     self.output(path, Shape::File(Content::Request(keyset).into()))?;
@@ -180,7 +188,9 @@ impl LayoutBuilder<'_> {
     /// Whether the CA that the spec describes would refuse one of the leaves below it.
     fn check_constraints(&self, keyset: KeysetRef) -> Result<(), SpecError> {
         let wanted = &self.wanted;
-        let constraints = &wanted[keyset].profile.constraints;
+        let Some(constraints) = &wanted[keyset].profile.constraints else {
+            return Ok(());
+        };
         let mut leaves = wanted
             .leaves
             .iter()

@@ -4,7 +4,7 @@ use super::LayoutBuilder;
 use crate::keyset::Request;
 use crate::spec::common::{KeySource, LeafOptions, Member};
 use crate::spec::error::SpecError;
-use crate::spec::wanted::{KeysetRef, LeafRef, Stated, Wanted, WantedLeaf};
+use crate::spec::wanted::{Content, KeysetRef, LeafRef, Stated, Wanted, WantedLeaf};
 use crate::value::{LeafId, LeafKind, Name, Party};
 use crate::x509::Role;
 
@@ -109,6 +109,7 @@ impl LayoutBuilder<'_> {
         }
         self.add_stated_outputs()?;
         self.add_authorities()?;
+        self.add_implied_hosts();
         Ok(self.wanted)
     }
 
@@ -146,9 +147,12 @@ impl LayoutBuilder<'_> {
             .map_err(|error| error.at(line))?;
         self.wanted.leaves.push(wanted);
 
-        let (prefix, entries) = (self.name.as_str(), self.tls_entries(leaf));
+        let (prefix, mut entries) = (self.name.as_str(), self.tls_entries(leaf));
         match kind {
             LeafKind::Member { member, purpose } => {
+                if ["server", "peer"].contains(&purpose) {
+                    entries.push(("ca.crl", Content::Crl(keyset)));
+                }
                 self.secret(&[prefix, member, purpose], entries)?;
             }
             LeafKind::Client { name } | LeafKind::Other { name } => {
@@ -168,12 +172,16 @@ impl LayoutBuilder<'_> {
         options: impl Iterator<Item = &'o LeafOptions>,
     ) -> Result<WantedLeaf, SpecError> {
         let mut key = self.spec.key.map(KeySource::Generated);
-        let mut stated = Stated::default();
+        let mut stated = Stated {
+            validity: self.spec.validity.is_some(),
+            ..Stated::default()
+        };
         request.validity = self.spec.validity_or_default();
         for options in options {
             key = options.key.or(key);
             request = request.hosts(options.hosts.iter().cloned());
             request.validity = options.validity.unwrap_or(request.validity);
+            stated.validity |= options.validity.is_some();
             if let Some(common_name) = &options.common_name {
                 request.subject.common_name = Some(common_name.clone());
                 stated.common_name = true;
@@ -182,7 +190,10 @@ impl LayoutBuilder<'_> {
                 request.subject.organizations.clone_from(organizations);
                 stated.organizations = true;
             }
-            options.parts.apply_to(&mut request.parts);
+            for (part, values) in options.parts.iter() {
+                request.subject.replace(part, values);
+                stated.parts.push(part);
+            }
             request = options.uris.iter().cloned().fold(request, Request::uri);
         }
 

@@ -9,13 +9,11 @@ use std::collections::{HashMap, HashSet};
 use super::common::{CommonFields, LeafOptions, Member};
 use super::error::SpecError;
 use super::layouts::Profile;
-use super::wanted::{LeafRef, Port, Wanted};
+use super::wanted::{LeafRef, Port, PortKind, Wanted};
 use crate::error::Remedy;
-use crate::secret::checks;
 use crate::text::yaml::Line;
 use crate::text::{is_near, list_some, nearest, printable};
 use crate::value::{Host, Name, Url};
-use crate::x509::Role;
 
 pub(crate) use leaves::DefaultKeysets;
 pub(crate) use outputs::secret_name;
@@ -55,8 +53,7 @@ impl<'a> LayoutBuilder<'a> {
         check_distinct("client", clients.map(|c| (c.options.line, &c.name)))?;
         check_distinct("leaf", leaves.map(|l| (l.options.line, &l.name)))?;
         check_distinct("keyset", spec.keysets.iter().map(|k| (k.line, &k.name)))?;
-        let namespace = spec.namespace_or_default(profile);
-        checks::check_namespace(namespace)?;
+        let namespace = spec.checked_namespace(profile)?;
 
         Ok(Self {
             name,
@@ -64,7 +61,8 @@ impl<'a> LayoutBuilder<'a> {
             profile,
             line: Line::default(),
             wanted: Wanted {
-                namespace: namespace.to_owned(),
+                namespace: namespace.map(str::to_owned),
+                has_defaults: spec.outputs.defaults,
                 labels: spec.labels.clone().into_iter().collect(),
                 ..Wanted::default()
             },
@@ -174,8 +172,8 @@ fn shared_hosts(members: &[Member]) -> HashSet<&Host> {
     shared
 }
 
-/// A port's role, the leaf that is served on it, and its usual number.
-type DefaultPort = (Role, LeafRef, u16);
+/// A port's kind, the leaf that is served on it, and its usual number.
+type DefaultPort = (PortKind, LeafRef, u16);
 
 impl<'a> LayoutBuilder<'a> {
     /// Adds a member's ports. They are on `host` unless the spec gives their URLs.
@@ -192,15 +190,16 @@ impl<'a> LayoutBuilder<'a> {
     pub(crate) fn ports_in_cluster(
         &mut self,
         member: &'a Member,
-        cluster: Option<&str>,
+        cluster: Option<&'static str>,
         name: &str,
         host: &Host,
         ports: &[DefaultPort],
     ) -> Result<(), SpecError> {
-        for &(role, leaf, number) in ports {
-            let given = match role {
-                Role::Peer => member.peer_url.get(cluster),
-                _ => member.client_url.get(cluster),
+        for &(kind, leaf, number) in ports {
+            let given = match kind {
+                PortKind::Client => member.client_url.get(cluster),
+                PortKind::Peer => member.peer_url.get(cluster),
+                PortKind::Manager => member.manager_url.get(cluster),
             };
             let url = match given {
                 Some(url) if self.urls.insert(url) => url.clone(),
@@ -210,11 +209,34 @@ impl<'a> LayoutBuilder<'a> {
             self.wanted.ports.push(Port {
                 member: name.to_owned(),
                 node: member.name.clone(),
-                role,
+                cluster,
+                kind,
                 url,
                 leaf,
+                implied_hosts: Vec::new(),
             });
         }
         Ok(())
+    }
+
+    /// Tells each port which of its hosts nobody wrote, so that no edit takes one away unasked.
+    fn add_implied_hosts(&mut self) {
+        let of_members = self.spec.members.iter().flat_map(|member| &member.hosts);
+        let overrides = self.spec.overrides.values().flat_map(|each| &each.hosts);
+        let written: HashSet<_> = of_members.chain(overrides).collect();
+        for port in &mut self.wanted.ports {
+            // A shared leaf loses another member's name when that member leaves.
+            let is_another_members = |host: &Host| {
+                let label = host.dns().and_then(|name| name.split('.').next());
+                label.is_some_and(|label| {
+                    label != port.node.as_str() && self.member_names.contains(label)
+                })
+            };
+            let hosts = self.wanted.leaves[port.leaf.0].request.hosts.iter();
+            let implied = hosts.filter(|host| {
+                !host.is_loopback() && !written.contains(host) && !is_another_members(host)
+            });
+            port.implied_hosts = implied.cloned().collect();
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::LayoutBuilder;
 use crate::secret::Secret;
 use crate::secret::checks::{self, SecretError};
+use crate::spec::common::TrustedCas;
 use crate::spec::error::SpecError;
 use crate::spec::outputs::{
     Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, SecretOutput, Source, unfit_path,
@@ -161,10 +162,36 @@ impl<'a> LayoutBuilder<'a> {
         for secret in &outputs.secrets {
             self.stated_secret(secret, &leaves)?;
         }
+        self.put_signers_first();
 
         defaults.retain(|output| self.paths.insert(output.path.to_ascii_lowercase()));
         self.wanted.outputs.splice(..0, defaults);
         self.check_no_file_is_a_folder()
+    }
+
+    /// Whatever finds a CA's key beside a bundle takes it for the key of the first certificate.
+    fn put_signers_first(&mut self) {
+        let folder = |output: &WantedOutput| {
+            let end = output
+                .path
+                .rfind('/')
+                .filter(|_| matches!(output.shape, Shape::File(_)));
+            Some(output.path[..end?].to_owned())
+        };
+        let outputs = self.wanted.outputs.iter();
+        let keys = outputs.filter_map(|output| match output.shape.contents()[..] {
+            [Content::CaKey(keyset)] => Some((folder(output)?, keyset)),
+            _ => None,
+        });
+        let keys: HashSet<_> = keys.collect();
+        for output in &mut self.wanted.outputs {
+            if let (Some(folder), Shape::File(payload)) = (folder(output), &mut output.shape)
+                && let Some(&Content::Bundle(keyset)) = payload.parts.first()
+                && keys.contains(&(folder, keyset))
+            {
+                payload.parts[0] = Content::SignerFirst(keyset);
+            }
+        }
     }
 
     fn leaf_names(&self) -> LeafNames {
@@ -230,7 +257,7 @@ impl<'a> LayoutBuilder<'a> {
             check_secret(&name, secret, keys).map_err(|error| self.error(error))?;
 
             let path = match &secret.namespace {
-                Some(other) if *other != self.wanted.namespace => {
+                Some(other) if Some(other) != self.wanted.namespace.as_ref() => {
                     format!("secrets/{name}.{other}.yaml")
                 }
                 _ => format!("secrets/{name}.yaml"),
@@ -340,7 +367,13 @@ impl<'a> LayoutBuilder<'a> {
             _ => Form::Usual,
         };
         let is_available = parts.iter().all(|part| self.is_available(*part));
-        Ok(is_available.then_some(Payload { parts, form }))
+        let also_trust = contents.also_trust.iter().flat_map(TrustedCas::inline);
+        let also_trust = also_trust.cloned().collect();
+        Ok(is_available.then_some(Payload {
+            parts,
+            form,
+            also_trust,
+        }))
     }
 
     fn named_leaf(&self, id: &str, leaves: &LeafNames) -> Result<LeafRef, SpecError> {

@@ -8,7 +8,7 @@ use super::{Profile, Rules};
 use crate::keyset::Request;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::error::SpecError;
-use crate::spec::wanted::Content;
+use crate::spec::wanted::{Content, PortKind};
 use crate::value::Party;
 use crate::x509::Role;
 
@@ -62,7 +62,7 @@ impl Rules for Settings {
                 (&*format!("etcd{number}-key.pem"), Content::Key(node)),
             ];
             builder.files(&folder, &files)?;
-            let ports = [(Role::Server, node, 4111), (Role::Peer, node, 4112)];
+            let ports = [(PortKind::Client, node, 4111), (PortKind::Peer, node, 4112)];
             builder.ports(member, &own_host, &ports)?;
 
             // From etcd 3.4 the proxy will not start with the node's pair, which has a common name.

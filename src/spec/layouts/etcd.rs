@@ -7,7 +7,7 @@ use crate::keyset::Request;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::Member;
 use crate::spec::error::SpecError;
-use crate::spec::wanted::{KeysetRef, LeafRef};
+use crate::spec::wanted::{KeysetRef, LeafRef, PortKind};
 use crate::text::yaml::is_default;
 use crate::value::{Host, Party, one_word_of};
 use crate::x509::{KeyAlgorithm, Role};
@@ -77,8 +77,8 @@ impl Rules for Settings {
             };
             builder.member_folder(member.name.as_str(), server, peer)?;
             let ports = [
-                server.map(|leaf| (Role::Server, leaf, 2379)),
-                peer.map(|leaf| (Role::Peer, leaf, 2380)),
+                server.map(|leaf| (PortKind::Client, leaf, 2379)),
+                peer.map(|leaf| (PortKind::Peer, leaf, 2380)),
             ];
             let ports: Vec<_> = ports.into_iter().flatten().collect();
             builder.ports(member, &builder.own_host(member)?, &ports)?;

@@ -8,15 +8,16 @@ use crate::notice::{Advice, Notice, NoticeKind};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder, secret_name};
 use crate::spec::common::CommonFields;
 use crate::spec::error::SpecError;
-use crate::spec::wanted::Content;
+use crate::spec::wanted::{Content, PortKind};
 use crate::value::{Host, Name, Party};
-use crate::x509::{KeyAlgorithm, Role};
+use crate::x509::KeyAlgorithm;
 
 const PROFILE: Profile = Profile {
     key: KeyAlgorithm::Rsa3072,
     namespace: "karmada-system",
     // A wildcard covers the pods.
     needs_members: false,
+    needs_namespace: true,
     comments: &[
         ("clusterDomain", "of the host cluster"),
         ("peers", "true adds a peer leaf, for TLS between members"),
@@ -82,11 +83,11 @@ impl Rules for Settings {
             ("etcd-client.crt", Content::Chain(client)),
             ("etcd-client.key", Content::Key(client)),
         ];
-        let mut ports = vec![(Role::Server, server, 2379)];
+        let mut ports = vec![(PortKind::Client, server, 2379)];
         if let Some(peer) = peer {
             entries.push(("etcd-peer.crt", Content::Chain(peer)));
             entries.push(("etcd-peer.key", Content::Key(peer)));
-            ports.push((Role::Peer, peer, 2380));
+            ports.push((PortKind::Peer, peer, 2380));
         }
         builder.secret(&[&prefix, "etcd-cert"], entries.clone())?;
         builder.secret(

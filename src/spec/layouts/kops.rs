@@ -11,9 +11,9 @@ use crate::notice::{Advice, Notice, NoticeKind};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::{CommonFields, Member};
 use crate::spec::error::SpecError;
-use crate::spec::wanted::{Content, KeysetRef, LeafRef};
+use crate::spec::wanted::{Content, KeysetRef, LeafRef, PortKind};
 use crate::value::{Name, Party, one_word_of};
-use crate::x509::{Certificate, Role};
+use crate::x509::Certificate;
 
 const PROFILE: Profile = Profile {
     key_limit: Some(KeyLimit {
@@ -164,7 +164,8 @@ impl Settings {
             let in_urls = member
                 .client_url
                 .clusters()
-                .chain(member.peer_url.clusters());
+                .chain(member.peer_url.clusters())
+                .chain(member.manager_url.clusters());
             let mut named = in_urls.chain(member.etcd_names.clusters());
             if let Some(stray) = named.find(|cluster| !known.contains(cluster)) {
                 return Err(builder.unknown("entry in kops.clusters for", stray, known));
@@ -202,33 +203,35 @@ impl Settings {
         let request = Request::peer(&name).hosts(hosts);
         let peer = builder.member_leaf(member, (&name, "peer"), keysets.peers, request)?;
         builder.member_folder(&name, Some(server), Some(peer))?;
-        let (client_port, peer_port) = cluster.ports();
-        let ports = [
-            (Role::Server, server, client_port),
-            (Role::Peer, peer, peer_port),
-        ];
-        // etcd-manager's name for the member resolves only inside its pod.
-        let address = builder.listed_own_host(member).unwrap_or(own_host);
-        builder.ports_in_cluster(member, Some(cluster.name()), &name, &address, &ports)?;
 
         // Other etcd-managers dial this one by its common name.
         let listener = format!("etcd-manager-server-{name}");
         let request = Request::server(&listener)
             .host(builder.host(&listener)?)
             .required_usages_only();
-        let server =
+        let manager =
             builder.member_leaf(member, (&name, "manager-server"), keysets.manager, request)?;
         let request = Request::client(&format!("etcd-manager-client-{name}"));
         let client =
             builder.member_leaf(member, (&name, "manager-client"), keysets.manager, request)?;
         let files = [
-            ("manager-server.crt", Content::Chain(server)),
-            ("manager-server.key", Content::Key(server)),
+            ("manager-server.crt", Content::Chain(manager)),
+            ("manager-server.key", Content::Key(manager)),
             ("manager-client.crt", Content::Chain(client)),
             ("manager-client.key", Content::Key(client)),
             ("manager-ca.crt", Content::Bundle(keysets.manager)),
         ];
-        builder.files(&format!("members/{name}"), &files)
+        builder.files(&format!("members/{name}"), &files)?;
+
+        let [client_port, peer_port, manager_port] = cluster.ports();
+        let ports = [
+            (PortKind::Client, server, client_port),
+            (PortKind::Peer, peer, peer_port),
+            (PortKind::Manager, manager, manager_port),
+        ];
+        // etcd-manager's name for the member resolves only inside its pod.
+        let address = builder.listed_own_host(member).unwrap_or(own_host);
+        builder.ports_in_cluster(member, Some(cluster.name()), &name, &address, &ports)
     }
 }
 
@@ -326,13 +329,13 @@ impl EtcdCluster {
         }
     }
 
-    /// The client port and the peer port.
-    fn ports(self) -> (u16, u16) {
+    /// The client port, the peer port and etcd-manager's own.
+    fn ports(self) -> [u16; 3] {
         match self {
-            Self::Main => (4001, 2380),
-            Self::Events => (4002, 2381),
-            Self::Leases => (4004, 2383),
-            Self::Cilium => (4003, 2382),
+            Self::Main => [4001, 2380, 3996],
+            Self::Events => [4002, 2381, 3997],
+            Self::Leases => [4004, 2383, 4006],
+            Self::Cilium => [4003, 2382, 3991],
         }
     }
 }

@@ -2,15 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{KeyFamily, KeyLimit, Profile, Rollout, Rules};
+use super::{ChangedKeyset, KeyFamily, KeyLimit, Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::Advice;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::CommonFields;
 use crate::spec::error::SpecError;
-use crate::spec::wanted::Content;
+use crate::spec::wanted::{Content, PortKind};
 use crate::value::{Name, Party};
-use crate::x509::Role;
 
 const PROFILE: Profile = Profile {
     key_limit: Some(KeyLimit {
@@ -75,17 +74,22 @@ impl Rules for Settings {
                 files.push(("etcd/ca.key", Content::CaKey(ca)));
             }
             builder.files(&format!("nodes/{name}/etc/kubernetes/pki"), &files)?;
-            let ports = [(Role::Server, server, 2379), (Role::Peer, peer, 2380)];
+            let ports = [
+                (PortKind::Client, server, 2379),
+                (PortKind::Peer, peer, 2380),
+            ];
             builder.ports(member, &own_host, &ports)?;
         }
         Ok(DefaultKeysets::single(ca))
     }
 
     fn instructions(&self, _: &Name, _: &CommonFields, rollout: &Rollout<'_>) -> Vec<Advice> {
-        if !rollout.keysets.iter().any(|keyset| keyset.has_new_primary) {
+        let any = |test: fn(&ChangedKeyset) -> bool| rollout.keysets.iter().any(test);
+        let advice = if any(|keyset| keyset.is_cross_signed) {
+            "until the rotation is finished, the old CA stays first in etcd/ca.crt and keeps etcd/ca.key, so that `kubeadm certs renew` and an upgrade write leaves which every member accepts. After either, deploy the leaves again"
+        } else if !any(|keyset| keyset.has_new_signer) {
             return Vec::new();
-        }
-        let advice = if self.ca_key_on_nodes {
+        } else if self.ca_key_on_nodes {
             "replace etcd/ca.key on every node together with etcd/ca.crt: kubeadm needs the two to match"
         } else {
             "delete /etc/kubernetes/pki/etcd/ca.key from every node that has it: it no longer matches the first CA in ca.crt"

@@ -135,6 +135,8 @@ pub(crate) struct Profile {
     /// The comment above `members` in a new `pki.yaml`.
     pub(crate) members_comment: &'static str,
     pub(crate) needs_members: bool,
+    /// Whether its hosts are made from the namespace.
+    pub(crate) needs_namespace: bool,
     /// Whether a member runs several etcd clusters side by side.
     pub(crate) has_several_clusters: bool,
     /// What a new `pki.yaml` says beside each of the layout's own settings.
@@ -161,6 +163,7 @@ impl Profile {
             loopback: true,
             members_comment,
             needs_members: true,
+            needs_namespace: false,
             has_several_clusters: false,
             comments: &[],
             why_no_encryption: None,
@@ -274,5 +277,7 @@ pub(crate) struct ChangedKeyset {
     pub(crate) name: Name,
     /// Where the store keeps its `keyset.yaml`.
     pub(crate) location: String,
-    pub(crate) has_new_primary: bool,
+    /// Whether an installer on the nodes must now sign with another CA than before.
+    pub(crate) has_new_signer: bool,
+    pub(crate) is_cross_signed: bool,
 }

@@ -102,6 +102,16 @@ impl PublicKey {
         Fingerprint::of(self.der())
     }
 
+    /// The type of a key that takes this one's place: its own, or else the nearest that can be made.
+    pub(crate) fn successor_algorithm(&self) -> KeyAlgorithm {
+        self.algorithm().unwrap_or(match self.rsa_bits() {
+            Some(..=2048) => KeyAlgorithm::Rsa2048,
+            Some(2049..=3072) => KeyAlgorithm::Rsa3072,
+            Some(_) => KeyAlgorithm::Rsa4096,
+            None => KeyAlgorithm::EcdsaP384,
+        })
+    }
+
     pub(crate) fn key(&self) -> &Key {
         &self.0.key
     }

@@ -9,7 +9,8 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::constraints::Constraints;
-use super::subject::{Subject, SubjectParts};
+use super::subject::Subject;
+use super::successor;
 use crate::value::{Host, whole_seconds};
 use crate::x509::certificate::Certificate;
 use crate::x509::der::{self, Element, OCTET_STRING, constructed, primitive};
@@ -21,14 +22,15 @@ use crate::x509::name::UriName;
 use crate::x509::number::Serial;
 
 // Positions in a TBSCertificate (RFC 5280, section 4.1).
+pub(super) const VERSION: usize = 0;
 const ISSUER: usize = 3;
-const SUBJECT: usize = 5;
+pub(super) const SUBJECT: usize = 5;
 const PUBLIC_KEY: usize = 6;
+pub(super) const EXTENSIONS: usize = 7;
 
 /// Everything that a new certificate says. Its dates must lie in the years 1950 to 9999.
 pub(crate) struct Template<'a> {
     pub(crate) subject: &'a Subject,
-    pub(crate) parts: &'a SubjectParts,
     /// `None` for a CA that signs itself.
     pub(crate) issuer: Option<&'a Certificate>,
     pub(crate) public_key: &'a PublicKey,
@@ -36,6 +38,8 @@ pub(crate) struct Template<'a> {
     pub(crate) not_before: OffsetDateTime,
     pub(crate) not_after: OffsetDateTime,
     pub(crate) purpose: Purpose<'a>,
+    /// The leaf that this one replaces, if all that the template does not change is to be kept.
+    pub(crate) model: Option<&'a Certificate>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +61,7 @@ impl Template<'_> {
     pub(crate) fn sign(&self, key: SigningKey<'_>) -> Result<Certificate, KeyError> {
         let numbered = matches!(self.purpose, Purpose::Ca { numbered: true, .. });
         let number = numbered.then(|| self.serial.to_decimal());
-        let subject = self.subject.to_der(self.parts, number.as_deref());
+        let subject = self.subject.to_der(number.as_deref());
         let (issuer, issuer_key_id) = match self.issuer {
             None => (&subject[..], None),
             Some(issuer) => (issuer.subject().der(), issuer.key_id()),
@@ -68,12 +72,16 @@ impl Template<'_> {
         params.use_authority_key_identifier_extension = issuer_key_id.is_some();
         let placeholder = Placeholder(key.algorithm()?);
         let draft = params.signed_by(&placeholder, &placeholder.issuer(issuer_key_id));
-        let replacements = [
+        let draft = draft.map_err(|_| KeyError::Backend)?;
+        let mut replacements = vec![
             (ISSUER, issuer),
             (SUBJECT, &subject[..]),
             (PUBLIC_KEY, self.public_key.der()),
         ];
-        let draft = draft.map_err(|_| KeyError::Backend)?;
+        let kept = self
+            .model
+            .map(|model| successor::fields(self, model, draft.der()));
+        replacements.extend(kept.iter().flatten().map(|(at, field)| (*at, &field[..])));
         let der = splice_and_sign(draft.der(), &replacements, key)?;
         Certificate::from_der(&der).map_err(|_| KeyError::Backend)
     }
@@ -84,7 +92,7 @@ impl Template<'_> {
         params.not_before = whole_seconds(self.not_before);
         params.not_after = whole_seconds(self.not_after);
         params.key_identifier_method = KeyIdMethod::PreSpecified(key_id(self.public_key));
-        if self.subject.is_empty() && self.parts.is_empty() {
+        if *self.subject == Subject::default() {
             // This makes the names critical, as RFC 5280 section 4.2.1.6 asks.
             params.distinguished_name = DistinguishedName::new();
         }
@@ -130,7 +138,10 @@ pub(super) fn for_ca(
     mut params: CertificateParams,
     constraints: &Constraints,
 ) -> CertificateParams {
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.is_ca = IsCa::Ca(match constraints.path_length {
+        Some(length) => BasicConstraints::Constrained(length),
+        None => BasicConstraints::Unconstrained,
+    });
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     // rcgen's own type has no constraint on URIs.
     if let Some(value) = constraints.to_der() {
@@ -168,26 +179,39 @@ pub(crate) fn renewal(
     params.is_ca = IsCa::ExplicitNoCa;
     let draft = params.self_signed(&Placeholder(key.algorithm()?));
 
-    let body = Element::of(ca.der()).first();
-    let [version, extensions] = [0, 3].map(|number| body.child(constructed(number)));
-    let kept =
-        (extensions.first().children()).filter(|one| one.first().content != AUTHORITY_KEY_ID);
+    let kept = extensions_of(ca.der()).filter(|one| id_of(*one) != AUTHORITY_KEY_ID);
     let authority = issuer.and_then(Certificate::key_id).map(authority_key_id);
-    let extensions = match Vec::from_iter(kept.map(|one| one.whole).chain(authority.as_deref())) {
-        kept if kept.is_empty() => Vec::new(),
-        kept => der::encode(constructed(3), &[&der::sequence(&kept)]),
-    };
-    let (name, public_key) = (ca.subject().der(), ca.public_key().der());
-    // By position in a TBSCertificate (RFC 5280, section 4.1).
+    let extensions = Vec::from_iter(kept.map(|one| one.whole).chain(authority.as_deref()));
     let fields = [
-        (0, version.whole),
-        (3, issuer.unwrap_or(ca).subject().der()),
-        (5, name),
-        (6, public_key),
-        (7, &extensions),
+        (VERSION, version_of(ca.der())),
+        (ISSUER, issuer.unwrap_or(ca).subject().der()),
+        (SUBJECT, ca.subject().der()),
+        (PUBLIC_KEY, ca.public_key().der()),
+        (EXTENSIONS, &extensions_field(&extensions)),
     ];
     let der = splice_and_sign(draft.or(Err(KeyError::Backend))?.der(), &fields, key)?;
     Certificate::from_der(&der).or(Err(KeyError::Backend))
+}
+
+/// The encoded version of a certificate. It is empty for version 1.
+pub(super) fn version_of(certificate: &[u8]) -> &[u8] {
+    Element::of(certificate).first().child(constructed(0)).whole
+}
+
+pub(super) fn extensions_of(certificate: &[u8]) -> impl Iterator<Item = Element<'_>> {
+    let body = Element::of(certificate).first();
+    body.child(constructed(3)).first().children()
+}
+
+pub(super) fn id_of(extension: Element<'_>) -> &[u8] {
+    extension.first().content
+}
+
+pub(super) fn extensions_field(extensions: &[&[u8]]) -> Vec<u8> {
+    match extensions {
+        [] => Vec::new(),
+        _ => der::encode(constructed(3), &[&der::sequence(extensions)]),
+    }
 }
 
 fn authority_key_id(id: &[u8]) -> Vec<u8> {

@@ -4,9 +4,12 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use super::certificate::{extensions_of, id_of};
 use crate::value::{Host, ValueError, serde_as_text};
-use crate::x509::der::{self, constructed, primitive};
+use crate::x509::certificate::Certificate;
+use crate::x509::der::{self, OCTET_STRING, constructed, primitive};
 use crate::x509::go::constraints::NameConstraints;
+use crate::x509::go::extensions::NAME_CONSTRAINTS;
 use crate::x509::name::UriName;
 
 /// Names that a CA may, or may not, vouch for.
@@ -116,11 +119,27 @@ serde_as_text!(NameConstraint);
 pub(crate) struct Constraints {
     pub(crate) permitted: Vec<NameConstraint>,
     pub(crate) excluded: Vec<NameConstraint>,
+    /// The value of another CA's extension, which takes the place of the two lists.
+    copied: Option<Vec<u8>>,
+    pub(super) path_length: Option<u8>,
 }
 
 impl Constraints {
+    /// Those that `ca` has: on names of every kind, and on the length of a path.
+    pub(crate) fn of(ca: &Certificate) -> Self {
+        let extension = extensions_of(ca.der()).find(|each| id_of(*each) == NAME_CONSTRAINTS);
+        Self {
+            copied: extension.map(|each| each.child(OCTET_STRING).content.to_vec()),
+            path_length: ca.path_length().and_then(|length| length.try_into().ok()),
+            ..Self::default()
+        }
+    }
+
     /// The extension's value, unless there is no constraint.
     pub(super) fn to_der(&self) -> Option<Vec<u8>> {
+        if self.copied.is_some() {
+            return self.copied.clone();
+        }
         let lists = (0..).zip([&self.permitted, &self.excluded]);
         let fields = lists
             .filter(|(_, list)| !list.is_empty())

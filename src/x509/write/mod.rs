@@ -3,6 +3,7 @@
 mod certificate;
 mod constraints;
 mod subject;
+mod successor;
 
 use rcgen::{
     CertificateParams, CertificateRevocationListParams, KeyIdMethod, RevokedCertParams,
@@ -22,8 +23,8 @@ use certificate::{Placeholder, alt_names, for_ca, key_id, splice_and_sign};
 pub(crate) use certificate::{Purpose, Template, is_ours, renewal};
 pub(crate) use constraints::Constraints;
 pub use constraints::NameConstraint;
+pub(crate) use subject::Subject;
 pub use subject::SubjectPart;
-pub(crate) use subject::{Subject, SubjectParts};
 
 /// Position in a TBSCertList (RFC 5280, section 5.1).
 const ISSUER: usize = 2;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::text::printable;
 use crate::x509::der::{self, SET};
@@ -12,38 +13,59 @@ use crate::x509::name::{DistinguishedName, abbreviation};
 const UTF8: u8 = 0x0c;
 const PRINTABLE: u8 = 0x13;
 
-/// The parts of a name that etcd and Kubernetes give a meaning.
+/// The parts of a name that a spec or a request can state.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Subject {
     pub(crate) common_name: Option<String>,
     pub(crate) organizations: Vec<String>,
+    /// In the order in which Go writes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) parts: Vec<(SubjectPart, String)>,
 }
 
 impl Subject {
-    pub(crate) fn named(common_name: &str) -> Self {
-        Self::new(Some(common_name), &[])
-    }
-
     pub(crate) fn of(name: &DistinguishedName) -> Self {
-        Self::new(name.common_name(), &name.organizations())
+        let values = |&part: &SubjectPart| {
+            let values = Vec::from_iter(name.values(&[0x55, 4, part.arc()]).map(str::to_owned));
+            values.into_iter().map(move |value| (part, value))
+        };
+        Self {
+            parts: SubjectPart::VARIANTS.iter().flat_map(values).collect(),
+            ..Self::new(name.common_name(), &name.organizations())
+        }
     }
 
     pub(crate) fn new(common_name: Option<&str>, organizations: &[&str]) -> Self {
         Self {
             common_name: common_name.map(str::to_owned),
             organizations: organizations.iter().map(|&name| name.into()).collect(),
+            parts: Vec::new(),
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.common_name.is_none() && self.organizations.is_empty()
+    pub(crate) fn values(&self, part: SubjectPart) -> Vec<String> {
+        let values = self.parts.iter().filter(|(other, _)| *other == part);
+        values.map(|(_, value)| value.clone()).collect()
+    }
+
+    pub(crate) fn add(&mut self, part: SubjectPart, value: &str) {
+        let end = self.parts.partition_point(|(other, _)| *other <= part);
+        self.parts.insert(end, (part, value.to_owned()));
+    }
+
+    pub(crate) fn replace(&mut self, part: SubjectPart, values: &[String]) {
+        self.parts.retain(|(other, _)| *other != part);
+        values.iter().for_each(|value| self.add(part, value));
     }
 
     /// Encodes in Go's order and string types, so that a CA's name is the one kOps would give it.
-    pub(crate) fn to_der(&self, parts: &SubjectParts, serial_number: Option<&str>) -> Vec<u8> {
+    pub(crate) fn to_der(&self, serial_number: Option<&str>) -> Vec<u8> {
         let organizations = self.organizations.iter().map(|name| (10, name.as_str()));
-        let parts = parts.iter().map(|(part, value)| (part.arc(), value));
+        let parts = self
+            .parts
+            .iter()
+            .map(|(part, value)| (part.arc(), value.as_str()));
         let is_unit = |(arc, _): &(u8, &str)| *arc == SubjectPart::OrganizationalUnit.arc();
         let (units, places): (Vec<_>, Vec<_>) = parts.partition(is_unit);
         let attributes = places
@@ -68,13 +90,20 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let common_name = self.common_name.iter().map(|name| format!("CN={name}"));
         let organizations = self.organizations.iter().map(|name| format!("O={name}"));
-        let parts = Vec::from_iter(common_name.chain(organizations));
+        let others = self
+            .parts
+            .iter()
+            .map(|(part, value)| format!("{part}={value}"));
+        let parts = Vec::from_iter(common_name.chain(organizations).chain(others));
         f.write_str(&printable(&parts.join(",")))
     }
 }
 
 /// A part of a subject beside the common name and the organizations. etcd gives these no meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, VariantArray, Serialize, Deserialize,
+)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum SubjectPart {
     /// `C`, a code of two capital letters.
@@ -92,15 +121,6 @@ pub enum SubjectPart {
 }
 
 impl SubjectPart {
-    const ALL: [Self; 6] = [
-        Self::Country,
-        Self::Province,
-        Self::Locality,
-        Self::StreetAddress,
-        Self::PostalCode,
-        Self::OrganizationalUnit,
-    ];
-
     /// The last number of its identifier, after 2.5.4.
     pub(super) fn arc(self) -> u8 {
         match self {
@@ -117,37 +137,5 @@ impl SubjectPart {
 impl fmt::Display for SubjectPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(abbreviation(&[0x55, 4, self.arc()]).unwrap_or_default())
-    }
-}
-
-/// The values of each part, in the order in which Go writes the parts.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct SubjectParts(Vec<(SubjectPart, String)>);
-
-impl SubjectParts {
-    pub(crate) fn of(name: &DistinguishedName) -> Self {
-        let values = |part: SubjectPart| {
-            let values = Vec::from_iter(name.values(&[0x55, 4, part.arc()]).map(str::to_owned));
-            values.into_iter().map(move |value| (part, value))
-        };
-        Self(SubjectPart::ALL.into_iter().flat_map(values).collect())
-    }
-
-    pub(crate) fn add(&mut self, part: SubjectPart, value: &str) {
-        let end = self.0.partition_point(|(other, _)| *other <= part);
-        self.0.insert(end, (part, value.to_owned()));
-    }
-
-    pub(crate) fn replace(&mut self, part: SubjectPart, values: &[String]) {
-        self.0.retain(|(other, _)| *other != part);
-        values.iter().for_each(|value| self.add(part, value));
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (SubjectPart, &str)> + Clone {
-        self.0.iter().map(|(part, value)| (*part, value.as_str()))
     }
 }

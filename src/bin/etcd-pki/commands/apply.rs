@@ -11,7 +11,7 @@ pub(crate) struct Args {
     /// Give those leaves new keys; without --renew, every leaf
     #[arg(long)]
     rekey: bool,
-    /// Reissue imported leaves without the hosts and subjects that the spec lacks
+    /// Drop the names and the trusted CAs that are kept although the spec lacks them
     #[arg(long)]
     drop_unlisted: bool,
     /// Replace outputs that were edited, after saving them in the store
@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// Go on with a store that was migrated away from, or a copy whose original has moved on
     #[arg(long)]
     use_this_store: bool,
+    /// Go on though connections that work would fail, and say which
+    #[arg(long)]
+    force: bool,
     /// Start these keysets over, cutting off whatever runs on their CAs
     #[arg(long, value_name = "KEYSET", num_args = 1..)]
     new_ca: Vec<String>,
@@ -58,6 +61,7 @@ impl Args {
             .hand_over(self.hand_over)
             .use_this_spec(self.use_this_spec)
             .use_this_store(self.use_this_store)
+            .force(self.force)
             .locked(self.locked);
         let options = self
             .renew

@@ -76,7 +76,7 @@ pub(crate) struct Scope {
 pub(crate) struct Guarded {
     #[command(flatten)]
     scope: Scope,
-    /// Vouch for what no probe can see: clients, etcd-manager
+    /// Vouch for what no probe can see: clients, etcd-manager, members, shared-ca
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     confirm: Vec<Party>,
     /// Waive the guards for this member alone, such as a dead one; may be repeated

@@ -23,7 +23,7 @@ pub(crate) struct Args {
     /// Take the short rotation, with one restart for each member
     #[arg(long)]
     cross_sign: bool,
-    /// Vouch that each deployment brings these up to date too: clients, etcd-manager
+    /// Vouch for what no probe can see: clients, etcd-manager, members, shared-ca
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     confirm: Vec<Party>,
     /// Neither check nor restart this member; may be repeated

@@ -24,12 +24,12 @@ pub(crate) struct Args {
 #[command(next_help_heading = "For a certificate outside the spec, printed as PEM")]
 struct Outside {
     /// server, peer, client or proxy-client
-    #[arg(long, requires = "keyset")]
+    #[arg(long, requires = "keyset", requires = "name")]
     role: Option<Role>,
     /// The keyset that signs
     #[arg(long)]
     keyset: Option<String>,
-    /// The common name, which is the etcd user [default: the file's name without its ending]
+    /// The common name, which is the etcd user
     #[arg(long)]
     name: Option<String>,
     /// An organization; may be repeated
@@ -57,15 +57,12 @@ impl Args {
             hosts,
             validity,
         } = self.outside;
-        let Some((role, keyset)) = role.zip(keyset) else {
+        let (Some(role), Some(keyset), Some(name)) = (role, keyset, name) else {
             let leaf = self.leaf.unwrap_or_default();
             return context
                 .show_plan(context.with_project(|project| project.sign_leaf(&leaf, &key, now))?);
         };
 
-        let stem = self.csr.file_stem().filter(|_| self.csr.is_file());
-        let name = name.or(stem.map(|stem| stem.to_string_lossy().into_owned()));
-        let name = name.ok_or("a request from a pipe has no file name to go by; give --name")?;
         let request = Request::new(role, &name).hosts(hosts).validity(validity);
         let request = organizations
             .iter()
@@ -75,21 +72,11 @@ impl Args {
         let pem: String = chain.iter().map(Certificate::to_pem).collect();
         let leaf = chain.first().ok_or("no certificate was signed")?;
         let (subject, serial) = (leaf.subject().to_string(), leaf.serial());
-        let warning = key.is_weak().then(|| {
-            format!(
-                "the key is {key}, which is weak. Have its holder make one of 2048 bits or more"
-            )
-        });
         if context.format == Format::Json {
-            let notice = |message| json!({ "code": "weak-key", "message": message });
-            let notices = Vec::from_iter(warning.map(notice));
-            let result = json!({ "version": 1, "ok": true, "subject": subject, "serial": serial, "certificate": pem, "notices": notices });
+            let result = json!({ "version": 1, "ok": true, "subject": subject, "serial": serial, "certificate": pem, "notices": [] });
             context.print(format_args!("{result:#}\n"))?;
         } else {
             context.print(pem)?;
-            if let Some(warning) = warning {
-                let _ = Stream::Errors.say(format_args!("warning: {warning}"));
-            }
             let _ = Stream::Errors.say(format_args!(
                 "serial: {serial}\nsigned {subject} as a {role} until {}",
                 leaf.not_after().date()
