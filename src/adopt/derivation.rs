@@ -251,6 +251,7 @@ fn from_settings(
 
     let rules = deriving(&mut spec.section);
     rules.finish_deriving(&spec.name, &mut spec.common, manifests)?;
+    members::keep_common_hosts(&mut spec, manifests)?;
     members::drop_needless_urls(&mut spec)?;
     manifests.add_named_members(&mut spec.common);
 

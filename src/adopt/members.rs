@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use super::derivation::{Manifests, member_name, name_in, two_clusters};
 use super::layouts::{Derive, deriving};
 use crate::notice::{Notice, NoticeKind};
-use crate::scan::{Kind, Server, Workload};
+use crate::scan::{Kind, Server, Side, Workload};
 use crate::spec::layouts::Layout;
 use crate::spec::{Member, PortKind, Spec, SpecError};
 use crate::text::list_some;
-use crate::value::{Name, Url};
+use crate::value::{Host, Name, Url};
 use crate::x509::Role;
 
 /// The layout, name and members that the servers' settings show. If nothing runs etcd, that is a
@@ -129,6 +129,63 @@ fn add_peer_url(member: &mut Member, url: Url, client_port: Option<u16>) {
         member.client_url.set_if_absent(None, client_url);
     }
     member.peer_url.set_if_absent(None, url);
+}
+
+/// Takes a host from a member if only one of its two leaves has it, as where peers have a network of
+/// their own. That leaf gets the host under `overrides`, and its port gets it in a URL.
+pub(crate) fn keep_common_hosts(
+    spec: &mut Spec,
+    manifests: &Manifests<'_>,
+) -> Result<(), SpecError> {
+    let leaves_on = |side| -> HashMap<_, _> {
+        let served = manifests.serving(side);
+        served
+            .filter_map(|used| used.member.as_deref().zip(used.leaf()))
+            .collect()
+    };
+    let (servers, peers) = (leaves_on(Side::Client), leaves_on(Side::Peer));
+    let ports = spec.wanted()?.ports;
+    let urls: HashMap<_, _> = ports.iter().map(|port| (port.id(), &port.url)).collect();
+    for member in &mut spec.common.members {
+        let name = member.name.as_str();
+        let (Some(&server), Some(&peer)) = (servers.get(name), peers.get(name)) else {
+            continue;
+        };
+        let is_common = |host: &Host| server.covers(host) == peer.covers(host);
+        if member.hosts.iter().all(is_common) {
+            continue;
+        }
+        let sides = [
+            (PortKind::Client, server, &mut member.client_url),
+            (PortKind::Peer, peer, &mut member.peer_url),
+        ];
+        let mut dialled = Vec::new();
+        for (kind, leaf, stated) in sides {
+            let Some(&url) = urls.get(&(name, kind)) else {
+                continue;
+            };
+            let own = leaf
+                .hosts()
+                .into_iter()
+                .find(|host| !host.is_loopback() && !host.is_wildcard());
+            let own = own.filter(|_| !leaf.covers(url.host()));
+            stated.set_if_absent(
+                None,
+                own.map_or(url.clone(), |host| Url::https(host, url.port())),
+            );
+            dialled.extend(stated.get(None).map(|url| (leaf, url.host().clone())));
+        }
+        // A leaf that lacks the host at which its own port is dialled is to be mended.
+        let is_mended = |host: &Host| {
+            dialled
+                .iter()
+                .any(|(leaf, own)| own == host && !leaf.covers(host))
+        };
+        member
+            .hosts
+            .retain(|host| is_common(host) || is_mended(host));
+    }
+    Ok(())
 }
 
 /// Drops the URLs that the layout would give a member anyway, those of ports that have no leaf,

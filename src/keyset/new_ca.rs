@@ -130,8 +130,15 @@ impl CaProfile {
     }
 
     pub(crate) fn constraints_after(&self, predecessor: Option<&Certificate>) -> Constraints {
-        let kept = || predecessor.map(Constraints::of);
-        self.constraints.clone().or_else(kept).unwrap_or_default()
+        let kept = predecessor.map(Constraints::of).unwrap_or_default();
+        match self.constraints.clone() {
+            None => kept,
+            Some(none) if none == Constraints::default() => none,
+            Some(mut stated) => {
+                stated.path_length = kept.path_length;
+                stated
+            }
+        }
     }
 
     pub(crate) fn check_may_sign_itself_after(&self, ca: &Certificate) -> Result<(), KeysetError> {

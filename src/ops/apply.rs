@@ -2,8 +2,11 @@
 
 use super::context::{Changed, Context, OutputScope, Overrides, no_ca};
 use super::plan::Plan;
-use super::reconcile::{Choices, reconcile};
-use crate::error::ProjectError;
+use super::reconcile::{Choices, awaiting_import, reconcile};
+use super::step::{Action, Reason, Target};
+use crate::error::{ProjectError, Remedy};
+use crate::notice::NoticeKind;
+use crate::spec::KeysetRef;
 use crate::state::State;
 
 /// What [`Engine::apply`](crate::Engine::apply) does beyond following the spec. The default is
@@ -171,6 +174,15 @@ pub(crate) fn apply(
         }
     }
 
+    let awaited = awaiting_import(cx, &state, &choices.new_cas);
+    if cx.is_preview && !awaited.is_empty() {
+        return Ok(Changed::without_outputs(
+            cx,
+            state,
+            plan_of_import(cx, &awaited),
+        ));
+    }
+
     let mut plan = Plan::default();
     let pending = reconcile(cx, &mut state, &choices, &mut plan)?;
     plan.notices.extend(cx.spec.notices_on_applying());
@@ -182,6 +194,25 @@ pub(crate) fn apply(
     changed.asked.started_over = choices.new_cas;
     changed.asked.drops_unlisted = choices.drop_unlisted;
     Ok(changed)
+}
+
+/// What an import must bring before the spec can be applied, so that a derived spec can be reviewed.
+fn plan_of_import(cx: &Context<'_>, awaited: &[KeysetRef]) -> Plan {
+    let mut plan = Plan::default();
+    let keysets = awaited
+        .iter()
+        .map(|&keyset| Target::Keyset(cx.wanted[keyset].name.clone()));
+    let leaves = cx
+        .wanted
+        .leaves
+        .iter()
+        .filter(|leaf| awaited.contains(&leaf.keyset));
+    for target in keysets.chain(leaves.map(|leaf| Target::Leaf(leaf.id.clone()))) {
+        plan.step(Action::Import, target, vec![Reason::Missing]);
+    }
+    let text = "the cluster already runs, so the spec cannot be applied until its CAs are imported";
+    plan.note(NoticeKind::NoCaYet, text).suggest(Remedy::Import);
+    plan
 }
 
 /// Refuses keysets that `pki.lock` knows but whose leaves and ledgers are gone.

@@ -16,7 +16,9 @@ use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::keyset::is_same_ca;
 use crate::notice::NoticeKind;
 use crate::report::Severity;
-use crate::spec::{Content, Form, Holder, KeysetRef, LeafRef, Payload, Place, Port, PortKind};
+use crate::spec::{
+    Content, Form, Holder, KeysetRef, LeafRef, Payload, Place, Port, PortKind, WantedOutput,
+};
 use crate::state::{HolderRecord, Holders, State};
 use crate::text::{group_by, list_first};
 use crate::verify::Verifier;
@@ -140,7 +142,7 @@ impl SafeWay {
                 "Write `chain` in place of `certificate` under `outputs`, so that the leaf is sent with the CAs above it. The long rotation needs no such chain"
             }
             Self::TrustFirst => {
-                "Take it in two steps. First undo the edit, add the new CA to the `alsoTrust` of the keysets in use, deploy that, and restart. To have a new keyset made, give it to one new client. Then move the leaves"
+                "Undo the edit, and first add the new CA to the `alsoTrust` of the keysets in use, deploy that, and restart. To have a new keyset made, list it under `keysets` and give it to one new client. Then move the leaves, with the old CAs in the `alsoTrust` of the new keyset"
             }
             Self::TrustUntilMoved => {
                 "Keep the old CA trusted, through `alsoTrust`, until every holder has a leaf of the new one"
@@ -307,7 +309,9 @@ impl<'a> Comparison<'a> {
                 }
             };
             let ports = Vec::from_iter(self.changes.iter().filter(serves));
-            let callers = Vec::from_iter(self.changes.iter().filter(calls));
+            let mut callers = Vec::from_iter(self.changes.iter().filter(calls));
+            // A message names the first that fails, and a client is the likelier caller.
+            callers.sort_by_key(|caller| caller.port.is_some());
             breaks.extend(judge.half(&ports, Role::Server, &callers));
             breaks.extend(judge.half(&callers, Role::Client, &ports));
         }
@@ -321,14 +325,15 @@ impl<'a> Comparison<'a> {
 
     /// What fails whoever is at the other end, be it a caller that the spec does not list.
     fn own_break(&self, change: &Change<'_>, asked: &Asked) -> Option<Break> {
+        let is_meant = asked
+            .started_over
+            .contains(&self.cx.wanted[change.leaf].keyset);
         let broken = |connection: String, cause: String, safe_way| {
             Some(Break {
                 connection,
                 cause,
                 safe_way,
-                is_meant: asked
-                    .started_over
-                    .contains(&self.cx.wanted[change.leaf].keyset),
+                is_meant,
             })
         };
         if let Some(fault) = &change.fault {
@@ -354,7 +359,6 @@ impl<'a> Comparison<'a> {
             );
         }
 
-        // Nobody has taken a CA out of the spec that was never in it.
         let keyset = &self.cx.wanted[self.cx.wanted[change.leaf].keyset].name;
         let is_unlisted = |ca: &&Certificate| {
             let mut own = self
@@ -364,15 +368,19 @@ impl<'a> Comparison<'a> {
                 .flat_map(|each| each.certificates());
             ca.not_after() > self.cx.now && !own.any(|own| own == *ca)
         };
-        let lost = self.lost(change.trust).find(is_unlisted);
-        let lost = lost.filter(|_| change.before.imported && !asked.drops_unlisted)?;
+        let lost = self.lost(change.trust).find(is_unlisted)?;
         let connection = format!(
             "a caller with a leaf of {} to {}",
             lost.subject(),
             change.name()
         );
-        let cause = "the imported trust file has that CA, and the new one would not".to_owned();
-        broken(connection, cause, SafeWay::KeepUnlistedCa)
+        Some(Break {
+            connection,
+            cause: "the imported trust file has that CA, and the new one would not".to_owned(),
+            safe_way: SafeWay::KeepUnlistedCa,
+            // Nobody can have taken a CA out of the spec that was never in it.
+            is_meant: !change.before.imported || asked.drops_unlisted || is_meant,
+        })
     }
 
     /// The CAs of the first trust file that the second lacks.
@@ -433,7 +441,7 @@ impl<'a> Successors<'a> {
                 Sign::Url(port.url.to_string()),
             ]
         };
-        let written = wanted.outputs.iter().filter(|output| {
+        let is_written = |output: &&WantedOutput| {
             scope.is_none_or(|scope| {
                 output
                     .shape
@@ -441,12 +449,10 @@ impl<'a> Successors<'a> {
                     .iter()
                     .any(|each| scope.contains(each))
             })
-        });
+        };
         let leaves: Option<HashSet<_>> = scope.map(|_| {
-            written
-                .clone()
-                .flat_map(|output| output.shape.contents())
-                .collect()
+            let written = wanted.outputs.iter().filter(is_written);
+            written.flat_map(|output| output.shape.contents()).collect()
         });
 
         let mut by_sign = HashMap::<_, Vec<_>>::new();
@@ -472,8 +478,9 @@ impl<'a> Successors<'a> {
             .ports
             .iter()
             .flat_map(|port| signs_of(port).map(|sign| (sign, port)));
-        let stated = written
-            .filter(|output| output.stated.is_some())
+        let stated = wanted
+            .outputs_known_by_path()
+            .filter(is_written)
             .flat_map(Place::all_in);
         Self {
             by_sign,

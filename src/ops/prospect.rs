@@ -10,7 +10,7 @@ use super::parents;
 use super::reconcile::Decisions;
 use crate::error::ProjectError;
 use crate::keyset::{CaKey, Keyset, KeysetError, NewCa};
-use crate::spec::{Form, Holder, KeysetRef, LeafRef, Payload};
+use crate::spec::{Form, Holder, KeysetRef, LeafRef, Payload, Port};
 use crate::state::{Files, HolderRecord, Holders, PortRecord, State};
 use crate::x509::{Certificate, KeyAlgorithm, PrivateKey};
 
@@ -144,17 +144,11 @@ impl<'a> Prospect<'a> {
                 Some(place) => records.add_trust(&self.cas_in(place.payload)),
                 None => bundles[wanted[holder.leaf].keyset.0],
             };
-            let [certificate, key, trust_file] = [holder.certificate, holder.key, holder.trust]
-                .map(|place| place.map(|place| place.to_string()));
             records.list.push(HolderRecord {
                 leaf: wanted[holder.leaf].id.clone(),
                 trust,
                 port: holder.port.map(PortRecord::of),
-                files: Files {
-                    certificate,
-                    key,
-                    trust: trust_file,
-                },
+                files: Files::of(holder),
                 leaf_alone: holder.certificate.is_some_and(|place| {
                     matches!(place.payload.form, Form::LeafAlone | Form::LeafInDer)
                 }),
@@ -165,9 +159,38 @@ impl<'a> Prospect<'a> {
     }
 }
 
-/// Fills in who holds what for a store of format 1 or 2, which has no record of that. It takes the
-/// spec's word, but for the keyset of each leaf, which the store does know.
+/// Fills in what the store has not recorded of its holders.
 pub(crate) fn assume_holders(cx: &Context<'_>, state: &mut State) -> Result<(), ProjectError> {
+    assume_for_older_store(cx, state)?;
+
+    // The paths of the layout's own outputs are not recorded, and matter only once one is displaced.
+    let records = &mut state.records_mut().holders.list;
+    for holder in cx.wanted.displaced_holders() {
+        let (files, port) = (Files::of(&holder), holder.port.map(Port::id));
+        let mut of_port = records
+            .iter()
+            .filter(|record| record.port.as_ref().map(PortRecord::id) == port);
+        let is_known = of_port
+            .clone()
+            .any(|record| record.files.certificate == files.certificate);
+        let plain = of_port.find(|record| {
+            record.leaf == cx.wanted[holder.leaf].id
+                && record.files == Files::default()
+                && !record.imported
+        });
+        if let Some(plain) = plain.filter(|_| !is_known) {
+            records.push(HolderRecord {
+                files,
+                ..plain.clone()
+            });
+        }
+    }
+    Ok(())
+}
+
+/// A store of format 1 or 2 has no record of who holds what. This takes the spec's word, but for the
+/// keyset of each leaf, which the store does know.
+fn assume_for_older_store(cx: &Context<'_>, state: &mut State) -> Result<(), ProjectError> {
     if state.records().holders != Holders::default() || state.leaves().next().is_none() {
         return Ok(());
     }

@@ -31,6 +31,8 @@ pub(crate) fn sign(
         name,
         &chain.map_err(|cause| ProjectError::keyset(name, cause))?,
     );
+    let subject = chain.first().map(|leaf| leaf.subject().to_string());
+    check_no_other_name(cx, &state, key, subject.as_deref())?;
     // Without this, a store that only signs requests would never forget them.
     if !state.is_clock_behind(cx.now) {
         state.advance_clock(cx.now);
@@ -58,6 +60,7 @@ pub(crate) fn sign_leaf(
         )));
     }
     check_store_and_key(cx, &state, key, Some(&wanted.id))?;
+    check_no_other_name(cx, &state, key, None)?;
     cx.require_cas(&state)?;
 
     let mut choices = Choices::default();
@@ -119,4 +122,23 @@ fn check_store_and_key(
         return Ok(());
     };
     Err(ErrorKind::UnfitKey.error(format_args!("the key of the request {fault}")))
+}
+
+/// Refuses a key that was signed outside the spec for someone other than `subject`.
+fn check_no_other_name(
+    cx: &Context<'_>,
+    state: &State,
+    key: &PublicKey,
+    subject: Option<&str>,
+) -> Result<(), ProjectError> {
+    let (ledgers, key) = (state.records().ledgers.values(), key.fingerprint());
+    let same_key = ledgers
+        .flat_map(|ledger| ledger.still_valid(cx.now))
+        .filter(|issued| issued.key == key);
+    let mut others = same_key
+        .filter_map(|issued| issued.subject.as_deref())
+        .filter(|other| Some(*other) != subject);
+    others.next().map_or(Ok(()), |other| {
+        Err(ErrorKind::UnfitKey.error(format_args!("the key of the request is that of {other}; check that this is the right request, since each leaf needs a key of its own")))
+    })
 }

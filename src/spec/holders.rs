@@ -41,19 +41,20 @@ impl<'a> Place<'a> {
 
     /// Its folder or Secret, and then all that is deployed with it.
     fn surroundings(&self) -> [&'a str; 2] {
-        let path = &self.output.path;
-        match self.output.shape {
-            Shape::File(_) => [
-                &path[..path.rfind('/').map_or(0, |end| end + 1)],
-                self.output.group(),
-            ],
-            Shape::Secret { .. } | Shape::Patch { .. } => [path; 2],
-        }
+        [folder_or_secret(self.output), self.output.group()]
     }
 
     fn is_named_for_peers(&self) -> bool {
         let name = self.entry.or(self.output.path.rsplit('/').next());
         name.is_some_and(|name| name.contains("peer"))
+    }
+}
+
+fn folder_or_secret(output: &WantedOutput) -> &str {
+    let path = &output.path;
+    match output.shape {
+        Shape::File(_) => &path[..path.rfind('/').map_or(0, |end| end + 1)],
+        Shape::Secret { .. } | Shape::Patch { .. } => path,
     }
 }
 
@@ -132,10 +133,33 @@ impl Wanted {
         holders
     }
 
-    /// The holders of the copies that the spec's `outputs` state.
+    /// The outputs whose holders are known by path: those that the spec states, and the layout's own
+    /// where one beside them is displaced.
+    pub(crate) fn outputs_known_by_path(&self) -> impl Iterator<Item = &WantedOutput> + Clone {
+        let disturbed: HashSet<_> = self.displaced.iter().map(folder_or_secret).collect();
+        self.outputs.iter().filter(move |output| {
+            output.stated.is_some() || disturbed.contains(folder_or_secret(output))
+        })
+    }
+
+    /// The holders of the copies in those outputs.
     pub(crate) fn stated_holders(&self) -> Vec<Holder<'_>> {
-        let stated = self.outputs.iter().filter(|output| output.stated.is_some());
-        let places = Vec::from_iter(stated.flat_map(Place::all_in));
+        self.holders_of(self.outputs_known_by_path())
+    }
+
+    /// Those who read a path that is now displaced, with the files that the layout would give them.
+    pub(crate) fn displaced_holders(&self) -> Vec<Holder<'_>> {
+        let kept = self
+            .outputs_known_by_path()
+            .filter(|output| output.stated.is_none());
+        self.holders_of(kept.chain(&self.displaced))
+    }
+
+    fn holders_of<'a>(
+        &'a self,
+        outputs: impl Iterator<Item = &'a WantedOutput>,
+    ) -> Vec<Holder<'a>> {
+        let places = Vec::from_iter(outputs.flat_map(Place::all_in));
         if places.is_empty() {
             return Vec::new();
         }
@@ -154,7 +178,10 @@ impl Wanted {
             let Some(&Content::Chain(leaf)) = place.payload.parts.first() else {
                 continue;
             };
-            let node = place.output.member().filter(|node| nodes.contains(node));
+            // A folder may be named after a member, as `members/a` is.
+            let mut folders = place.output.path.split('/');
+            let node = (place.output.member().filter(|node| nodes.contains(node)))
+                .or_else(|| folders.find(|name| ports.contains_key(&(leaf, Some(*name)))));
             for &port in ports.get(&(leaf, node)).map_or(&[None][..], Vec::as_slice) {
                 let is_peer = port.is_some_and(|port| port.kind == PortKind::Peer);
                 let own = Sought::Bundle(self[leaf].keyset);

@@ -23,6 +23,8 @@ pub(crate) struct Wanted {
     /// By id in lower case, since no two ids may differ only in case.
     pub(crate) leaves_by_id: HashMap<String, LeafRef>,
     pub(crate) outputs: Vec<WantedOutput>,
+    /// The layout's own outputs whose paths the spec has given to others.
+    pub(crate) displaced: Vec<WantedOutput>,
     pub(crate) ports: Vec<Port>,
     /// `None` if the spec leaves it to whoever applies the Secrets.
     pub(crate) namespace: Option<String>,

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::certificates;
-use crate::spec::{Port, PortKind};
+use crate::spec::{Holder, Place, Port, PortKind};
 use crate::text::yaml::is_default;
 use crate::value::{Host, LeafId, Name, Url};
 use crate::x509::Certificate;
@@ -70,6 +70,17 @@ pub(crate) struct Files {
     pub(crate) certificate: Option<String>,
     pub(crate) key: Option<String>,
     pub(crate) trust: Option<String>,
+}
+
+impl Files {
+    pub(crate) fn of(holder: &Holder<'_>) -> Self {
+        let path = |place: Option<Place<'_>>| place.map(|place| place.to_string());
+        Self {
+            certificate: path(holder.certificate),
+            key: path(holder.key),
+            trust: path(holder.trust),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

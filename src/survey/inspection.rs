@@ -184,7 +184,12 @@ impl Inspection {
                 hosts: request.hosts().iter().map(ToString::to_string).collect(),
                 key: request.public_key().to_string(),
                 key_fingerprint: request.public_key().fingerprint(),
-                fault: request.fault.as_ref().map(ToString::to_string),
+                fault: (request.fault.as_ref().map(ToString::to_string)).or_else(|| {
+                    request
+                        .public_key()
+                        .is_weak()
+                        .then(|| "its key is weak".to_owned())
+                }),
             }));
 
         if let Some(fault) = &content.certificate_fault {

@@ -236,7 +236,7 @@ fn kubeadm_has_the_signer_first_and_its_key_on_request() {
     );
     assert_eq!(
         below(&pki, "nodes/cp/etc/kubernetes/pki/etcd/ca."),
-        "crl crt key"
+        "crt key"
     );
 }
 

@@ -26,6 +26,7 @@ mod deployments;
 mod driven;
 mod emergencies;
 mod fixture;
+mod guards;
 mod kubeadm;
 mod kubernetes;
 mod layouts;

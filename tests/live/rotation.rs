@@ -135,7 +135,14 @@ fn a_probe_run_elsewhere_is_evidence(etcd: &Etcd) {
 
     assert_blames(&live.project, &too_early, "alpha");
     assert_blames(&live.project, &partial, "alpha");
-    live.project.pki(&complete).ok();
+    // A probe without the store cannot ask who the members are.
+    live.project
+        .pki(&complete)
+        .exits(1)
+        .says("--confirm members");
+    live.project
+        .pki(&format!("{complete} --confirm members"))
+        .ok();
 }
 
 on_each_etcd!(probe_flags_a_member_that_serves_what_the_store_has_replaced);

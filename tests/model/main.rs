@@ -3,11 +3,17 @@
 //! Without force, none may cut off a member that was not waived, or lose a revocation. With any one
 //! guard switched off, some history must.
 
-#[cfg(all(feature = "cli", feature = "kubernetes"))]
+#[cfg(feature = "cli")]
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(feature = "cli")]
+#[path = "../installers/mod.rs"]
+mod installers;
+
 mod cluster;
+#[cfg(feature = "cli")]
+mod edits;
 mod history;
 #[cfg(all(feature = "cli", feature = "kubernetes"))]
 mod team;

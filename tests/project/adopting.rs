@@ -11,7 +11,7 @@ use crate::{SPEC, Site, notices, refusal, steps};
 
 const HOSTS: &str = "192.0.2.1 192.0.2.2 127.0.0.1";
 
-fn write_pair(site: &Site, stem: &str, pair: &Pair) {
+pub(crate) fn write_pair(site: &Site, stem: &str, pair: &Pair) {
     site.write(format!("{stem}.pem"), &pair.certificate);
     site.write(format!("{stem}-key.pem"), &pair.key);
 }
@@ -43,7 +43,7 @@ ETCD_PEER_TRUSTED_CA_FILE=/opt/tls/{peer_ca}.pem
     )
 }
 
-fn inputs(site: &Site, paths: &[&str]) -> Inputs {
+pub(crate) fn inputs(site: &Site, paths: &[&str]) -> Inputs {
     let mut inputs = Inputs::new();
     for path in paths {
         inputs.add_path(site.path(path)).unwrap();
@@ -52,7 +52,7 @@ fn inputs(site: &Site, paths: &[&str]) -> Inputs {
 }
 
 /// Writes the derived spec, and gives it with the codes of its notices.
-fn init(site: &Site, paths: &[&str]) -> (Spec, Vec<&'static str>) {
+pub(crate) fn init(site: &Site, paths: &[&str]) -> (Spec, Vec<&'static str>) {
     let (spec, notices) = Derivation::default()
         .spec_for(&inputs(site, paths))
         .unwrap();
@@ -60,7 +60,7 @@ fn init(site: &Site, paths: &[&str]) -> (Spec, Vec<&'static str>) {
     (spec, notices.iter().map(|notice| notice.code()).collect())
 }
 
-fn import(site: &Site, paths: &[&str]) -> Result<Plan, ProjectError> {
+pub(crate) fn import(site: &Site, paths: &[&str]) -> Result<Plan, ProjectError> {
     let mut inputs = inputs(site, paths);
     inputs.follow_settings([]).unwrap();
     site.project()

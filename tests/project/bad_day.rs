@@ -157,7 +157,7 @@ fn skipping_a_member_waives_that_member_alone() {
     cluster.roll(1..2);
     let plan = cluster.step(promote("c")).unwrap();
     assert!(
-        plan.notices()[1]
+        plan.notices()[0]
             .to_string()
             .starts_with("c was not checked. Before it starts again it needs")
     );

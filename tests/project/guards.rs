@@ -230,7 +230,7 @@ fn a_retired_ca_is_trusted_again_but_signs_only_by_force() {
                 .step(Rotation::rollback(Phase::Staged).force(true))
                 .unwrap()
         ),
-        ["forced", "forced", "membership-unseen"]
+        ["forced", "forced"]
     );
     cluster.deploy(1);
     cluster.restart(0);

@@ -11,6 +11,7 @@ mod applying;
 mod bad_day;
 mod cluster;
 mod command;
+mod connections;
 mod cross_signing;
 mod format;
 mod growth;
@@ -24,6 +25,7 @@ mod revoking;
 mod signers;
 mod stale;
 mod staying_true;
+mod successors;
 mod topologies;
 
 use std::collections::BTreeMap;

@@ -34,7 +34,7 @@ fn from_init_to_migrate() {
         folder.write("laptop.csr", request.unwrap().pem().unwrap());
         transcript.run(
             &folder,
-            "sign laptop.csr --role client --keyset etcd-clients-ca --validity 7d",
+            "sign laptop.csr --name laptop --role client --keyset etcd-clients-ca --validity 7d",
         );
         transcript.run(&folder, "sign laptop.csr --leaf clients/app");
         transcript.run(&folder, "status");

@@ -41,7 +41,7 @@ fn with_a_history() -> Site {
     site.pki("apply").ok();
     site.set_spec(&clients(1));
     for arguments in [
-        "apply",
+        "apply --force",
         "rotate stage",
         "rotate promote --force",
         "rotate retire --force",

@@ -94,7 +94,7 @@ pub(crate) fn at_each_write_of_each_operation(server: &Server, key: &AgeKey) {
         job(
             &steady,
             &encrypted,
-            "sign guest.csr --role client --keyset etcd-clients-ca",
+            "sign guest.csr --name guest --role client --keyset etcd-clients-ca",
             |_, status| !status.signed().is_empty(),
         ),
         job(&steady, &encrypted, "rotate stage", |_, status| {

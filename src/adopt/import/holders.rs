@@ -59,10 +59,17 @@ impl<'a> Importer<'a> {
                 imported: true,
             });
         }
+        // Nobody calls the peer port of a member that is alone.
+        let has_peers = wanted
+            .ports
+            .iter()
+            .any(|port| port.node != wanted.ports[0].node);
+        let is_called = |port: &&Port| port.kind == PortKind::Client || has_peers;
         let served = wanted
             .ports
             .iter()
-            .filter(|port| has_member && port.url.is_tls());
+            .filter(|port| has_member && port.url.is_tls())
+            .filter(is_called);
         let unfound = served
             .map(|port| wanted[port.leaf].keyset)
             .filter(|keyset| absent.contains(keyset));

@@ -51,6 +51,7 @@ pub(super) fn decide(
         plan,
         peer_keysets: keysets_that_peers_trust(cx, state),
         once_implied: once_implied_hosts(cx, state),
+        implied_names: implied_names(cx),
         limits: BTreeMap::new(),
         decisions,
     };
@@ -114,6 +115,18 @@ fn once_implied_hosts(cx: &Context<'_>, state: &State) -> HashMap<LeafRef, Vec<H
     hosts
 }
 
+/// The member's name, for each served leaf that has it as a host only because the layout adds it.
+fn implied_names<'a>(cx: &Context<'a>) -> HashMap<&'a LeafId, &'a Host> {
+    let names = cx.wanted.ports.iter().filter_map(|port| {
+        let name = port
+            .implied_hosts
+            .iter()
+            .find(|host| host.dns() == Some(&port.member))?;
+        Some((&cx.wanted[port.leaf].id, name))
+    });
+    names.collect()
+}
+
 struct Decider<'a> {
     cx: &'a Context<'a>,
     state: &'a State,
@@ -121,6 +134,7 @@ struct Decider<'a> {
     plan: &'a mut Plan,
     peer_keysets: HashSet<KeysetRef>,
     once_implied: HashMap<LeafRef, Vec<Host>>,
+    implied_names: HashMap<&'a LeafId, &'a Host>,
     limits: BTreeMap<KeysetRef, CaLimits>,
     decisions: Decisions,
 }
@@ -272,7 +286,9 @@ impl<'a> Decider<'a> {
             return request;
         };
         let certificate = stored.certificate();
-        if Host::lead_nowhere(&certificate.hosts()) {
+        let joins_peers = self.peer_keysets.contains(&wanted.keyset)
+            && stored.keyset != self.cx.wanted[wanted.keyset].name;
+        if joins_peers || Host::lead_nowhere(&certificate.hosts()) {
             request.keep_off_peer_port(|host| self.permits(wanted.keyset, host));
         }
         let algorithm = certificate.public_key().successor_algorithm();
@@ -280,6 +296,17 @@ impl<'a> Decider<'a> {
             request.algorithm = Some(algorithm);
         }
         request.model = stored.model();
+        // Nobody dials a member by a name that its imported leaf has never had.
+        if let Some(name) = self
+            .implied_names
+            .get(&wanted.id)
+            .filter(|_| request.model.is_some())
+            && request.hosts.len() > 1
+        {
+            request
+                .hosts
+                .retain(|host| host != *name || certificate.covers(host));
+        }
         request
     }
 

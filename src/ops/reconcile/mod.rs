@@ -124,28 +124,36 @@ pub(crate) fn decide_cas(
             plan.note(NoticeKind::AwaitsCa, text);
         }
     }
-    if is_first_ca {
+    // Where leaves have been handed out, a new keyset is an addition to a cluster that we know.
+    if is_first_ca && state.records().holders.list.is_empty() {
         let text = "no running cluster trusts a new CA. If yours already runs, deploy none of this. Import its files first, into an empty store";
         plan.note(NoticeKind::NewCa, text).suggest(Remedy::Import);
     }
     Ok(waiting)
 }
 
-/// Refuses to make a CA where a running cluster is known to have one.
+/// The keysets that have no CA here, though a running cluster is known to have one.
+pub(super) fn awaiting_import(
+    cx: &Context<'_>,
+    state: &State,
+    starting_over: &HashSet<KeysetRef>,
+) -> Vec<KeysetRef> {
+    let awaits = |keyset: &KeysetRef| {
+        let wanted = &cx.wanted[*keyset];
+        !starting_over.contains(keyset)
+            && state.keyset_with_or_without_ca(&wanted.name).is_none()
+            && (wanted.is_adopted || state.records().holders.unfound.contains(&wanted.name))
+    };
+    cx.wanted.keyset_refs().filter(awaits).collect()
+}
+
 fn check_none_awaits_import(
     cx: &Context<'_>,
     state: &State,
     starting_over: &HashSet<KeysetRef>,
 ) -> Result<(), ProjectError> {
-    let keysets = cx
-        .wanted
-        .keyset_refs()
-        .filter(|keyset| !starting_over.contains(keyset));
-    let awaited = keysets.map(|keyset| &cx.wanted[keyset]).filter(|keyset| {
-        state.keyset_with_or_without_ca(&keyset.name).is_none()
-            && (keyset.is_adopted || state.records().holders.unfound.contains(&keyset.name))
-    });
-    let keysets = Vec::from_iter(awaited.map(|keyset| keyset.name.clone()));
+    let awaited = awaiting_import(cx, state, starting_over).into_iter();
+    let keysets = Vec::from_iter(awaited.map(|keyset| cx.wanted[keyset].name.clone()));
     if keysets.is_empty() {
         return Ok(());
     }

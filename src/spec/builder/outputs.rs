@@ -153,7 +153,7 @@ impl<'a> LayoutBuilder<'a> {
             return Ok(());
         }
 
-        let mut defaults = std::mem::take(&mut self.wanted.outputs);
+        let defaults = std::mem::take(&mut self.wanted.outputs);
         self.paths.clear();
         let leaves = self.leaf_names();
         for file in &outputs.files {
@@ -164,8 +164,10 @@ impl<'a> LayoutBuilder<'a> {
         }
         self.put_signers_first();
 
-        defaults.retain(|output| self.paths.insert(output.path.to_ascii_lowercase()));
-        self.wanted.outputs.splice(..0, defaults);
+        let is_kept = |output: &WantedOutput| self.paths.insert(output.path.to_ascii_lowercase());
+        let (kept, displaced): (Vec<_>, _) = defaults.into_iter().partition(is_kept);
+        self.wanted.displaced = displaced;
+        self.wanted.outputs.splice(..0, kept);
         self.check_no_file_is_a_folder()
     }
 

@@ -121,7 +121,7 @@ pub(crate) struct Constraints {
     pub(crate) excluded: Vec<NameConstraint>,
     /// The value of another CA's extension, which takes the place of the two lists.
     copied: Option<Vec<u8>>,
-    pub(super) path_length: Option<u8>,
+    pub(crate) path_length: Option<u8>,
 }
 
 impl Constraints {

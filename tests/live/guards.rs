@@ -1,0 +1,118 @@
+//! What the guards and the probe make of learners, split ports and one CA for both ports.
+
+use crate::fixture::{Running, accepts, chain, keep_client, post, spec, with_etcd};
+use crate::kubeadm::{self, NODE, Node};
+use crate::support::{Cluster, Etcd, Folder, copy_tree, free_port};
+
+/// Stops a run where it would restart a member.
+const COMMANDS: &str =
+    "--confirm clients --wait 5s --deploy true --restart 'touch restarted; false'";
+
+on_each_etcd!(where_one_ca_signs_for_both_ports_a_client_cannot_pose_as_a_peer);
+fn where_one_ca_signs_for_both_ports_a_client_cannot_pose_as_a_peer(etcd: &Etcd) {
+    let cluster = Cluster::new(etcd, &["a"]);
+    let project = Folder::with_spec(&(spec(&cluster) + "etcd: {oneCa: true}"));
+    let live = Running::start(cluster, project);
+    let member = &live.cluster["a"];
+    live.assert_writes(&live.app);
+
+    // etcd ends the connection after the handshake, once it has compared the names with the address.
+    post(&member.peer_url, &live.app, "/members", "").unwrap_err();
+    member.daemon().logs("valid for 0.0.0.0, not 127.0.0.1");
+}
+
+#[test]
+fn a_learner_does_not_count_towards_the_quorum() {
+    with_etcd("3.5", |etcd| {
+        let mut cluster = Cluster::new(etcd, &["a", "b", "c", "d", "learner"]);
+        let project = Folder::with_spec(&spec(&cluster));
+        let mut learner = cluster.members.pop().unwrap();
+        let mut live = Running::start(cluster, project);
+        let add = format!(
+            "member add learner --learner --peer-urls {}",
+            learner.peer_url
+        );
+        etcd.ctl_ok(&live.cluster["a"].client_url, &live.app, &add);
+        learner
+            .flags
+            .push("--initial-cluster-state=existing".to_owned());
+        live.cluster.members.push(learner);
+        live.deploy("learner");
+        live.cluster.launch("learner");
+        live.cluster["learner"].daemon().logs("ready to serve");
+
+        let run = live
+            .project
+            .pki(&format!("rotate run --skip-member d {COMMANDS}"));
+        run.exits(1).says("with 1 of 4 voting members skipped");
+        assert!(!live.project.path("restarted").exists());
+    });
+}
+
+#[test]
+fn health_and_the_crl_are_judged_where_grpc_is_served() {
+    with_etcd("3.5", |etcd| {
+        let mut cluster = Cluster::new(etcd, &["a"]);
+        let http = format!("https://127.0.0.1:{}", free_port());
+        cluster["a"].flags = vec![
+            format!("--listen-client-http-urls={http}"),
+            "--client-crl-file=clients-ca.crl".to_owned(),
+        ];
+        let project = Folder::with_spec(&(spec(&cluster) + "  - name: leaked\n"));
+        let live = Running::start(cluster, project);
+        let (project, grpc) = (&live.project, &live.cluster["a"].client_url);
+        let leaked = keep_client(project, "leaked", "leaked");
+        project.pki("revoke leaked").ok();
+        live.deploy("a");
+        assert!(!accepts(&http, &leaked));
+        let gets_in = etcd
+            .ctl(grpc, &leaked, "put key value --command-timeout=5s")
+            .succeeded();
+
+        let says_unenforced = project
+            .pki("probe")
+            .ok()
+            .text()
+            .contains("crl-not-enforced");
+        assert_eq!(says_unenforced, gets_in);
+        project
+            .pki(&format!("rotate run {COMMANDS}"))
+            .exits(2)
+            .says("stopped at `restart a`");
+
+        // The HTTP port does enforce it, which says nothing of the port on which keys are written.
+        project.write("pki.yaml", project.read("pki.yaml").replace(grpc, &http));
+        project.pki("probe --strict").exits(1).says("cannot-judge");
+    });
+}
+
+#[test]
+fn a_resumed_run_does_not_drop_the_request_for_new_keys() {
+    with_etcd("3.5", |etcd| {
+        let mut live = Running::new(etcd, &["a"]);
+        live.project.pki("rotate stage").ok();
+        live.deploy("a");
+        live.restart("a");
+        live.project.pki("rotate promote --confirm clients").ok();
+        live.project
+            .pki(&format!("rotate run --rekey {COMMANDS}"))
+            .exits(1)
+            .says("was begun without new keys");
+    });
+}
+
+#[test]
+fn during_a_short_rotation_kubeadm_renews_from_the_ca_that_members_have_loaded() {
+    let Some(node) = Node::find() else { return };
+    let project = kubeadm::project("key: ecdsa-p256\nkubeadm: {caKeyOnNodes: true}");
+    project.pki("apply").ok();
+    let loaded = chain(&project.path(NODE).join("etcd/ca.crt")).remove(0);
+    let renewed_by = |step: &str| {
+        project.pki(step).ok();
+        copy_tree(&project.path(NODE), &node.pki());
+        node.kubeadm("certs renew etcd-peer --kubeconfig none").ok();
+        chain(&node.pki().join("etcd/peer.crt"))[0].issuer().clone()
+    };
+    assert_eq!(renewed_by("rotate stage --cross-sign"), *loaded.subject());
+    assert_ne!(renewed_by("rotate finish --force"), *loaded.subject());
+}
