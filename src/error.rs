@@ -3,6 +3,8 @@
 //! A message is written where its cause is found. What a program can match on is the kind, and the
 //! remedies.
 
+use std::any::Any;
+use std::cmp::Ordering;
 use std::error::Error;
 use std::fmt::{self, Display};
 use std::io;
@@ -39,6 +41,10 @@ pub enum ProjectError {
     /// The job could not be done. The command exits with 2.
     #[error(transparent)]
     Failed(ErrorDetails),
+    /// A part of the job was done and stored, and the rest cannot be, as when a CA has expired.
+    /// [`outcome`](Self::outcome) has that part. The command exits with 1.
+    #[error(transparent)]
+    Unfinished(ErrorDetails),
 }
 
 /// Why an operation would not go on.
@@ -64,6 +70,8 @@ pub struct ErrorDetails {
     message: String,
     remedies: Vec<Remedy>,
     source: Option<Box<dyn Error + Send + Sync>>,
+    /// What an unfinished call did. Its type is known only to the engine, which stands on this module.
+    work: Option<Box<dyn Any + Send + Sync>>,
 }
 
 /// What kind of [`ProjectError`] it is. It shows itself as its word in the command's JSON.
@@ -73,7 +81,7 @@ pub struct ErrorDetails {
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The store is behind `pki.lock`, or has lost a keyset.
+    /// The store is behind `pki.lock` or the engine's checkpoint, or has lost a keyset.
     StoreBehind,
     /// The spec would undo edits that the store has, and that `pki.lock` has not seen.
     StaleSpec,
@@ -130,7 +138,11 @@ pub enum ErrorKind {
     /// A keyset awaits a certificate, and what was imported does not answer its request.
     WrongAnswer,
 
-    // From here on, the job could not be done. Those above are refusals.
+    // Those above are refusals.
+    /// Only a part of the job could be done: see [`ProjectError::Unfinished`].
+    Unfinished,
+
+    // From here on, the job could not be done.
     /// The spec is missing or not valid, or lies where it would do harm.
     Spec,
     /// The call names something that does not exist or will not do, or leaves open what it means.
@@ -182,11 +194,12 @@ impl ErrorKind {
             message: hide_secrets(&message.to_string()).into_owned(),
             remedies: Vec::new(),
             source: None,
+            work: None,
         };
-        if self < Self::Spec {
-            Refusal::Other(details).into()
-        } else {
-            ProjectError::Failed(details)
+        match self.cmp(&Self::Unfinished) {
+            Ordering::Less => Refusal::Other(details).into(),
+            Ordering::Equal => ProjectError::Unfinished(details),
+            Ordering::Greater => ProjectError::Failed(details),
         }
     }
 
@@ -205,7 +218,9 @@ impl ProjectError {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::Refused(Refusal::Guards { .. }) => ErrorKind::Guards,
-            Self::Refused(Refusal::Other(details)) | Self::Failed(details) => details.kind,
+            Self::Refused(Refusal::Other(details))
+            | Self::Failed(details)
+            | Self::Unfinished(details) => details.kind,
         }
     }
 
@@ -213,24 +228,44 @@ impl ProjectError {
     pub fn remedies(&self) -> Vec<Remedy> {
         match self {
             Self::Refused(Refusal::Guards { objections }) => remedies_for(objections),
-            Self::Refused(Refusal::Other(details)) | Self::Failed(details) => {
-                details.remedies.clone()
-            }
+            Self::Refused(Refusal::Other(details))
+            | Self::Failed(details)
+            | Self::Unfinished(details) => details.remedies.clone(),
         }
     }
 
     pub(crate) fn suggest(mut self, remedies: impl IntoIterator<Item = Remedy>) -> Self {
-        if let Self::Refused(Refusal::Other(details)) | Self::Failed(details) = &mut self {
+        if let Self::Refused(Refusal::Other(details))
+        | Self::Failed(details)
+        | Self::Unfinished(details) = &mut self
+        {
             details.remedies.extend(remedies);
         }
         self
     }
 
     pub(crate) fn caused_by(mut self, cause: impl Error + Send + Sync + 'static) -> Self {
-        if let Self::Refused(Refusal::Other(details)) | Self::Failed(details) = &mut self {
+        if let Self::Refused(Refusal::Other(details))
+        | Self::Failed(details)
+        | Self::Unfinished(details) = &mut self
+        {
             details.source = Some(Box::new(cause));
         }
         self
+    }
+
+    pub(crate) fn with_work(mut self, work: impl Any + Send + Sync) -> Self {
+        if let Self::Unfinished(details) = &mut self {
+            details.work = Some(Box::new(work));
+        }
+        self
+    }
+
+    pub(crate) fn work<T: Any>(&self) -> Option<&T> {
+        match self {
+            Self::Unfinished(details) => details.work.as_ref()?.downcast_ref(),
+            _ => None,
+        }
     }
 
     /// The error's cause, if it has this type.

@@ -5,7 +5,8 @@
 //! | Make one CA and its leaves | [`Keyset`], [`Request`], [`Secret`], [`rustls_0_23`] |
 //! | Issue, renew, import, rotate and revoke a whole deployment's PKI | [`Spec`], [`Engine`], [`Store`] |
 //! | The same with `pki.yaml`, `pki.lock` and an `out` folder | [`Project`] |
-//! | Issue one once, and keep nothing but its CAs | [`Pki`] |
+//! | The same in a controller | [`Checkpoint`], [`Engine::advance_rotation`] |
+//! | Issue one once, for a test or a build | [`Pki`], [`PkiFolder`] |
 //! | Learn what etcd will make of one identity | [`Verifier`] |
 //! | The same for folders, Secrets and manifests | [`Inputs`], [`Survey`], [`Inspection`] |
 //! | Ask a running member | [`Probe`] |
@@ -31,6 +32,9 @@
 //! and files that a deployment needs. A [`Plan`] gives each change with its reason, and a
 //! [`Finding`] says what etcd will refuse, where, why, and what to do.
 //!
+//! **Every call blocks**, and one that makes RSA keys or dials a member can take seconds. In
+//! asynchronous code, make it in `spawn_blocking`.
+//!
 //! The library never reads the clock for a verdict or a certificate: `now` is an argument. Only
 //! [`Project`], [`FolderStore`], [`Inputs`] and [`Survey`] touch files, and only a [`Probe`], a
 //! store in S3 or Kubernetes, and deploying open a socket. No private key appears in an error or in
@@ -54,15 +58,18 @@
 //!
 //! # Features
 //!
-//! `cli`, the default, builds the `etcd-pki` command and adds nothing to the library.
+//! `cli`, the default, builds the `etcd-pki` command, and turns on `schemars` for it.
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `s3` | `S3Store` |
-//! | `kubernetes` | `KubernetesStore`, and `deploy` on an [`Engine`] or a [`Project`]. Without `cli`, also choose a version feature of k8s-openapi |
+//! | `kubernetes` | `KubernetesStore`, `deploy` on an [`Engine`] or a [`Project`], and conversions of a [`Secret`]. Also choose a version feature of k8s-openapi |
 //! | `age` | The spec's `encryption`, opened by an [`AgeIdentity`] |
 //! | `pkcs11` | CA keys on a PKCS#11 token |
+//! | `schemars` | `JsonSchema` for [`Spec`], and for the values that are one string, such as a [`Checkpoint`] |
 //! | `full` | Every feature |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod adopt;
 mod engine;
@@ -75,7 +82,7 @@ mod report;
 mod scan;
 mod secret;
 mod signer;
-mod spec;
+pub mod spec;
 mod state;
 mod store;
 mod survey;
@@ -86,46 +93,63 @@ mod verify;
 mod x509;
 
 pub use adopt::{Derivation, ImportOptions};
-pub use engine::{Delivery, Engine, InMemory, OnDisk, Outcome, Project};
-pub use error::{ErrorDetails, ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
-pub use keyset::{CaProfile, CaState, Generation, Keyset, KeysetError, Phase, Request};
-pub use notice::{Advice, Notice, NoticeKind};
+pub use engine::{Engine, NextAction, Outcome, Project, Wait, WaitsFor};
+pub use error::{ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
+pub use keyset::{CaProfile, Keyset, KeysetError, Phase, Request};
+pub use notice::{Notice, NoticeKind};
 #[cfg(feature = "kubernetes")]
 pub use ops::DeployOptions;
 pub use ops::{
-    Action, ApplyOptions, CaStatus, KeysetStatus, LeafState, LeafStatus, OneStep, Plan,
-    ProbeReport, Progress, Reason, Revocation, Rotation, RotationRun, RunStep, Status, Step,
-    Target, UnmanagedLeaf, WholeRun,
+    Action, ApplyOptions, LeafState, Plan, ProbeReport, Progress, Reason, Revocation, Rotation,
+    RotationRun, RunStep, Status, Step, Target,
 };
-pub use output::{Output, Pki};
-pub use report::{
-    CheckedCertificate, Code, FileNote, Finding, PeerConnection, PeerMatrix, PeerVerdict, Report,
-    Severity,
-};
-pub use scan::{InputError, Inputs};
-pub use secret::{ManifestError, Secret, SecretError};
+pub use output::{Output, Pki, PkiFolder};
+pub use report::{Code, Finding, Report, Severity};
+pub use scan::Inputs;
+pub use secret::{Secret, SecretError};
 pub use signer::Pkcs11;
+#[doc(inline)]
 pub use spec::{Layout, Spec, SpecError};
-pub use state::{Commit, Stamp};
+pub use state::{Checkpoint, Commit, Stamp};
 #[cfg(feature = "s3")]
 pub use store::S3Store;
-pub use store::{
-    Access, AgeIdentity, AgeIdentityError, Blob, FolderStore, MemoryStore, Store, Version,
-};
+pub use store::{Access, AgeIdentity, Blob, FolderStore, MemoryStore, Store, Version};
 #[cfg(feature = "kubernetes")]
 pub use store::{KubernetesClient, KubernetesStore};
 pub use survey::{Inspection, Survey};
-pub use text::TextError;
-pub use tls::{ClusterMember, Observation, Probe, ProbeFailure, TlsError, rustls_0_23};
+pub use tls::{ClusterMember, Observation, Probe, ProbeFailure, rustls_0_23};
 pub use value::{
     EtcdVersion, Host, LeafId, LeafKind, Lifetime, Name, Party, Url, ValueError, parse_time,
 };
 pub use verify::{RawFile, Verifier};
 pub use x509::{
-    Certificate, CertificateError, CertificateRequest, ContainerError, CsrError, DistinguishedName,
-    Fingerprint, Identity, KeyAlgorithm, KeyEncoding, KeyError, KeyProvider, NameConstraint,
-    PrivateKey, PublicKey, Role, Serial, Signer, SubjectPart, TrustBundle, UriName,
+    Certificate, CertificateRequest, Identity, KeyAlgorithm, KeyEncoding, KeyProvider,
+    NameConstraint, PrivateKey, PublicKey, Role, Serial, Signer, SubjectPart, TrustBundle,
 };
+
+/// The errors of reading one kind of value. `?` turns each into a `Box<dyn Error>`.
+pub mod errors {
+    pub use crate::error::ErrorDetails;
+    pub use crate::scan::InputError;
+    pub use crate::secret::ManifestError;
+    pub use crate::store::AgeIdentityError;
+    pub use crate::text::TextError;
+    pub use crate::tls::TlsError;
+    pub use crate::x509::{CertificateError, ContainerError, CsrError, KeyError};
+}
+
+/// What the main types are made of. A program reads these, and seldom needs to name one.
+pub mod parts {
+    pub use crate::engine::{Delivery, InMemory, OnDisk};
+    pub use crate::keyset::{CaState, Generation};
+    pub use crate::notice::Advice;
+    pub use crate::ops::{CaStatus, KeysetStatus, LeafStatus, OneStep, UnmanagedLeaf, WholeRun};
+    pub use crate::output::TlsFiles;
+    pub use crate::report::{
+        CertificateFacts, CheckedCertificate, FileNote, PeerConnection, PeerMatrix, PeerVerdict,
+    };
+    pub use crate::x509::{DistinguishedName, Fingerprint, UriName};
+}
 
 /// What the `etcd-pki` command needs in order to quote and lay out text as the library does. It is
 /// no part of the API.

@@ -40,6 +40,13 @@ impl Notice {
         self.kind.into()
     }
 
+    /// Whether it says why an operation fell short.
+    pub(crate) fn is_shortfall(&self) -> bool {
+        use NoticeKind::{CrlUndelivered, LeftEdited, NoCrl, NotIssued};
+        self.leaves_work_undone
+            || [CrlUndelivered, LeftEdited, NoCrl, NotIssued].contains(&self.kind)
+    }
+
     pub(crate) fn suggest(&mut self, remedy: impl Into<Option<Remedy>>) {
         self.advice.remedy = remedy.into();
     }
@@ -59,6 +66,8 @@ impl fmt::Display for Notice {
 pub enum NoticeKind {
     /// No running cluster trusts a CA that was just made.
     NewCa,
+    /// A CA is near its end, so a rotation is due.
+    CaDue,
     /// Leaves end early, with their CA.
     Shortened,
     /// Leaves are due, and their CA ends so soon that a renewal would gain no time.

@@ -13,7 +13,7 @@ use crate::scan::{
     Side, TlsUse, UsedFile, Workload, parse_documents,
 };
 use crate::spec::layouts::Layout;
-use crate::spec::{CommonFields, Spec, SpecError};
+use crate::spec::{Fields, Spec, SpecError};
 use crate::text::list_some;
 use crate::text::yaml::Node;
 use crate::value::{Host, Lifetime, Name};
@@ -145,7 +145,7 @@ impl Manifests<'_> {
     }
 
     /// Adds the members that the caller named, or adds their hosts to members already there.
-    pub(crate) fn add_named_members(&self, common: &mut CommonFields) {
+    pub(crate) fn add_named_members(&self, common: &mut Fields) {
         for (name, hosts) in self.members {
             let member = common.member_mut(name.clone());
             member.add_hosts(hosts.iter().cloned());

@@ -8,7 +8,7 @@ use crate::scan::{
     File, Group, Home, Job, Lookup, LooseLeaf, Program, Recognizer, Side, TlsUse, UsedFile,
     address_in_name, has_word, stem,
 };
-use crate::spec::{CommonFields, Member, SpecError};
+use crate::spec::{Fields, Member, SpecError};
 use crate::value::{Host, Name, final_number};
 use crate::x509::{Certificate, Role, Usage};
 
@@ -19,7 +19,7 @@ const TOP_FOLDERS: [&str; 6] = ["etc", "var", "opt", "srv", "usr", "system"];
 pub(crate) fn uses(
     loose: &Recognizer<'_>,
     lookup: &Lookup,
-    common: &mut CommonFields,
+    common: &mut Fields,
 ) -> Result<Vec<TlsUse>, SpecError> {
     let mut leaves = loose.leaves_of_etcd();
     leaves.retain(|leaf| leaf.key.is_some() && !matches!(*leaf.file.group, Group::Embedded { .. }));
@@ -136,7 +136,7 @@ pub(crate) fn uses(
 fn members_covered_by<'a>(
     leaf: &'a Certificate,
     address: Option<&'a Host>,
-    common: &'a CommonFields,
+    common: &'a Fields,
 ) -> impl Iterator<Item = &'a Name> {
     let is_covered = move |host: &Host| match address {
         Some(address) => host == address,
@@ -214,7 +214,7 @@ pub(crate) fn clients_beside(loose: &Recognizer<'_>, uses: &[TlsUse]) -> Vec<Tls
 /// Names the member after the address in its file's name, else after the certificate, or after its
 /// first host if that name is taken.
 fn add_member(
-    common: &mut CommonFields,
+    common: &mut Fields,
     file: &File,
     leaf: &Certificate,
     address: Option<Host>,

@@ -10,7 +10,7 @@ use crate::error::Remedy;
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Invocation, Program};
 use crate::spec::layouts::kops::{self, Clusters, EtcdCluster};
-use crate::spec::{CommonFields, PortKind, SpecError};
+use crate::spec::{Fields, PortKind, SpecError};
 use crate::text::yaml::{self, Node};
 use crate::value::Name;
 use crate::x509::Certificate;
@@ -31,7 +31,7 @@ impl Derive for kops::Settings {
     fn notices_on_deriving(
         &self,
         _: &Name,
-        common: &CommonFields,
+        common: &Fields,
         manifests: &Manifests<'_>,
     ) -> Vec<Notice> {
         let mut notices = vec![Notice::new(
@@ -75,7 +75,7 @@ impl Derive for kops::Settings {
     fn derive_from_own_files(
         &mut self,
         manifests: &Manifests<'_>,
-    ) -> Result<Option<(Name, CommonFields)>, SpecError> {
+    ) -> Result<Option<(Name, Fields)>, SpecError> {
         let found = Description::read(manifests)?;
         let mut names = found.names.iter();
         let name = match (names.next(), names.next()) {
@@ -104,7 +104,7 @@ fn cluster_of(manager: &Invocation) -> Option<EtcdCluster> {
 }
 
 /// Adds the members of `main` whose leaves etcd-manager has left on a node, with their addresses.
-fn add_members_of_certificates(common: &mut CommonFields, manifests: &Manifests<'_>) {
+fn add_members_of_certificates(common: &mut Fields, manifests: &Manifests<'_>) {
     let certificates = || {
         manifests
             .index
@@ -223,8 +223,8 @@ impl Description {
     }
 
     /// The members of `main`, each with its name in the other etcd clusters where that differs.
-    fn members(&self) -> Result<CommonFields, SpecError> {
-        let mut common = CommonFields::default();
+    fn members(&self) -> Result<Fields, SpecError> {
+        let mut common = Fields::default();
         let main = &self.clusters[&EtcdCluster::Main];
         for (cluster, members) in self.clusters.iter().filter(|(_, m)| !m.is_empty()) {
             for (group, name) in main {

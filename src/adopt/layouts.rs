@@ -8,18 +8,13 @@ use crate::scan::{Invocation, Kind, Program, Side, TlsUse, Workload};
 use crate::spec::layouts::etcd::{self, LeafChoice};
 use crate::spec::layouts::karmada::{self, Domain};
 use crate::spec::layouts::{Layout, Section, caas, kubeadm};
-use crate::spec::{CommonFields, PortKind, SpecError};
+use crate::spec::{Fields, PortKind, SpecError};
 use crate::value::{Host, Name, Url};
 
 /// A layout's part in deriving a spec. `self` is its section of that spec.
 pub(super) trait Derive {
     /// What the user of a spec that was just derived should know.
-    fn notices_on_deriving(
-        &self,
-        _name: &Name,
-        _: &CommonFields,
-        _: &Manifests<'_>,
-    ) -> Vec<Notice> {
+    fn notices_on_deriving(&self, _name: &Name, _: &Fields, _: &Manifests<'_>) -> Vec<Notice> {
         Vec::new()
     }
 
@@ -30,7 +25,7 @@ pub(super) trait Derive {
     fn derive_from_own_files(
         &mut self,
         _: &Manifests<'_>,
-    ) -> Result<Option<(Name, CommonFields)>, SpecError> {
+    ) -> Result<Option<(Name, Fields)>, SpecError> {
         Ok(None)
     }
 
@@ -61,7 +56,7 @@ pub(super) trait Derive {
     fn finish_deriving(
         &mut self,
         _name: &Name,
-        _: &mut CommonFields,
+        _: &mut Fields,
         _: &Manifests<'_>,
     ) -> Result<(), SpecError> {
         Ok(())
@@ -79,7 +74,7 @@ pub(super) fn deriving(section: &mut Section) -> &mut dyn Derive {
 }
 
 impl Derive for kubeadm::Settings {
-    fn notices_on_deriving(&self, _: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
+    fn notices_on_deriving(&self, _: &Name, _: &Fields, _: &Manifests<'_>) -> Vec<Notice> {
         vec![Notice::new(
             NoticeKind::InstallerReissues,
             "kubeadm reissues these leaves in an upgrade, on each node that has etcd/ca.key. Cluster API also gives that key to each new machine, from the Secret <cluster>-etcd",
@@ -94,7 +89,7 @@ impl Derive for kubeadm::Settings {
     fn finish_deriving(
         &mut self,
         _: &Name,
-        _: &mut CommonFields,
+        _: &mut Fields,
         manifests: &Manifests<'_>,
     ) -> Result<(), SpecError> {
         let mut ports = manifests.serving(Side::Client);
@@ -104,7 +99,7 @@ impl Derive for kubeadm::Settings {
 }
 
 impl Derive for caas::Settings {
-    fn notices_on_deriving(&self, _: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
+    fn notices_on_deriving(&self, _: &Name, _: &Fields, _: &Manifests<'_>) -> Vec<Notice> {
         let message = "on a caas node, the users caas_etcd and kube read these files through an ACL, which a new file lacks. After you copy them, run `setfacl -m u:caas_etcd:r,u:kube:r,m::rx /etc/etcd/ssl/*`";
         vec![Notice::new(NoticeKind::RunsAs, message)]
     }
@@ -122,7 +117,7 @@ impl Derive for caas::Settings {
     fn finish_deriving(
         &mut self,
         _: &Name,
-        common: &mut CommonFields,
+        common: &mut Fields,
         manifests: &Manifests<'_>,
     ) -> Result<(), SpecError> {
         for (workload, proxy) in manifests.runs(Program::GrpcProxy) {
@@ -141,7 +136,7 @@ impl Derive for caas::Settings {
 }
 
 impl Derive for karmada::Settings {
-    fn notices_on_deriving(&self, name: &Name, _: &CommonFields, _: &Manifests<'_>) -> Vec<Notice> {
+    fn notices_on_deriving(&self, name: &Name, _: &Fields, _: &Manifests<'_>) -> Vec<Notice> {
         let prefix = karmada::prefix(name);
         vec![Notice::new(
             NoticeKind::InstallerReissues,
@@ -168,7 +163,7 @@ impl Derive for karmada::Settings {
     fn finish_deriving(
         &mut self,
         name: &Name,
-        common: &mut CommonFields,
+        common: &mut Fields,
         manifests: &Manifests<'_>,
     ) -> Result<(), SpecError> {
         for (_, etcd) in manifests.runs(Program::Etcd) {
@@ -227,7 +222,7 @@ impl Derive for etcd::Settings {
     fn finish_deriving(
         &mut self,
         _: &Name,
-        common: &mut CommonFields,
+        common: &mut Fields,
         manifests: &Manifests<'_>,
     ) -> Result<(), SpecError> {
         self.derive_topology(manifests);

@@ -7,8 +7,8 @@ use super::outputs::payload_at;
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Home, Job, Program, Side, TlsUse, UsedFile, stem};
 use crate::spec::{
-    Client, CommonFields, Content, KeySource, KeysetOptions, LeafOptions, LeafRef, Member,
-    OtherLeaf, Port, Spec, SpecError, StatedParts, Wanted,
+    Client, Content, Fields, KeySource, KeysetOptions, LeafOptions, LeafRef, Member, OtherLeaf,
+    Port, Spec, SpecError, StatedParts, Wanted,
 };
 use crate::text::group_by;
 use crate::value::{Host, LeafId, LeafKind, Lifetime, Name, Url};
@@ -104,7 +104,7 @@ struct Assigner<'a, 's> {
     client_ports: Vec<&'a TlsUse>,
     usual_validity: Lifetime,
     names: LeafNames,
-    common: &'s mut CommonFields,
+    common: &'s mut Fields,
     matches: MatchedUses<'a>,
 }
 

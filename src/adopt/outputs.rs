@@ -8,7 +8,7 @@ use super::leaves::{MatchedUse, TrustFiles};
 use crate::notice::{Notice, NoticeKind};
 use crate::scan::{Home, Job, UsedFile};
 use crate::spec::{
-    CommonFields, Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, Member, OutputPath,
+    Contents, Fields, FileAccess, FileOutput, Format, LeafPart, MEMBER, Member, OutputPath,
     Payload, SecretOutput, Shape, Source, Spec, SpecError, TrustedCas, Wanted, WantedOutput,
 };
 use crate::text::list_some;
@@ -206,7 +206,7 @@ impl<'a> Collector<'a> {
 
     /// Lists a CA once, under its keyset, if every trust file of that keyset has it. So it does for a
     /// file that the layout writes. Any other stays with its own output, and is trusted nowhere else.
-    fn move_common_cas_to_keysets(&mut self, common: &mut CommonFields) {
+    fn move_common_cas_to_keysets(&mut self, common: &mut Fields) {
         let mut files = BTreeMap::<_, Vec<_>>::new();
         for ((_, home), needed) in &self.needed {
             if let Source::Bundle(keysets) = &needed.contents.source {

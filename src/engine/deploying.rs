@@ -3,7 +3,7 @@
 use time::OffsetDateTime;
 
 use super::run::Run;
-use super::{Delivery, Engine};
+use super::{Delivery, Engine, Outcome};
 use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
 use crate::ops::{self, Context, DeployOptions, Plan, checkout};
 use crate::output::{ClusterChanges, cannot_deploy};
@@ -43,7 +43,7 @@ impl<D: Delivery> Engine<D> {
         };
         loop {
             match self.locked(run, |cx| self.try_deploying(cx, run, cluster, options))? {
-                Some(plan) => return Ok(plan),
+                Some(plan) => return Ok(Outcome { plan, pki: None }.finished()?.plan),
                 None => run = Run::writing(now),
             }
         }

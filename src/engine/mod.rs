@@ -9,15 +9,16 @@ mod migration;
 mod project;
 mod rotation;
 mod run;
+mod stepping;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use time::OffsetDateTime;
 
 use crate::adopt::{ImportOptions, import_into};
-use crate::error::ProjectError;
+use crate::error::{ErrorKind, ProjectError, lines};
 use crate::keyset::Request;
 use crate::ops::{
     self, ApplyOptions, Context, Plan, ProbeReport, Progress, Revocation, Rotation, Status,
@@ -27,13 +28,14 @@ use crate::scan::{Index, Inputs};
 use crate::secret::Secret;
 use crate::signer::Pkcs11;
 use crate::spec::{Recipients, Spec, Wanted};
-use crate::state::Stamp;
+use crate::state::{Checkpoint, Stamp};
 use crate::store::{AgeIdentity, Store};
 use crate::tls::Probe;
 use crate::x509::{Certificate, KeyProvider, PublicKey, TrustBundle};
 use run::Run;
 
 pub use project::{OnDisk, Project};
+pub use stepping::{NextAction, Wait, WaitsFor};
 
 /// The whole life of a [`Spec`]'s PKI on any [`Store`]: issuing, renewal, import, revocation and
 /// guarded rotation. It reads and writes no file of its own, and hands Secrets and files back as
@@ -41,6 +43,10 @@ pub use project::{OnDisk, Project};
 ///
 /// Each call reads the store afresh, so several engines may share one. A call that is refused
 /// changes nothing. One that is cut short loses no CA, and calling it again finishes the job.
+/// An engine refuses a store that is older than one it has seen. Keep its [`Checkpoint`], so that
+/// the next engine does too.
+///
+/// **Calls block**, some for seconds. In asynchronous code, make them in `spawn_blocking`.
 ///
 /// ```
 /// use etcd_pki::{ApplyOptions, Engine, Layout, MemoryStore, Revocation, Spec};
@@ -60,7 +66,7 @@ pub use project::{OnDisk, Project};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Engine<D = InMemory> {
-    pub(crate) spec: Spec,
+    pub(crate) spec: Arc<Spec>,
     pub(crate) wanted: Wanted,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) delivery: D,
@@ -70,6 +76,8 @@ pub struct Engine<D = InMemory> {
     /// The store that this one was copied from, where no address leads to it.
     pub(crate) original: Option<Arc<dyn Store>>,
     pub(crate) recipients: Recipients,
+    /// A project has `pki.lock` in its place.
+    pub(crate) seen: Mutex<Checkpoint>,
 }
 
 /// Where an [`Engine`] puts its outputs: [`InMemory`], or [`OnDisk`] for a
@@ -109,6 +117,19 @@ impl Engine {
             InMemory,
         ))
     }
+
+    /// The newest state of the store that this engine has seen. Save it after each call, also one
+    /// that failed, and give it to the next engine on that store.
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.seen().clone()
+    }
+
+    /// Has the engine refuse a store that is behind `checkpoint`. The default one refuses none.
+    #[must_use]
+    pub fn with_checkpoint(self, checkpoint: Checkpoint) -> Self {
+        self.seen().advance(checkpoint.0);
+        self
+    }
 }
 
 impl<D: Delivery> Engine<D> {
@@ -125,15 +146,20 @@ impl<D: Delivery> Engine<D> {
             .flat_map(|each| &each.recipients);
         Self {
             recipients: recipients.cloned().collect(),
-            spec,
+            spec: Arc::new(spec),
             wanted,
             store,
             delivery,
+            seen: Mutex::default(),
             observer: Box::new(|_| {}),
             lock_timeout: None,
             identity: None,
             original: None,
         }
+    }
+
+    pub(crate) fn seen(&self) -> MutexGuard<'_, Checkpoint> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Gives a keyset the CAs that it trusts beside its own. They take the place of the files under
@@ -209,16 +235,22 @@ impl<D: Delivery> Engine<D> {
 
     /// What [`apply`](Self::apply) would do at `now`, or how it would fail. Writes nothing.
     pub fn plan(&self, options: &ApplyOptions, now: OffsetDateTime) -> Result<Plan, ProjectError> {
-        Ok(self.apply_in(Run::reading(now), options)?.plan)
+        Ok(self.apply_in(Run::reading(now), options)?.finished()?.plan)
     }
 
     /// Issues what is missing or due, and nothing else.
+    ///
+    /// If a CA cannot sign all of that, the rest is done, and the error is
+    /// [`Unfinished`](ProjectError::Unfinished).
     pub fn apply(
         &self,
         options: &ApplyOptions,
         now: OffsetDateTime,
     ) -> Result<D::Outcome, ProjectError> {
-        self.apply_in(Run::writing(now), options).map(Into::into)
+        Ok(self
+            .apply_in(Run::writing(now), options)?
+            .finished()?
+            .into())
     }
 
     /// Adopts the leaves among `inputs` that the spec describes, and the CAs that signed them.
@@ -264,8 +296,8 @@ impl<D: Delivery> Engine<D> {
             skips_unreadable: true,
             ..Run::new(revocation.dry_run, now)
         };
-        self.change(run, |cx, state| ops::revoke::revoke(cx, state, revocation))
-            .map(Into::into)
+        let outcome = self.change(run, |cx, state| ops::revoke::revoke(cx, state, revocation))?;
+        Ok(outcome.finished()?.into())
     }
 
     /// Signs a certificate outside the spec, and records its serial so that it can be revoked.
@@ -320,6 +352,10 @@ impl<D: Delivery> Engine<D> {
         run: Run,
         options: &ApplyOptions,
     ) -> Result<Outcome, ProjectError> {
+        options.check(
+            self.delivery.folder().is_some(),
+            !self.recipients.is_empty(),
+        )?;
         let run = Run {
             is_locked: options.locked,
             overrides: options.overrides,
@@ -335,6 +371,7 @@ impl<D: Delivery> Engine<D> {
         rotation: &Rotation,
         now: OffsetDateTime,
     ) -> Result<Outcome, ProjectError> {
+        rotation.check()?;
         let mut run = Run::new(rotation.dry_run, now);
         run.overrides.force = rotation.extent.force;
         self.change(run, |cx, state| {
@@ -393,14 +430,44 @@ impl Outcome {
         self.pki()?.stamp()
     }
 
-    /// Every Secret, whether it changed or not. There are none after a dry run.
+    /// Every Secret, whether it changed or not. There are none after a dry run, or from a project.
     pub fn secrets(&self) -> &[Secret] {
         self.pki().map_or(&[], Pki::secrets)
     }
 
-    /// Every file, whether it changed or not. There are none after a dry run.
+    /// Every file, whether it changed or not. There are none after a dry run, or from a project.
     pub fn outputs(&self) -> &[Output] {
         self.pki().map_or(&[], Pki::outputs)
+    }
+}
+
+impl Outcome {
+    /// An operation that fell short is an error, which holds the outcome.
+    pub(crate) fn finished(self) -> Result<Self, ProjectError> {
+        if self.plan.is_ok() {
+            return Ok(self);
+        }
+        let causes = Vec::from_iter(
+            self.plan
+                .notices()
+                .iter()
+                .filter(|notice| notice.is_shortfall()),
+        );
+        let remedies = causes
+            .iter()
+            .map(|notice| &notice.advice)
+            .chain(self.plan.next());
+        let remedies = Vec::from_iter(remedies.filter_map(|advice| advice.remedy.clone()));
+        let error = ErrorKind::Unfinished
+            .error(format_args!("the job cannot be finished:{}", lines(causes)));
+        Err(error.suggest(remedies).with_work(self))
+    }
+}
+
+impl ProjectError {
+    /// What an [unfinished](Self::Unfinished) call did get done. Its outputs are safe to deliver.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.work()
     }
 }
 

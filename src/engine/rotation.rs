@@ -1,22 +1,22 @@
-//! Drives a whole rotation: the steps, the deployments and the restarts, with a look at the
-//! members before each.
+//! A whole rotation in one call: a loop that takes turns, does what each asks, and waits.
 
+use std::collections::HashSet;
+use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use time::OffsetDateTime;
 
-use super::project::Project;
-use super::run::{self, Run};
-use super::{Delivery, Engine, Outcome};
-use crate::error::{ErrorKind, ProjectError, Remedy};
-use crate::ops::{ApplyOptions, Position, Progress, Rotation, RotationRun, RunStep, end_run};
+use super::stepping::{NextAction, Turn, WaitsFor, not_ready};
+use super::{Delivery, Engine, Outcome, Project};
+use crate::error::{ErrorKind, ProjectError, Refusal};
+use crate::ops::{Position, Progress, RotationRun, RunStep};
 use crate::store::{Access, Lease};
-use crate::text::{list_some, printable};
+use crate::text::printable;
 use crate::value::Name;
 
 /// The pause between two looks at the members.
@@ -46,7 +46,7 @@ impl<D: Delivery> Engine<D> {
             steps: Vec::new(),
         };
         if run.dry_run {
-            let position = driver.look()?;
+            let position = self.look(run, now)?;
             return driver.preview(&position);
         }
 
@@ -55,7 +55,8 @@ impl<D: Delivery> Engine<D> {
         let lease = Mutex::new(Lease::wait_for(&*self.store, on_wait)?);
         let lease = || lease.lock().unwrap_or_else(PoisonError::into_inner);
         let lock_store = || self.lock(&*self.store, Access::Write, &|_| {});
-        let renew_lease = || lock_store().and_then(|_lock| lease().renew());
+        let started = driver.started;
+        let renew_lease = || lock_store().and_then(|_lock| lease().renew(now + started.elapsed()));
         driver.renew_lease = &renew_lease;
         let steps = thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();
@@ -91,199 +92,101 @@ struct Driver<'a, D> {
 
 impl<D: Delivery> Driver<'_, D> {
     fn drive(mut self) -> Result<Vec<RunStep>, ProjectError> {
-        let first = self.look()?;
-        let under_way = first.under_way();
-        let mut is_resumed = !under_way.is_empty();
-        let mut outcome = if is_resumed {
+        let mut position = self.engine.look(self.run, self.now())?;
+        let under_way = position.under_way();
+        if !under_way.is_empty() {
             self.begin_action(RunStep::Resume(under_way))?;
-            // The last run may have been cut short between the store and the outputs.
-            self.engine
-                .apply_in(Run::writing(self.now()), &ApplyOptions::default())?
-        } else {
-            // A rotation that can never work is refused for that, whatever the members show.
-            let (_, staging) = self.staging(&first.keysets);
-            self.engine.take_step(&staging.dry_run(true), self.now())?;
-            self.await_health(GRACE, false)?;
-            self.take(self.staging(&first.keysets))?
-        };
-
+        }
+        let (mut delivered, mut restarted) = (None, HashSet::new());
+        let mut since = Instant::now();
         loop {
-            let position = self.look()?;
-            if !position.awaiting.is_empty() {
-                let message = format!(
-                    "have the request of {} signed, import the certificate with its chain, and run the rotation again; each request is among the outputs, in requests/",
-                    list_some(&position.awaiting)
-                );
-                return Err(ErrorKind::AwaitsCertificate
-                    .error(message)
-                    .suggest([Remedy::AnswerRequest]));
-            }
-            if self.run.cross_sign && !position.staged.is_empty() {
-                outcome = self.take(self.staging(&position.staged))?;
-                continue;
-            }
-
-            self.begin_action(RunStep::Deploy)?;
-            (self.deploy)(&outcome).map_err(|error| stopped(RunStep::Deploy, error))?;
-            self.bring_members_up_to_date(std::mem::take(&mut is_resumed))?;
-            outcome = match self.next(&position) {
-                Some(next) => self.take(next)?,
-                None => break,
+            let mut patience = self.run.extent.patience;
+            // What to fail with if nothing has changed by the time that the patience runs out.
+            let fault = match self.with_turn(|turn| turn.take(&position, delivered.as_ref()))? {
+                NextAction::Done => return Ok(self.steps),
+                NextAction::Confirm { objections, .. } => {
+                    return Err(Refusal::Guards { objections }.into());
+                }
+                NextAction::Deliver(outcome) => {
+                    self.begin_action(RunStep::Deploy)?;
+                    (self.deploy)(&outcome).map_err(|error| stopped(RunStep::Deploy, error))?;
+                    delivered = outcome.stamp();
+                    None
+                }
+                NextAction::Restart { member, token, .. }
+                    if restarted.insert((member.clone(), token.clone())) =>
+                {
+                    self.restart(&member)?;
+                    None
+                }
+                NextAction::Restart { member, reason, .. } => {
+                    let advice = "check that the deployment reaches it, and that it did restart";
+                    Some(stopped(
+                        RunStep::Restart(member),
+                        format!("{reason}; {advice}"),
+                    ))
+                }
+                NextAction::Wait(wait) if wait.cause == WaitsFor::Leaves => {
+                    Some(stopped(RunStep::AwaitLeaves, wait.reason))
+                }
+                NextAction::Wait(wait) => match &self.steps[..] {
+                    [.., RunStep::Restart(member)] if wait.members.contains(member) => {
+                        Some(stopped(
+                            RunStep::Restart(member.clone()),
+                            format!("it is not back: {}", wait.reason),
+                        ))
+                    }
+                    [RunStep::Resume(_), RunStep::Deploy]
+                        if wait.may_revive && since.elapsed() >= GRACE.min(patience) =>
+                    {
+                        restarted.insert((wait.members[0].clone(), position.token.clone()));
+                        self.restart(&wait.members[0])?;
+                        None
+                    }
+                    steps => {
+                        if !wait.may_revive
+                            && matches!(steps, [] | [RunStep::Resume(_), RunStep::Deploy])
+                        {
+                            patience = patience.min(GRACE);
+                        }
+                        Some(not_ready(&format!(
+                            "{}, so no member is restarted. Run the rotation again once all are healthy",
+                            wait.reason
+                        )))
+                    }
+                },
             };
-        }
-        self.engine
-            .change(Run::without_outputs(self.now()), |cx, state| {
-                end_run(cx, state, &first.keysets)
-            })?;
-        Ok(self.steps)
-    }
-
-    fn staging(&self, keysets: &[Name]) -> (RunStep, Rotation) {
-        let step = if self.run.cross_sign {
-            RunStep::CrossSign
-        } else {
-            RunStep::Stage
-        };
-        let rotation = Rotation::stage().cross_sign(self.run.cross_sign);
-        (step(keysets.into()), self.run.rotation(rotation, keysets))
-    }
-
-    /// The step that follows from where the keysets stand, unless the rotation is over.
-    fn next(&self, position: &Position) -> Option<(RunStep, Rotation)> {
-        let (staged, promoted) = (&position.staged, &position.promoted);
-        if !staged.is_empty() {
-            Some((
-                RunStep::Promote(staged.clone()),
-                self.run.rotation(Rotation::promote(), staged),
-            ))
-        } else if !promoted.is_empty() {
-            Some((
-                RunStep::Retire(promoted.clone()),
-                self.run.rotation(Rotation::retire(), promoted),
-            ))
-        } else {
-            None
-        }
-    }
-
-    fn take(&mut self, (step, rotation): (RunStep, Rotation)) -> Result<Outcome, ProjectError> {
-        self.begin_action(step)?;
-        let outcome = self.engine.take_step(&rotation, self.now())?;
-        (self.run.extent.on_plan)(outcome.plan());
-        Ok(outcome)
-    }
-
-    fn bring_members_up_to_date(&mut self, is_resumed: bool) -> Result<(), ProjectError> {
-        let patience = if is_resumed {
-            GRACE
-        } else {
-            self.run.extent.patience
-        };
-        let mut position = self.await_health(patience, is_resumed)?;
-        // Each member restarts at most once here, whatever it shows later.
-        let mut restarted = Vec::new();
-        loop {
-            let is_behind = |member: &&_| position.needs_restart(member);
-            let down = position.troubles().map(|(name, _)| name).next();
-            let mut behind = position
-                .members
-                .iter()
-                .filter(is_behind)
-                .map(|member| &member.name);
-            let Some(member) = down.or_else(|| behind.next()).cloned() else {
-                break;
-            };
-            if restarted.contains(&member) {
-                return Err(stopped(
-                    RunStep::Restart(member),
-                    "it came back with the right CAs, and has since gone back to others",
-                ));
+            match fault {
+                None => since = Instant::now(),
+                Some(fault) if since.elapsed() >= patience => return Err(fault),
+                Some(_) => {
+                    self.check_not_stopped()?;
+                    thread::sleep(PAUSE);
+                }
             }
-            self.restart(&member)?;
-            restarted.push(member);
-            position = self.await_health(self.run.extent.patience, false)?;
+            position = self.engine.look(self.run, self.now())?;
         }
-
-        if position.promoted.is_empty() || position.restart_brings_leaves {
-            return Ok(());
-        }
-        self.begin(RunStep::AwaitLeaves);
-        let (_, fault) = self.wait(self.run.extent.patience, |position| {
-            let member = position.members.iter().find(|member| member.has_old_leaf)?;
-            Some(format!(
-                "{} still serves a leaf of the old CA; check that the deployment reaches it",
-                member.name
-            ))
-        })?;
-        fault.map_or(Ok(()), |reason| Err(stopped(RunStep::AwaitLeaves, reason)))
     }
 
-    fn restart(&mut self, name: &Name) -> Result<(), ProjectError> {
-        let step = RunStep::Restart(name.clone());
-        self.begin_action(step.clone())?;
-        (self.restart)(name.as_str()).map_err(|error| stopped(step.clone(), error))?;
-        let (_, fault) = self.wait(self.run.extent.patience, |position| {
-            let member = position
-                .members
-                .iter()
-                .find(|member| member.name == *name)?;
-            let advice = "check that the deployment reaches it, and that it did restart";
-            match (&member.trouble, &member.stale_trust) {
-                (Some(trouble), _) => Some(format!("it is not back: {trouble}")),
-                (None, Some(stale)) => Some(format!("it {stale}; {advice}")),
-                (None, None) => position
-                    .needs_restart(member)
-                    .then(|| format!("it still serves a leaf of the old CA; {advice}")),
-            }
-        })?;
-        fault.map_or(Ok(()), |reason| Err(stopped(step, reason)))
-    }
-
-    /// Waits until every member is healthy. With `may_revive`, a single member may stay down if
-    /// members are due to restart anyway, since restarting that one cannot cost the quorum.
-    fn await_health(&self, patience: Duration, may_revive: bool) -> Result<Position, ProjectError> {
-        let (position, fault) = self.wait(patience.min(self.run.extent.patience), |position| {
-            let troubles = position
-                .troubles()
-                .map(|(name, trouble)| format!("{name} is not healthy ({trouble})"));
-            let troubles = Vec::from_iter(troubles);
-            (position.obstacle.is_none() && !troubles.is_empty()).then(|| troubles.join(", and "))
-        })?;
-        let can_revive = may_revive && position.is_restarting() && position.troubles().count() == 1;
-        let reason = match (&position.obstacle, fault) {
-            (Some(obstacle), _) => obstacle.clone(),
-            (None, Some(fault)) if !can_revive => format!(
-                "{fault}, so no member is restarted. Run the rotation again once all are healthy"
-            ),
-            (None, _) => return Ok(position),
+    fn with_turn<T>(&mut self, work: impl FnOnce(&mut Turn<'_, D>) -> T) -> T {
+        let (engine, run, now) = (self.engine, self.run, self.now());
+        let begin = &mut |step| match self.steps.last() {
+            Some(RunStep::AwaitLeaves) if step == RunStep::AwaitLeaves => Ok(()),
+            _ => self.begin_action(step),
         };
-        Err(not_ready(&reason))
-    }
-
-    /// Looks until `fault` finds none, or the time is up. Returns the last look and its fault.
-    fn wait(
-        &self,
-        patience: Duration,
-        fault: impl Fn(&Position) -> Option<String>,
-    ) -> Result<(Position, Option<String>), ProjectError> {
-        let start = Instant::now();
-        loop {
-            let position = self.look()?;
-            let fault = fault(&position);
-            if fault.is_none() || start.elapsed() >= patience {
-                return Ok((position, fault));
-            }
-            self.check_not_stopped()?;
-            thread::sleep(PAUSE);
-        }
-    }
-
-    fn look(&self) -> Result<Position, ProjectError> {
-        self.engine.read(self.now(), |cx, state| {
-            let ports = Vec::from_iter(cx.wanted.ports.iter().filter(|port| !self.run.skips(port)));
-            let sightings = run::for_run(cx, &state, &ports, &self.run.probe);
-            Position::of(cx, &state, self.run, &sightings)
+        work(&mut Turn {
+            engine,
+            run,
+            number: 0,
+            begin,
+            now,
         })
+    }
+
+    fn restart(&mut self, member: &Name) -> Result<(), ProjectError> {
+        let step = RunStep::Restart(member.clone());
+        self.begin_action(step.clone())?;
+        (self.restart)(member.as_str()).map_err(|error| stopped(step, error))
     }
 
     /// The steps that a run would take if every one of them went well.
@@ -297,7 +200,7 @@ impl<D: Delivery> Driver<'_, D> {
             (staged, awaiting) = (position.keysets.clone(), &position.by_request);
         }
         if !is_resumed || (self.run.cross_sign && !staged.is_empty() && awaiting.is_empty()) {
-            self.take(self.staging(&staged))?;
+            self.with_turn(|turn| turn.step(turn.staging(&staged)))?;
             if self.run.cross_sign {
                 promoted.append(&mut staged);
             }
@@ -379,16 +282,11 @@ fn stopped(step: RunStep, reason: impl ToString) -> ProjectError {
     ))
 }
 
-fn not_ready(reason: &str) -> ProjectError {
-    ErrorKind::NotReady
-        .error(printable(reason))
-        .suggest([Remedy::Probe])
-}
-
 // A whole rotation on an engine and on a project.
 
 impl Engine {
-    /// Drives a whole rotation on running members, and returns the steps that it took.
+    /// Drives a whole rotation on running members, and returns the steps that it took. It blocks
+    /// until the end, so a controller uses [`advance_rotation`](Self::advance_rotation).
     ///
     /// After each step, `deploy` must hand out the outputs. `restart` must restart the member that
     /// the spec calls by that name. It is called for one member at a time, only while all others

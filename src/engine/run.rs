@@ -35,7 +35,7 @@ pub(crate) struct Run {
     pub(crate) needs_keys: bool,
     pub(crate) is_locked: bool,
     pub(crate) overrides: Overrides,
-    /// Whether a project leaves `out` alone, and an engine hands out only what the change asks for.
+    /// Whether a project leaves `out` alone, and an engine makes no Secret or file.
     pub(crate) skips_outputs: bool,
 }
 
@@ -111,7 +111,7 @@ impl<D: Delivery> Engine<D> {
             let cx = Context {
                 spec: &self.spec,
                 wanted: &self.wanted,
-                pins: &pins.unwrap_or_default(),
+                pins: &pins.unwrap_or_else(|| self.seen().0.clone()),
                 checkout: checkout.as_ref(),
                 is_locked: run.is_locked,
                 overrides: run.overrides,
@@ -190,18 +190,19 @@ impl<D: Delivery> Engine<D> {
         }
 
         // An output that cannot be made, such as a Secret that is too large, stores nothing.
-        let outputs = if folder.is_none() {
+        let outputs = if folder.is_none() && !run.skips_outputs {
             &cx.wanted.outputs[..]
         } else {
             &[]
         };
-        let mut pki = Pki::new(cx.wanted, outputs, changed.state, &changed.plan)?;
+        let mut pki = Pki::new(&self.spec, cx.wanted, outputs, changed.state, &changed.plan)?;
         for (output, bytes) in files.iter().flat_map(|(files, _)| files.foreign()) {
             transaction.save(output, bytes)?;
         }
         let needs_finish =
             !changed.trust_changes.is_empty() || transaction.needs_finish(&pki.state);
         transaction.commit(&mut pki.state)?;
+        self.seen().advance(changed.pins.clone());
         if let (Some(folder), Some((files, must_write_lock))) = (folder, files) {
             folder.write_lock_file(cx, changed.pins, changed.seen, must_write_lock)?;
             if !matches!(changed.scope, OutputScope::None) {
@@ -240,6 +241,7 @@ impl<D: Delivery> Engine<D> {
             unreadable,
         } = Transaction::begin(&*self.store, cipher, names)?;
         ops::checkout::check_owner(cx, &state)?;
+        self.seen().advance(state.pins_as_stored(cx.pins));
         ops::attach_external_signers(&self.wanted, &mut state);
         state.mark_imported_leaves(cx.now);
         ops::assume_holders(cx, &mut state)?;

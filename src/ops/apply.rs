@@ -1,10 +1,11 @@
 //! Brings the state into line with the spec.
 
 use super::context::{Changed, Context, OutputScope, Overrides, no_ca};
+use super::next_step;
 use super::plan::Plan;
 use super::reconcile::{Choices, awaiting_import, reconcile};
 use super::step::{Action, Reason, Target};
-use crate::error::{ProjectError, Remedy};
+use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::notice::NoticeKind;
 use crate::spec::KeysetRef;
 use crate::state::State;
@@ -54,7 +55,7 @@ impl ApplyOptions {
         self
     }
 
-    /// Gives the leaves named for renewal new keys.
+    /// Gives the leaves named for renewal new keys. With none named, that is an error.
     #[must_use]
     pub fn rekey(mut self, yes: bool) -> Self {
         self.rekey = yes;
@@ -91,7 +92,7 @@ impl ApplyOptions {
     }
 
     /// Has a [`Project`](crate::Project) neither read nor write `out`, for a runner that keeps no
-    /// files.
+    /// files. An [`Engine`](crate::Engine) then makes no Secret or file.
     #[must_use]
     pub fn no_outputs(mut self, yes: bool) -> Self {
         self.no_outputs = yes;
@@ -134,6 +135,22 @@ impl ApplyOptions {
     pub fn use_this_store(mut self, yes: bool) -> Self {
         self.overrides.this_store = yes;
         self
+    }
+
+    /// Refuses an option that would have no effect.
+    pub(crate) fn check(&self, has_folder: bool, has_recipients: bool) -> Result<(), ProjectError> {
+        let fault = if self.rekey && !self.renew_all && self.renew.is_empty() {
+            "new keys go only to leaves that are renewed; name those, or renew all"
+        } else if self.overwrite && (self.no_outputs || !has_folder) {
+            "nothing can be overwritten, since this call writes no outputs; leave that option out"
+        } else if self.overrides.decrypt && has_recipients {
+            "the spec still has `encryption`; take that out to decrypt the store"
+        } else if self.overrides.hand_over && !has_recipients {
+            "there is nobody to hand the store over to; list the recipients under `encryption`"
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::Argument.error(fault))
     }
 }
 
@@ -186,6 +203,7 @@ pub(crate) fn apply(
     let mut plan = Plan::default();
     let pending = reconcile(cx, &mut state, &choices, &mut plan)?;
     plan.notices.extend(cx.spec.notices_on_applying());
+    next_step::note_due_cas(cx, &state, &pending, &mut plan);
     plan.has_failed = !plan.is_complete();
     let scope = OutputScope::All {
         overwrite: options.overwrite,

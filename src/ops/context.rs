@@ -129,7 +129,7 @@ impl Context<'_> {
     pub(super) fn lock_mismatch(&self, state: &State, keyset: &Name) -> Option<String> {
         let pin = self.pins.get(keyset);
         if state.keyset_with_or_without_ca(keyset).is_some() {
-            return state.lock_mismatch(keyset, pin?);
+            return state.lock_mismatch(keyset, pin?, self.lock_name());
         }
         let has_existed = pin.is_some() || state.has_ledger(keyset);
         has_existed.then(|| {
@@ -138,20 +138,28 @@ impl Context<'_> {
         })
     }
 
+    /// What holds the pins.
+    pub(crate) fn lock_name(&self) -> &'static str {
+        self.checkout.map_or("the checkpoint", |_| "pki.lock")
+    }
+
     pub(super) fn refuse_gaps(&self, keysets: Vec<(Name, String)>) -> Result<(), ProjectError> {
         if keysets.is_empty() {
             return Ok(());
         }
         let message = format!(
-            "{} is behind pki.lock, and deploying from it could take the cluster down:{}\n\
-             Restore the current store, or check `store:` in the spec. If it is gone for good, import the CAs from a node. \
+            "{} is behind {}, and deploying from it could take the cluster down:{}\n\
+             Restore the current store, or check {}. If it is gone for good, import the CAs from a node. \
              Starting a keyset over with a new CA is the last resort, since that replaces every certificate",
             shown(&self.locations.of_store()),
+            self.lock_name(),
             lines(
                 keysets
                     .iter()
                     .map(|(keyset, gap)| format!("{keyset}: {gap}"))
-            )
+            ),
+            self.checkout
+                .map_or("that this is the right one", |_| "`store:` in the spec")
         );
         Err(ErrorKind::StoreBehind
             .error(message)
@@ -303,7 +311,8 @@ impl Changed {
             }
         }
         let pins = state.settle(cx.pins, cx.now);
-        plan.next_due = next_step::next_due(cx, &state);
+        let has_renewed = matches!(scope, OutputScope::All { .. }) && !cx.is_preview;
+        plan.next_due = next_step::next_work(cx, &state, has_renewed);
         plan.is_applied = !cx.is_preview;
         Self {
             state,

@@ -38,6 +38,7 @@ pub struct ProbeReport {
     pub(super) report: Report,
     /// Each keyset's revision at the time, which dates the report whatever the clocks say.
     pub(super) revisions: BTreeMap<Name, u64>,
+    pub(super) restart: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +68,7 @@ impl ProbeReport {
             let verifier = verifier.clone().hosts([seen.url().host().clone()]);
             this.add(None, seen, &verifier, Role::Server);
         }
+        this.add_facts();
         this
     }
 
@@ -91,6 +93,7 @@ impl ProbeReport {
             entries: Vec::new(),
             report: Report::default(),
             revisions: BTreeMap::new(),
+            restart: Vec::new(),
         }
     }
 
@@ -114,6 +117,31 @@ impl ProbeReport {
     /// The revision that a keyset had, if the probe could tell from the store or `pki.lock`.
     pub fn revision(&self, keyset: &str) -> Option<u64> {
         self.revisions.get(keyset).copied()
+    }
+
+    /// The members that must restart once they have their current files, since they have loaded
+    /// other CAs than the store's. A member that could not be probed is not among them.
+    pub fn restart(&self) -> &[String] {
+        &self.restart
+    }
+
+    /// Gives each finding about a URL its member, and the leaf that is served there.
+    pub(super) fn add_facts(&mut self) {
+        let urls: HashMap<_, _> = self
+            .entries
+            .iter()
+            .map(|entry| (entry.seen.url().to_string(), entry))
+            .collect();
+        self.report.amend(|finding| match urls.get(finding.file()) {
+            Some(entry) if finding.hosts().next().is_none() => {
+                finding.at_hosts([entry.seen.url().host().clone()])
+            }
+            _ => finding,
+        });
+        self.report.add_facts(
+            urls.iter()
+                .filter_map(|(url, entry)| Some((&**url, entry.member.as_deref()?))),
+        );
     }
 
     /// The findings. A member that cannot be probed is an error.
@@ -234,7 +262,7 @@ fn describe(seen: &Observation) -> Table {
 
 impl Serialize for ProbeReport {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("ProbeReport", 6)?;
+        let mut fields = serializer.serialize_struct("ProbeReport", 7)?;
         fields.serialize_field("version", &1)?;
         fields.serialize_field("ok", &self.report.is_ok())?;
         fields.serialize_field(
@@ -242,6 +270,7 @@ impl Serialize for ProbeReport {
             &self.time.format(&Rfc3339).map_err(ser::Error::custom)?,
         )?;
         fields.serialize_field("revisions", &self.revisions)?;
+        fields.serialize_field("restart", &self.restart)?;
         fields.serialize_field("endpoints", &self.entries)?;
         fields.serialize_field("findings", self.report.findings())?;
         fields.end()
@@ -258,6 +287,8 @@ impl<'de> Deserialize<'de> for ProbeReport {
             time: OffsetDateTime,
             #[serde(default)]
             revisions: BTreeMap<Name, u64>,
+            #[serde(default)]
+            restart: Vec<String>,
             endpoints: Vec<Entry>,
             findings: Option<Vec<serde_json::Value>>,
         }
@@ -303,6 +334,7 @@ impl<'de> Deserialize<'de> for ProbeReport {
             entries: json.endpoints,
             report,
             revisions: json.revisions,
+            restart: json.restart,
         })
     }
 }

@@ -3,21 +3,22 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use time::OffsetDateTime;
+use time::{Duration, OffsetDateTime};
 
 use super::context::{Changed, Context};
 use super::plan::Plan;
+use super::reconcile::Decisions;
 use super::step::{Action, Target};
 use crate::error::Remedy;
 use crate::keyset::{Keyset, Phase};
-use crate::notice::Advice;
+use crate::notice::{Advice, NoticeKind};
 use crate::scan::is_kubernetes;
 use crate::spec::layouts::{ChangedKeyset, Rollout};
 use crate::spec::{KeysetRef, LeafRef, SignedBy};
 use crate::state::State;
 use crate::text::list_some;
-use crate::value::{Name, Party, whole_seconds};
-use crate::x509::write;
+use crate::value::{Name, Party, show_date, whole_seconds};
+use crate::x509::{Certificate, write};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum NextStep {
@@ -217,19 +218,67 @@ pub(super) fn why_ca_is_shared(
     })
 }
 
-/// When the first leaf or CA falls due.
+/// When the first leaf or CA falls due, or fell due.
 pub(super) fn next_due(cx: &Context<'_>, state: &State) -> Option<OffsetDateTime> {
-    let leaves = cx.wanted.leaves.iter();
-    let leaves = leaves.filter_map(|leaf| Some(state.leaf(leaf.id.as_str())?.renew_after(leaf)));
     let cas = cx
         .wanted
         .keyset_refs()
         .filter_map(|keyset| ca_due(cx, keyset, state.keyset(&cx.wanted[keyset].name)?));
-    leaves.chain(cas).min().map(whole_seconds)
+    leaves_due(cx, state).chain(cas).min()
+}
+
+/// The first time after now at which an apply has something to do or to say. If one has just
+/// renewed what it could, a leaf that is still overdue will not be helped by another.
+pub(super) fn next_work(
+    cx: &Context<'_>,
+    state: &State,
+    has_renewed: bool,
+) -> Option<OffsetDateTime> {
+    let soon = whole_seconds(cx.now).saturating_add(Duration::SECOND);
+    let leaves = leaves_due(cx, state).map(|due| if has_renewed { due } else { due.max(soon) });
+    let cas = steady_cas(cx, state)
+        .flat_map(|(keyset, stored, ca)| [ca_due(cx, keyset, stored), Some(ca.not_after())]);
+    leaves
+        .chain(cas.flatten())
+        .filter(|due| *due > cx.now)
+        .min()
+}
+
+fn leaves_due(cx: &Context<'_>, state: &State) -> impl Iterator<Item = OffsetDateTime> {
+    cx.wanted
+        .leaves
+        .iter()
+        .filter_map(|leaf| Some(state.leaf(leaf.id.as_str())?.renew_after(leaf)))
+}
+
+/// The keysets that are in no rotation, each with its CA.
+fn steady_cas<'s>(
+    cx: &Context<'_>,
+    state: &'s State,
+) -> impl Iterator<Item = (KeysetRef, &'s Keyset, &'s Certificate)> {
+    cx.wanted.keyset_refs().filter_map(|keyset| {
+        let stored = state
+            .keyset(&cx.wanted[keyset].name)
+            .filter(|stored| stored.phase() == Phase::Steady)?;
+        Some((keyset, stored, stored.ca().ok()?))
+    })
+}
+
+pub(super) fn note_due_cas(cx: &Context<'_>, state: &State, pending: &Decisions, plan: &mut Plan) {
+    for (keyset, stored, ca) in steady_cas(cx, state) {
+        if is_ca_due(cx, keyset, stored) && !pending.new_cas().contains(&keyset) {
+            let text = format!(
+                "the CA of {} is valid until {}",
+                stored.name(),
+                show_date(ca.not_after())
+            );
+            plan.note(NoticeKind::CaDue, text);
+        }
+    }
 }
 
 pub(super) fn is_ca_due(cx: &Context<'_>, keyset: KeysetRef, stored: &Keyset) -> bool {
-    ca_due(cx, keyset, stored).is_some_and(|due| cx.now > due)
+    ca_due(cx, keyset, stored).is_some_and(|due| cx.now >= due)
 }
 
 /// A CA falls due once it ends before a new leaf would, but only in the last third of its life.
@@ -238,10 +287,8 @@ fn ca_due(cx: &Context<'_>, keyset: KeysetRef, stored: &Keyset) -> Option<Offset
     let leaves = cx.wanted.leaves.iter().filter(|leaf| leaf.keyset == keyset);
     let longest = leaves.map(|leaf| leaf.request.validity.duration()).max();
     let last_third = (ca.not_after() - ca.not_before()) / 3;
-    Some(
-        ca.not_after()
-            .saturating_sub(longest.unwrap_or(last_third).min(last_third)),
-    )
+    let margin = longest.unwrap_or(last_third).min(last_third);
+    Some(whole_seconds(ca.not_after().saturating_sub(margin)))
 }
 
 // What to deploy and restart after a change.

@@ -65,8 +65,8 @@ impl Plan {
         &self.next
     }
 
-    /// When the first leaf or CA falls due. A time in the past means that something is overdue,
-    /// and the notices say why.
+    /// When to apply the spec again. It is always after the time of this call, and an apply at that
+    /// time renews a leaf or tells of a CA that is due. What is overdue already is in the notices.
     pub fn next_due(&self) -> Option<OffsetDateTime> {
         self.next_due
     }
@@ -76,7 +76,8 @@ impl Plan {
         self.is_applied
     }
 
-    /// Whether the operation did its own job. For an apply, that is [`is_complete`](Self::is_complete).
+    /// Whether the operation did its own job. If not, the call returns an error that holds this
+    /// plan. For an apply, that is [`is_complete`](Self::is_complete).
     /// A rotation step is ok once it is taken, and a revocation once it is on the CRL, though
     /// leaves may still be waiting.
     pub fn is_ok(&self) -> bool {

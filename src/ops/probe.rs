@@ -108,12 +108,10 @@ pub(crate) fn judge(
             member.name.as_str()
         );
         let fix = "add it to the spec, or remove it from the cluster with `etcdctl member remove`";
-        probed.report.push(Finding::warning(
-            Code::NotCurrent,
-            cx.spec.name.as_str(),
-            message,
-            fix,
-        ));
+        probed.report.push(
+            Finding::warning(Code::NotCurrent, cx.spec.name.as_str(), message, fix)
+                .of_member(member.name.as_str()),
+        );
     }
     for (port, seen) in wanted.ports.iter().zip(observations) {
         if let (PortKind::Manager, Some(failure)) = (port.kind, seen.failure()) {
@@ -122,12 +120,10 @@ pub(crate) fn judge(
                 port.member
             );
             let fix = "set the member's `managerUrl` to where that port can be reached";
-            probed.report.push(Finding::warning(
-                Code::CannotJudge,
-                port.url.to_string(),
-                message,
-                fix,
-            ));
+            probed.report.push(
+                Finding::warning(Code::CannotJudge, port.url.to_string(), message, fix)
+                    .of_member(&port.member),
+            );
             continue;
         }
         let leaf = &wanted[port.leaf];
@@ -148,8 +144,11 @@ pub(crate) fn judge(
             .iter()
             .filter(|host| *host == port.url.host() && has_our_names)
             .cloned();
-        compare_leaf(cx, &state, port, &seen, &mut probed.report);
-        compare_trust(cx, &state, port, &seen, &mut probed.report);
+        let has_old_signer = compare_leaf(cx, &state, port, &seen, &mut probed.report);
+        let has_old_trust = compare_trust(cx, &state, port, &seen, &mut probed.report);
+        if (has_old_signer || has_old_trust) && !probed.restart.contains(&port.member) {
+            probed.restart.push(port.member.clone());
+        }
         probed.add(Some(&port.member), seen, &verifier.hosts(host), port.role());
     }
     if wanted.ports.is_empty() {
@@ -161,19 +160,21 @@ pub(crate) fn judge(
             fix,
         ));
     }
+    probed.add_facts();
     probed
 }
 
+/// Returns whether the member must restart to get its leaf.
 fn compare_leaf(
     cx: &Context<'_>,
     state: &State,
     port: &Port,
     seen: &Observation,
     report: &mut Report,
-) {
+) -> bool {
     let (wanted, member) = (&cx.wanted[port.leaf], &port.member);
     let Some(served) = seen.chain().first() else {
-        return;
+        return false;
     };
 
     if let Some(fix) = cx.spec.how_members_reissue() {
@@ -187,6 +188,7 @@ fn compare_leaf(
                 served.issuer()
             );
             report.push(not_current(port, message, fix));
+            return true;
         }
     } else if let Some(stored) = state.leaf(wanted.id.as_str())
         && stored.certificate() != served
@@ -202,15 +204,17 @@ fn compare_leaf(
             "deploy the member's current files",
         ));
     }
+    false
 }
 
+/// Returns whether the member must restart to load its CAs.
 fn compare_trust(
     cx: &Context<'_>,
     state: &State,
     port: &Port,
     seen: &Observation,
     report: &mut Report,
-) {
+) -> bool {
     let member = &port.member;
     if seen.enforces_crl() == Some(false) {
         let flag = if port.role() == Role::Peer {
@@ -242,7 +246,7 @@ fn compare_trust(
         ));
     }
     let (Some(bundle), Some(stored)) = (state.bundle(keyset), state.keyset(keyset)) else {
-        return;
+        return false;
     };
     // The spec's `outputs` may give the port more CAs than its keyset has.
     let holders = &state.records().holders;
@@ -253,12 +257,18 @@ fn compare_trust(
         let mut cas = own.flat_map(|(_, holder)| holders.trust(holder.trust));
         cas.any(|ca| ca.subject() == subject && stored.certificates().all(|own| own != ca))
     };
-    for ca in compare_loaded(seen, bundle.certificates()) {
-        if !ca.is_cross_signed_in(stored) && (ca.is_missing() || !is_given(ca.subject)) {
-            let fix = "deploy the trust bundle and restart the member";
-            report.push(not_current(port, format!("{member} {ca}"), fix));
-        }
+    let mut stale = compare_loaded(seen, bundle.certificates());
+    stale.retain(|ca| !ca.is_cross_signed_in(stored) && (ca.is_missing() || !is_given(ca.subject)));
+    for ca in &stale {
+        let fix = "deploy the trust bundle and restart the member";
+        let finding = not_current(port, format!("{member} {ca}"), fix);
+        let known = stored
+            .certificates()
+            .filter(|own| own.subject() == ca.subject)
+            .last();
+        report.push(known.into_iter().fold(finding, Finding::about));
     }
+    !stale.is_empty()
 }
 
 /// A CA's subject that a member has loaded more or less often than it should have. etcd lists a

@@ -60,7 +60,7 @@ pub(crate) fn sign_leaf(
         )));
     }
     check_store_and_key(cx, &state, key, Some(&wanted.id))?;
-    check_no_other_name(cx, &state, key, None)?;
+    check_no_other_name(cx, &state, key, Some(&wanted.request.subject.to_string()))?;
     cx.require_cas(&state)?;
 
     let mut choices = Choices::default();

@@ -12,7 +12,7 @@ use crate::error::{ProjectError, Remedy};
 use crate::report::{Code, Finding, Report};
 use crate::scan::{Authority, Entry, File, Group, Lookup, Pool};
 use crate::secret::Secret;
-use crate::spec::{Content, Form, KeysetRef, Payload, Shape, Wanted, WantedOutput};
+use crate::spec::{Content, Form, KeysetRef, Payload, Port, Shape, Wanted, WantedOutput};
 use crate::store::{Readers, disk};
 use crate::survey::{Case, CrlFile, Options};
 use crate::text::Wiped;
@@ -65,6 +65,25 @@ pub(crate) fn check_folder(
     let reports = groups.par_iter().map(|(_, group)| checker.group(group));
     for part in reports.collect::<Result<Vec<_>, _>>()? {
         report.merge(part);
+    }
+    if !report.findings().is_empty() {
+        let nodes: HashSet<_> = wanted.ports.iter().flat_map(Port::member_names).collect();
+        let owned = wanted.outputs.iter().filter_map(|output| {
+            let in_folder = output
+                .path
+                .strip_prefix("members/")
+                .and_then(|rest| rest.split('/').next());
+            let member = output
+                .member()
+                .or(in_folder)
+                .filter(|name| nodes.contains(name))?;
+            Some((
+                out.join(&output.path).to_string_lossy().into_owned(),
+                member,
+            ))
+        });
+        let owned = Vec::from_iter(owned);
+        report.add_facts(owned.iter().map(|(file, member)| (&**file, *member)));
     }
     Ok(report)
 }

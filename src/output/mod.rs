@@ -8,6 +8,7 @@ mod folder;
 mod ownership;
 mod pki;
 mod render;
+mod written;
 
 pub(crate) use check::check_folder;
 #[cfg(feature = "kubernetes")]
@@ -15,3 +16,4 @@ pub(crate) use cluster::{ClusterChanges, cannot_deploy};
 pub(crate) use folder::FolderChanges;
 pub use pki::{Output, Pki};
 pub(crate) use render::use_keys_in_outputs;
+pub use written::{PkiFolder, TlsFiles};

@@ -1,6 +1,7 @@
 //! A whole PKI as values.
 
 use std::fmt;
+use std::sync::Arc;
 
 use time::OffsetDateTime;
 
@@ -8,7 +9,7 @@ use super::render::Renderer;
 use crate::error::{ErrorKind, ProjectError};
 use crate::keyset::Keyset;
 use crate::notice::{Notice, NoticeKind};
-use crate::ops::{Action, Choices, Context, Plan, Target, reconcile, require_anchors};
+use crate::ops::{Action, Choices, Context, Plan, Target, find_keyset, reconcile, require_anchors};
 use crate::secret::Secret;
 use crate::spec::{Shape, Spec, Wanted, WantedOutput};
 use crate::state::{Pins, Stamp, State};
@@ -34,6 +35,7 @@ use crate::x509::{Identity, TrustBundle};
 /// ```
 #[derive(Debug)]
 pub struct Pki {
+    pub(super) spec: Arc<Spec>,
     pub(crate) state: State,
     secrets: Vec<Secret>,
     outputs: Vec<Output>,
@@ -44,6 +46,7 @@ pub struct Pki {
 impl Pki {
     /// Makes `wanted_outputs` from the state.
     pub(crate) fn new(
+        spec: &Arc<Spec>,
         wanted: &Wanted,
         wanted_outputs: &[WantedOutput],
         state: State,
@@ -76,6 +79,7 @@ impl Pki {
                     _ => None,
                 });
         Ok(Self {
+            spec: spec.clone(),
             state,
             secrets,
             outputs,
@@ -177,7 +181,7 @@ impl fmt::Debug for Output {
 impl Pki {
     /// Makes the keysets that `keysets` lacks, and every leaf but those with `key: csr`.
     ///
-    /// Every leaf gets a new key. A keyset that was given gets no CRL, since nothing says what it
+    /// A keyset that the spec lacks is an error. Every leaf gets a new key. A keyset that was given gets no CRL, since nothing says what it
     /// has revoked. To keep leaves until they are due, and to revoke them,
     /// use an [`Engine`](crate::Engine).
     pub fn issue(
@@ -185,12 +189,39 @@ impl Pki {
         keysets: impl IntoIterator<Item = Keyset>,
         now: OffsetDateTime,
     ) -> Result<Self, ProjectError> {
-        let wanted = spec.wanted()?;
-        require_anchors(&wanted)?;
+        Self::issue_wanted(spec, &spec.wanted()?, keysets, now)
+    }
+
+    /// Makes the spec's keysets alone, with no leaf and no output. The spec needs no member.
+    ///
+    /// ```
+    /// use etcd_pki::{Layout, Pki, Spec};
+    ///
+    /// let spec = Spec::new(Layout::Kops, "demo.example.com".parse()?);
+    /// let pki = Pki::issue_keysets(&spec, etcd_pki::parse_time("2027-01-31")?)?;
+    /// assert_eq!((pki.keysets().count(), pki.identities().count()), (5, 0));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn issue_keysets(spec: &Spec, now: OffsetDateTime) -> Result<Self, ProjectError> {
+        let wanted = Wanted {
+            keysets: spec.lay_out()?.keysets,
+            ..Wanted::default()
+        };
+        Self::issue_wanted(spec, &wanted, [], now)
+    }
+
+    fn issue_wanted(
+        spec: &Spec,
+        wanted: &Wanted,
+        keysets: impl IntoIterator<Item = Keyset>,
+        now: OffsetDateTime,
+    ) -> Result<Self, ProjectError> {
+        require_anchors(wanted)?;
 
         let mut state = State::default();
         for keyset in keysets {
             let name = keyset.name().clone();
+            find_keyset(wanted, name.as_str())?;
             if state.keyset(&name).is_some() {
                 return Err(ErrorKind::Argument.error(format_args!(
                     "two keysets named {name} were given; pass one"
@@ -214,7 +245,7 @@ impl Pki {
 
         let cx = Context {
             spec,
-            wanted: &wanted,
+            wanted,
             pins: &Pins::new(),
             checkout: None,
             is_locked: false,
@@ -228,6 +259,19 @@ impl Pki {
         given
             .iter()
             .for_each(|name| state.ledger_mut(name).discard_crl());
-        Self::new(&wanted, &wanted.outputs, state, &plan)
+        if let Some(notice) = plan
+            .notices()
+            .iter()
+            .find(|notice| notice.leaves_work_undone)
+        {
+            return Err(ErrorKind::Issuing.error(notice));
+        }
+        Self::new(
+            &Arc::new(spec.clone()),
+            wanted,
+            &wanted.outputs,
+            state,
+            &plan,
+        )
     }
 }

@@ -211,6 +211,33 @@ impl Report {
         self.push_all(findings.into_iter().map(change));
     }
 
+    /// Gives each finding the member that has its file, and the leaf in that file, unless it names its
+    /// own. A file that several members have is no one member's.
+    pub(crate) fn add_facts<'a>(&mut self, files: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        if self.findings.is_empty() {
+            return;
+        }
+        let mut members = HashMap::new();
+        for (file, member) in files {
+            members
+                .entry(file)
+                .or_insert(Some(member))
+                .take_if(|known| *known != member);
+        }
+        let leaves = self.checked.iter().filter(|checked| checked.role.is_some());
+        let leaves: HashMap<_, _> = leaves
+            .map(|checked| (&*checked.file, &checked.trace.certificate))
+            .collect();
+        for finding in &mut self.findings {
+            if let (None, Some(Some(member))) = (finding.member(), members.get(finding.file())) {
+                finding.facts.member = Some((*member).to_owned());
+            }
+            if let (None, Some(leaf)) = (finding.certificate(), leaves.get(finding.file())) {
+                *finding = finding.clone().about(leaf);
+            }
+        }
+    }
+
     pub(crate) fn note(&mut self, note: impl AsRef<str>) {
         let note = printable(note.as_ref());
         if self.notes.last().is_none_or(|last| *last != note) {

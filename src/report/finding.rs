@@ -3,10 +3,13 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+use time::serde::rfc3339;
 
 use crate::error::Remedy;
 use crate::text::{hide_secrets, printable};
-use crate::value::{EtcdVersion, one_word_of};
+use crate::value::{EtcdVersion, Host, one_word_of};
+use crate::x509::{Certificate, Fingerprint, Serial};
 
 /// One thing that etcd will refuse, or that will hurt later: where, why, and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,12 +21,49 @@ pub struct Finding {
     fix: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     remedy: Option<Remedy>,
+    #[serde(flatten)]
+    pub(crate) facts: Box<Facts>,
     /// The fix as it was before the caller's words for the remedy were added, and those words.
     #[serde(skip)]
     worded: Option<(String, String)>,
     /// Set only until the verifier has applied the release of etcd.
     #[serde(skip)]
     rule: Option<LaterRule>,
+}
+
+/// What a finding is about, as values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Facts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) member: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<Host>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    more_hosts: Vec<Host>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) certificate: Option<CertificateFacts>,
+}
+
+/// The certificate that a [`Finding`] is about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CertificateFacts {
+    /// Its subject, such as `CN=a`.
+    pub subject: String,
+    /// The subject of its issuer.
+    pub issuer: String,
+    /// Its serial.
+    pub serial: Serial,
+    /// Its fingerprint.
+    pub sha256: Fingerprint,
+    /// When it starts.
+    #[serde(with = "rfc3339")]
+    pub not_before: OffsetDateTime,
+    /// When it ends.
+    #[serde(with = "rfc3339")]
+    pub not_after: OffsetDateTime,
 }
 
 /// A rule that earlier releases of etcd, or the Go that built them, did not have.
@@ -65,6 +105,7 @@ impl Finding {
             message: printable(message.as_ref()).into_owned(),
             fix: printable(fix.as_ref()).into_owned(),
             remedy: None,
+            facts: Box::default(),
             worded: None,
             rule: None,
         }
@@ -95,6 +136,37 @@ impl Finding {
     pub(crate) fn with_fix(self, fix: impl AsRef<str>) -> Self {
         let fix = printable(fix.as_ref()).into_owned();
         Self { fix, ..self }
+    }
+
+    pub(crate) fn about(mut self, certificate: &Certificate) -> Self {
+        self.facts.certificate = Some(CertificateFacts {
+            subject: certificate.subject().to_string(),
+            issuer: certificate.issuer().to_string(),
+            serial: certificate.serial().clone(),
+            sha256: certificate.fingerprint(),
+            not_before: certificate.not_before(),
+            not_after: certificate.not_after(),
+        });
+        self
+    }
+
+    pub(crate) fn of_member(mut self, member: &str) -> Self {
+        self.facts.member = Some(member.to_owned());
+        self
+    }
+
+    pub(crate) fn at_hosts(mut self, hosts: impl IntoIterator<Item = Host>) -> Self {
+        let mut hosts = hosts.into_iter();
+        (self.facts.host, self.facts.more_hosts) = (hosts.next(), hosts.collect());
+        self
+    }
+
+    /// For a finding that tells of `other` in its own words.
+    pub(crate) fn with_facts_of(self, other: &Self) -> Self {
+        Self {
+            facts: other.facts.clone(),
+            ..self
+        }
     }
 
     pub(crate) fn under_rule(self, rule: Option<LaterRule>) -> Self {
@@ -151,6 +223,21 @@ impl Finding {
     /// The file, Secret entry or URL at fault, exactly as it was named but for any secret in it.
     pub fn file(&self) -> &str {
         &self.file
+    }
+
+    /// The member whose file or port is at fault, where that is known and is one member alone.
+    pub fn member(&self) -> Option<&str> {
+        self.facts.member.as_deref()
+    }
+
+    /// The hosts that a certificate lacks, or the one that was dialled.
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
+        self.facts.host.iter().chain(&self.facts.more_hosts)
+    }
+
+    /// The certificate at fault, with its dates. For a fault of a CA in the chain, it is that CA.
+    pub fn certificate(&self) -> Option<&CertificateFacts> {
+        self.facts.certificate.as_ref()
     }
 
     /// The cause, for people. Control characters are escaped.

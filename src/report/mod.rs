@@ -8,6 +8,6 @@ mod text;
 
 pub(crate) use contents::Trace;
 pub use contents::{CheckedCertificate, FileNote, PeerConnection, PeerMatrix, PeerVerdict, Report};
-pub use finding::{Code, Finding, Severity};
+pub use finding::{CertificateFacts, Code, Finding, Severity};
 pub(crate) use finding::{LaterRule, count, list};
 pub(crate) use metrics::Metrics;

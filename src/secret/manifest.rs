@@ -23,8 +23,8 @@ const TLS_KEYS: [&str; 2] = ["tls.crt", "tls.key"];
 /// `Debug` shows no value of an entry or an annotation, and there is no `Clone`: see
 /// [`duplicate`](Self::duplicate).
 ///
-/// The serde form is the manifest, **private keys included**, so a Secret converts to and from a
-/// Kubernetes client's own type through JSON. [`parse`](Self::parse) says what reading keeps.
+/// The serde form is the manifest, **private keys included**. [`parse`](Self::parse) says what
+/// reading keeps. With the feature `kubernetes`, a Secret converts to and from k8s-openapi's.
 ///
 /// ```
 /// use etcd_pki::Secret;

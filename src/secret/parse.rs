@@ -190,3 +190,37 @@ pub(crate) fn refuse_template(node: &Node) -> Result<(), ManifestError> {
         Value::Text(_) | Value::Null => Ok(()),
     }
 }
+
+/// The values are copied, and k8s-openapi's type shows them in `Debug` and does not wipe them.
+#[cfg(feature = "kubernetes")]
+impl From<&Secret> for k8s_openapi::api::core::v1::Secret {
+    fn from(secret: &Secret) -> Self {
+        let data = secret
+            .expose_data()
+            .map(|(key, value)| (key.to_owned(), k8s_openapi::ByteString(value.to_vec())));
+        let mut converted = Self {
+            data: Some(data.collect()),
+            immutable: secret.is_immutable().then_some(true),
+            type_: Some(secret.secret_type().to_owned()),
+            ..Self::default()
+        };
+        let metadata = &mut converted.metadata;
+        metadata.name = Some(secret.name().to_owned());
+        metadata.namespace = secret.namespace().map(str::to_owned);
+        [metadata.labels, metadata.annotations] = [secret.labels(), secret.annotations()]
+            .map(|map| (!map.is_empty()).then(|| map.clone()));
+        converted
+    }
+}
+
+/// It keeps what [`Secret::parse`] keeps.
+#[cfg(feature = "kubernetes")]
+impl TryFrom<&k8s_openapi::api::core::v1::Secret> for Secret {
+    type Error = SecretError;
+
+    fn try_from(secret: &k8s_openapi::api::core::v1::Secret) -> Result<Self, SecretError> {
+        Self::parse(&*zeroize::Zeroizing::new(
+            serde_json::json!(secret).to_string(),
+        ))
+    }
+}

@@ -21,46 +21,61 @@ use crate::x509::{Certificate, KeyAlgorithm, Role, UriName};
 
 pub(crate) const DEFAULT_OUT: &str = "out";
 
-/// The optional top-level fields.
+/// The fields of a spec that every layout has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct CommonFields {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Fields {
+    /// The cluster's members.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) members: Vec<Member>,
+    pub members: Vec<Member>,
+    /// The programs that call etcd. Each gets a leaf.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) clients: Vec<Client>,
+    pub clients: Vec<Client>,
+    /// Leaves of any role that belong to no member.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) leaves: Vec<OtherLeaf>,
+    pub leaves: Vec<OtherLeaf>,
+    /// Options for the layout's keysets, and further keysets.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) keysets: Vec<KeysetOptions>,
-    /// Options for single leaves, by the leaf's id as it was written.
+    pub keysets: Vec<KeysetOptions>,
+    /// Options for single leaves, by id, such as `a/peer`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) overrides: BTreeMap<String, LeafOptions>,
+    pub overrides: BTreeMap<String, LeafOptions>,
+    /// The Secrets' namespace. An empty one leaves it out.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) namespace: Option<String>,
+    pub namespace: Option<String>,
+    /// Labels for every Secret.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    /// The type of key, for leaves and new CAs.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) key: Option<KeyAlgorithm>,
+    pub key: Option<KeyAlgorithm>,
+    /// How long leaves last, such as `365d`.
     #[serde(
         default,
         deserialize_with = "above_zero",
         skip_serializing_if = "is_default"
     )]
-    pub(crate) validity: Option<Lifetime>,
+    pub validity: Option<Lifetime>,
+    /// Whether server and peer leaves get loopback names.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) loopback: Option<bool>,
+    pub loopback: Option<bool>,
+    /// Files and Secrets under names of your own.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) outputs: Outputs,
+    pub outputs: Outputs,
+    /// A folder, `s3://BUCKET/PREFIX` or `kubernetes://NAMESPACE/NAME`. An engine does not use it.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) store: StoreAddress,
+    pub store: StoreAddress,
+    /// Who can decrypt the store's keys.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) encryption: Option<Encryption>,
+    pub encryption: Option<Encryption>,
+    /// The folder of the outputs. An engine does not use it.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) out: Option<StatedPath>,
+    pub out: Option<StatedPath>,
 }
 
-impl CommonFields {
+impl Fields {
     pub(crate) fn namespace_or_default<'a>(&'a self, profile: &Profile) -> &'a str {
         self.namespace.as_deref().unwrap_or(profile.namespace)
     }
@@ -105,45 +120,49 @@ impl CommonFields {
     }
 
     pub(crate) fn add_client(&mut self, name: Name) {
-        self.clients.push(Client {
-            name,
-            keyset: None,
-            options: LeafOptions::default(),
-        });
+        self.clients.push(Client::new(name));
     }
 }
 
+/// One member of the cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Member {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Member {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
-    pub(crate) name: Name,
-    /// For those of the member's leaves that are dialled.
+    /// Its name in the ids of its leaves, and in paths.
+    pub name: Name,
+    /// Its addresses and DNS names, for its server and peer leaves.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) hosts: Vec<Host>,
+    pub hosts: Vec<Host>,
+    /// The type of key, or `csr` if the key stays with its holder.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) key: Option<KeySource>,
+    pub key: Option<KeySource>,
+    /// How long its leaves last.
     #[serde(
         default,
         deserialize_with = "above_zero",
         skip_serializing_if = "is_default"
     )]
-    pub(crate) validity: Option<Lifetime>,
-    /// What the member is called in an etcd cluster, where that is not `name`.
+    pub validity: Option<Lifetime>,
+    /// For kOps, its name in each etcd cluster where that is not `name`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) etcd_names: PerCluster<Name>,
+    pub etcd_names: PerCluster<Name>,
+    /// Where its client port is dialled. For kOps, one for each etcd cluster.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) client_url: PerCluster<Url>,
+    pub client_url: PerCluster<Url>,
+    /// Where its peer port is dialled. For kOps, one for each etcd cluster.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) peer_url: PerCluster<Url>,
-    /// Where etcd-manager's own port is.
+    pub peer_url: PerCluster<Url>,
+    /// For kOps, where etcd-manager's own port is dialled, for each etcd cluster.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) manager_url: PerCluster<Url>,
+    pub manager_url: PerCluster<Url>,
 }
 
 impl Member {
-    pub(crate) fn new(name: Name, hosts: Vec<Host>) -> Self {
+    /// A member with no options.
+    pub fn new(name: Name, hosts: Vec<Host>) -> Self {
         Self {
             line: Line::default(),
             name,
@@ -165,88 +184,145 @@ impl Member {
     }
 }
 
+/// A program that calls etcd.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Client {
-    pub(crate) name: Name,
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Client {
+    /// Its name, which is also its user in etcd unless it has a common name.
+    pub name: Name,
+    /// The keyset that signs it, if not the layout's usual one.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) keyset: Option<Name>,
+    pub keyset: Option<Name>,
+    /// What its leaf says.
     #[serde(rename = "$rest")]
-    pub(crate) options: LeafOptions,
+    pub options: LeafOptions,
+}
+
+impl Client {
+    /// A client with no options.
+    pub fn new(name: Name) -> Self {
+        Self {
+            name,
+            keyset: None,
+            options: LeafOptions::default(),
+        }
+    }
+}
+
+impl OtherLeaf {
+    /// A leaf with no options.
+    pub fn new(name: Name, role: Role) -> Self {
+        Self {
+            name,
+            role,
+            keyset: None,
+            options: LeafOptions::default(),
+        }
+    }
 }
 
 /// A leaf of any role that belongs to no member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct OtherLeaf {
-    pub(crate) name: Name,
-    pub(crate) role: Role,
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct OtherLeaf {
+    /// Its name.
+    pub name: Name,
+    /// What it is for.
+    pub role: Role,
+    /// The keyset that signs it, if not the layout's usual one.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) keyset: Option<Name>,
+    pub keyset: Option<Name>,
+    /// What it says.
     #[serde(rename = "$rest")]
-    pub(crate) options: LeafOptions,
+    pub options: LeafOptions,
 }
 
+/// What a leaf says beyond what the layout gives it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct LeafOptions {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct LeafOptions {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
+    /// More addresses and DNS names.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) hosts: Vec<Host>,
+    pub hosts: Vec<Host>,
+    /// The type of key, or `csr` if the key stays with its holder.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) key: Option<KeySource>,
+    pub key: Option<KeySource>,
+    /// How long it lasts.
     #[serde(
         default,
         deserialize_with = "above_zero",
         skip_serializing_if = "is_default"
     )]
-    pub(crate) validity: Option<Lifetime>,
+    pub validity: Option<Lifetime>,
+    /// Its common name, which is its user where etcd's authentication is on.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) common_name: Option<String>,
+    pub common_name: Option<String>,
+    /// The organizations in its subject.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) organizations: Option<Vec<String>>,
+    pub organizations: Option<Vec<String>>,
+    /// The rest of its subject.
     #[serde(rename = "$rest")]
-    pub(crate) parts: StatedParts,
+    pub parts: StatedParts,
+    /// URI names, such as a SPIFFE id.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) uris: Vec<UriName>,
+    pub uris: Vec<UriName>,
 }
 
+/// Options for the next CA of a keyset. They never change a CA that exists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct KeysetOptions {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct KeysetOptions {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
-    pub(crate) name: Name,
+    /// The keyset's name.
+    pub name: Name,
     /// Whether a running cluster has its CA already, so that it must be imported and not made.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) adopted: bool,
+    pub adopted: bool,
+    /// The type of the CA's key.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) key: Option<KeyAlgorithm>,
+    pub key: Option<KeyAlgorithm>,
+    /// How long a CA lasts.
     #[serde(
         default,
         deserialize_with = "above_zero",
         skip_serializing_if = "is_default"
     )]
-    pub(crate) validity: Option<Lifetime>,
+    pub validity: Option<Lifetime>,
+    /// More CAs for the trust bundle: files, or certificates in PEM.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) also_trust: Vec<TrustedCas>,
+    pub also_trust: Vec<TrustedCas>,
+    /// The token on which its keys are made.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) signer: Option<TokenUri>,
+    pub signer: Option<TokenUri>,
+    /// Who signs its CAs: `csr`, `self` or another keyset.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) parent: Option<Parent>,
+    pub parent: Option<Parent>,
+    /// The CA's common name.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) common_name: Option<String>,
+    pub common_name: Option<String>,
+    /// The organizations in the CA's subject.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) organizations: Vec<String>,
+    pub organizations: Vec<String>,
+    /// The rest of the CA's subject.
     #[serde(rename = "$rest")]
-    pub(crate) parts: StatedParts,
+    pub parts: StatedParts,
+    /// The names that the CA may sign for.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) name_constraints: Option<StatedConstraints>,
+    pub name_constraints: Option<StatedConstraints>,
 }
 
 impl KeysetOptions {
-    pub(crate) fn named(name: Name) -> Self {
+    /// A keyset with no options.
+    pub fn named(name: Name) -> Self {
         Self {
             line: Line::default(),
             name,
@@ -267,7 +343,9 @@ impl KeysetOptions {
 /// What a leaf's `key` says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub(crate) enum KeySource {
+#[non_exhaustive]
+pub enum KeySource {
+    /// The store makes a key of this type.
     #[strum(to_string = "{0}")]
     Generated(KeyAlgorithm),
     /// The key stays with its holder, who sends a request.
@@ -290,7 +368,8 @@ serde_as_text!(KeySource);
 /// A path, relative to the spec's folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct StatedPath(pub(crate) String);
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct StatedPath(pub(crate) String);
 
 impl TryFrom<String> for StatedPath {
     type Error = &'static str;
@@ -309,7 +388,10 @@ impl TryFrom<String> for StatedPath {
 /// One entry of `alsoTrust`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(crate) enum TrustedCas {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub enum TrustedCas {
+    /// They are in this file.
     File(StatedPath),
     /// They are written out in PEM.
     Inline(Vec<Certificate>),
@@ -369,19 +451,27 @@ fn above_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Lifet
 /// The parts of a subject beside `commonName` and `organizations`, under cert-manager's names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct StatedParts {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct StatedParts {
+    /// `OU`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) organizational_units: Option<Vec<String>>,
+    pub organizational_units: Option<Vec<String>>,
+    /// `C`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) countries: Option<Vec<String>>,
+    pub countries: Option<Vec<String>>,
+    /// `ST`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) provinces: Option<Vec<String>>,
+    pub provinces: Option<Vec<String>>,
+    /// `L`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) localities: Option<Vec<String>>,
+    pub localities: Option<Vec<String>>,
+    /// `street`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) street_addresses: Option<Vec<String>>,
+    pub street_addresses: Option<Vec<String>>,
+    /// `postalCode`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) postal_codes: Option<Vec<String>>,
+    pub postal_codes: Option<Vec<String>>,
 }
 
 impl StatedParts {
@@ -413,24 +503,31 @@ impl StatedParts {
     }
 }
 
+/// The names that a CA may sign for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct StatedConstraints {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct StatedConstraints {
+    /// If there are any of a kind, a name of that kind must be within one.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) permitted: Vec<NameConstraint>,
+    pub permitted: Vec<NameConstraint>,
+    /// No name may be within one of these.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) excluded: Vec<NameConstraint>,
+    pub excluded: Vec<NameConstraint>,
 }
 
 /// Who signs a keyset's CAs.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub(crate) enum Parent {
+#[non_exhaustive]
+pub enum Parent {
     /// Someone else, who is sent a request.
     Csr,
     /// They sign themselves, even after an intermediate.
     #[strum(serialize = "self")]
     Itself,
+    /// The primary of this keyset.
     #[strum(to_string = "{0}")]
     Keyset(Name),
 }
@@ -450,14 +547,25 @@ impl FromStr for Parent {
 
 serde_as_text!(Parent);
 
-/// A member's value for each etcd cluster that it runs.
-///
-/// In a layout with only one, the cluster is `None`, and
-/// the spec has a single value in place of a mapping.
+/// A member's value for each etcd cluster that it runs. Only kOps has more than one, so in other
+/// layouts it is made [from](From) a single value.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct PerCluster<T>(Vec<(Option<&'static str>, T)>);
+pub struct PerCluster<T>(Vec<(Option<&'static str>, T)>);
+
+impl<T> From<T> for PerCluster<T> {
+    fn from(value: T) -> Self {
+        Self(vec![(None, value)])
+    }
+}
 
 impl<T> PerCluster<T> {
+    /// Sets the value for one of kOps's etcd clusters.
+    #[must_use]
+    pub fn with(mut self, cluster: EtcdCluster, value: T) -> Self {
+        self.set(Some(cluster.name()), value);
+        self
+    }
+
     pub(crate) fn get(&self, cluster: Option<&str>) -> Option<&T> {
         let (_, value) = self.0.iter().find(|(own, _)| *own == cluster)?;
         Some(value)

@@ -1,12 +1,13 @@
 //! A whole spec.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::builder::{LayoutBuilder, secret_name};
-use super::common::{CommonFields, Member};
+use super::common::{Fields, Member};
 use super::error::SpecError;
 use super::layouts::{Layout, Profile, Rollout, Section};
 use super::wanted::Wanted;
+use crate::error::Remedy;
 use crate::notice::{Advice, Notice};
 use crate::secret::checks;
 use crate::text::yaml::{self, Entry, Line, Node};
@@ -16,17 +17,16 @@ use crate::x509::{Certificate, KeyAlgorithm};
 
 /// What a cluster looks like: its layout, members and clients.
 ///
-/// Build one in code, or [`parse`](Self::parse) the text of a `pki.yaml`, which reaches every
-/// setting. A spec built in code is checked as a whole when it is used. Two specs are equal if
+/// Build one in code, where [`edit`](Self::edit) reaches every field, or [`parse`](Self::parse) the
+/// text of a `pki.yaml`. A spec built in code is checked as a whole when it is used. Two specs are equal if
 /// they state the same fields with the same values, however they were written.
 ///
 /// # In a custom resource
 ///
 /// The serde form is that of `pki.yaml`, in any self-describing format. Deserializing makes
-/// every check that `parse` makes, and an error gives the path of the field at fault. In the
-/// resource's schema, declare the field as an object with
-/// `x-kubernetes-preserve-unknown-fields: true`. The API server then stores invalid specs too,
-/// so a controller that lists many should take each as a JSON value and convert it on its own.
+/// every check that `parse` makes, and an error gives the path of the field at fault. The feature
+/// `schemars` gives it a schema for the resource. The API server stores specs that fit the schema
+/// and are still not valid, so a controller should take each as a JSON value and convert it on its own.
 ///
 /// ```
 /// use etcd_pki::{Layout, Spec};
@@ -48,7 +48,7 @@ use crate::x509::{Certificate, KeyAlgorithm};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub(crate) name: Name,
-    pub(crate) common: CommonFields,
+    pub(crate) common: Fields,
     pub(crate) section: Section,
     /// The line to blame if `store` and `out` overlap.
     pub(crate) folders_line: Line,
@@ -60,7 +60,7 @@ impl Spec {
     pub fn new(layout: Layout, name: Name) -> Self {
         Self {
             name,
-            common: CommonFields::default(),
+            common: Fields::default(),
             folders_line: Line::default(),
             section: layout.default_section(),
         }
@@ -114,6 +114,44 @@ impl Spec {
         self
     }
 
+    /// Changes any of the fields, and checks each as [`parse`](Self::parse) would.
+    ///
+    /// ```
+    /// use etcd_pki::spec::{Client, Member};
+    /// use etcd_pki::{Layout, Spec, Url};
+    ///
+    /// let mut member = Member::new("a".parse()?, vec!["192.0.2.1".parse()?]);
+    /// member.client_url = "https://192.0.2.1:4001".parse::<Url>()?.into();
+    /// let mut backup = Client::new("backup".parse()?);
+    /// backup.options.common_name = Some("root".into());
+    ///
+    /// let spec = Spec::new(Layout::Etcd, "demo".parse()?).edit(|fields| {
+    ///     fields.members.push(member);
+    ///     fields.clients.push(backup);
+    /// })?;
+    /// assert!(spec.to_yaml().contains("commonName: root"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn edit(mut self, change: impl FnOnce(&mut Fields)) -> Result<Self, SpecError> {
+        change(&mut self.common);
+        let root = self.to_node();
+        let blamed = |error: SpecError| root.blame::<de::value::Error>(error.line, &error.reason);
+        Self::from_node(&root).map_err(|error| SpecError::new(blamed(error)))?;
+        Ok(self)
+    }
+
+    /// Sets the layout, with its own settings.
+    #[must_use]
+    pub fn section(mut self, section: Section) -> Self {
+        self.section = section;
+        self
+    }
+
+    /// The fields as they are stated, with no default filled in.
+    pub fn fields(&self) -> &Fields {
+        &self.common
+    }
+
     /// The kind of deployment.
     pub fn layout(&self) -> Layout {
         self.section.layout()
@@ -159,6 +197,22 @@ impl Spec {
 impl Spec {
     /// Checks the spec as a whole and lays it out.
     pub(crate) fn wanted(&self) -> Result<Wanted, SpecError> {
+        let Profile {
+            name,
+            needs_members,
+            ..
+        } = self.profile();
+        if self.common.members.is_empty() && *needs_members {
+            let message = format!(
+                "the {name} layout needs at least one member; add `members: [{{name: a, hosts: [192.0.2.1]}}]`"
+            );
+            return Err(SpecError::new(message).suggest(Remedy::NameMembers));
+        }
+        self.lay_out()
+    }
+
+    /// The same, with or without members.
+    pub(crate) fn lay_out(&self) -> Result<Wanted, SpecError> {
         let mut builder = LayoutBuilder::new(&self.name, &self.common, self.profile())?;
         let defaults = self.section.rules().lay_out(&mut builder)?;
         builder.finish(defaults)
@@ -298,7 +352,7 @@ impl Spec {
             layout: Layout,
             name: &'a Name,
             #[serde(flatten)]
-            common: &'a CommonFields,
+            common: &'a Fields,
             #[serde(flatten)]
             section: Option<&'a Section>,
         }

@@ -155,7 +155,7 @@ impl Wanted {
         self.holders_of(kept.chain(&self.displaced))
     }
 
-    fn holders_of<'a>(
+    pub(crate) fn holders_of<'a>(
         &'a self,
         outputs: impl Iterator<Item = &'a WantedOutput>,
     ) -> Vec<Holder<'a>> {

@@ -1,5 +1,5 @@
-//! What a cluster should look like: `pki.yaml`, and the keysets, leaves, files and ports that follow
-//! from it. No IO.
+//! The fields of a [`Spec`] as types, for [`Spec::edit`] and [`Spec::section`]. Each has the name and
+//! the meaning that it has in `pki.yaml`.
 
 mod builder;
 mod common;
@@ -8,25 +8,33 @@ mod error;
 mod holders;
 pub(crate) mod layouts;
 mod outputs;
+#[cfg(feature = "schemars")]
+mod schema;
 mod store;
 mod template;
 mod wanted;
 
-pub(crate) use common::{
-    Client, CommonFields, KeySource, KeysetOptions, LeafOptions, Member, OtherLeaf, StatedParts,
-    TrustedCas,
+pub use crate::text::yaml::Verbatim;
+pub use crate::value::{FileMode, FileOwner, TokenUri};
+pub use common::{
+    Client, Fields, KeySource, KeysetOptions, LeafOptions, Member, OtherLeaf, Parent, PerCluster,
+    StatedConstraints, StatedParts, StatedPath, TrustedCas,
 };
 pub use document::Spec;
 pub use error::SpecError;
 pub(crate) use holders::{Holder, Place};
-pub use layouts::Layout;
-pub(crate) use outputs::{
-    Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, OutputPath, Passphrase,
-    SecretOutput, Source,
+pub use layouts::caas::Settings as CaasSettings;
+pub use layouts::etcd::{LeafChoice, Settings as EtcdSettings};
+pub use layouts::karmada::{Domain, Settings as KarmadaSettings};
+pub use layouts::kops::{Clusters, EtcdCluster, Settings as KopsSettings};
+pub use layouts::kubeadm::Settings as KubeadmSettings;
+pub use layouts::{Layout, Section};
+pub use outputs::{
+    Contents, FileOutput, Format, LeafPart, OutputPath, Outputs, Passphrase, SecretOutput, Source,
 };
-#[cfg(feature = "age")]
-pub(crate) use store::Recipient;
-pub(crate) use store::{Recipients, StoreAddress};
+pub(crate) use outputs::{FileAccess, MEMBER};
+pub(crate) use store::Recipients;
+pub use store::{AddressFault, Encryption, Recipient, StoreAddress};
 pub(crate) use wanted::{
     Content, Form, KeysetRef, LeafRef, Payload, Port, PortKind, Shape, SignedBy, Wanted,
     WantedLeaf, WantedOutput,

@@ -15,16 +15,21 @@ use crate::value::{FileMode, FileOwner, Name, one_word_of};
 /// Stands for each member's name in a path, a Secret's name or key, or a leaf's id.
 pub(crate) const MEMBER: &str = "<member>";
 
+/// Files and Secrets under names of your own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Outputs {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Outputs {
     /// Whether the layout's own files and Secrets are written too.
     #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
-    pub(crate) defaults: bool,
+    pub defaults: bool,
+    /// Files below `out`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) files: Vec<FileOutput>,
+    pub files: Vec<FileOutput>,
+    /// Kubernetes Secrets.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) secrets: Vec<SecretOutput>,
+    pub secrets: Vec<SecretOutput>,
 }
 
 fn yes() -> bool {
@@ -41,42 +46,73 @@ impl Default for Outputs {
     }
 }
 
+/// One file, or one for each member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct FileOutput {
-    pub(crate) path: OutputPath,
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct FileOutput {
+    /// Its path below `out`, which may have `<member>`.
+    pub path: OutputPath,
+    /// What it holds.
     #[serde(rename = "$rest")]
-    pub(crate) contents: Contents,
-    /// Those whom [`MEMBER`] stands for. Empty for all.
+    pub contents: Contents,
+    /// The members that `<member>` stands for, if not all.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) members: Vec<Name>,
+    pub members: Vec<Name>,
+    /// `USER`, `USER:GROUP` or `:GROUP`, of the file in `out`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) owner: Option<FileOwner>,
+    pub owner: Option<FileOwner>,
+    /// The mode of the file in `out`, in octal.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) mode: Option<FileMode>,
+    pub mode: Option<FileMode>,
 }
 
+impl FileOutput {
+    /// A file with no options.
+    pub fn new(path: OutputPath, contents: impl Into<Contents>) -> Self {
+        Self {
+            path,
+            contents: contents.into(),
+            members: Vec::new(),
+            owner: None,
+            mode: None,
+        }
+    }
+}
+
+/// One Secret, or one for each member.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct SecretOutput {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct SecretOutput {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
-    pub(crate) name: String,
+    /// Its name, which may have `<member>`.
+    pub name: String,
+    /// Its namespace, if not the spec's.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) namespace: Option<String>,
+    pub namespace: Option<String>,
+    /// Its type, if that is not to follow from its keys.
     #[serde(rename = "type", skip_serializing_if = "is_default")]
-    pub(crate) secret_type: Option<String>,
+    pub secret_type: Option<String>,
+    /// Its own labels.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    /// Its annotations.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) annotations: BTreeMap<String, Verbatim>,
+    pub annotations: BTreeMap<String, Verbatim>,
+    /// The members that `<member>` stands for, if not all.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) members: Vec<Name>,
+    pub members: Vec<Name>,
+    /// `USER`, `USER:GROUP` or `:GROUP`, of the file in `out`.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) owner: Option<FileOwner>,
+    pub owner: Option<FileOwner>,
+    /// The mode of the file in `out`, in octal.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) mode: Option<FileMode>,
-    pub(crate) data: BTreeMap<String, Contents>,
+    pub mode: Option<FileMode>,
+    /// What each key holds.
+    pub data: BTreeMap<String, Contents>,
 }
 
 /// Whatever is not stated stays as the file has it.
@@ -89,7 +125,8 @@ pub(crate) struct FileAccess {
 /// A file's path that stays below `out` on every system, with `/` between its parts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct OutputPath(String);
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct OutputPath(String);
 
 impl TryFrom<String> for OutputPath {
     type Error = SpecError;
@@ -107,7 +144,8 @@ pub(crate) fn unfit_path(path: &str, reason: &str) -> SpecError {
 }
 
 impl OutputPath {
-    pub(crate) fn new(path: &str) -> Result<Self, SpecError> {
+    /// Checks the path.
+    pub fn new(path: &str) -> Result<Self, SpecError> {
         let parts = path.split('/').filter(|part| !["", "."].contains(part));
         let parts: Vec<_> = parts.collect();
         let has_drive = parts.first().is_some_and(|first| first.ends_with(':'));
@@ -137,25 +175,28 @@ impl OutputPath {
     }
 }
 
-// What one file, or one key of a Secret, holds.
-
+/// What one file, or one key of a Secret, holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Contents {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Contents {
     #[serde(rename = "$line", skip_serializing)]
     pub(crate) line: Line,
+    /// Where it comes from.
     #[serde(rename = "$rest")]
-    pub(crate) source: Source,
+    pub source: Source,
+    /// Its encoding, if not the usual one.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) format: Option<Format>,
+    pub format: Option<Format>,
     /// Whether a bundle also has the CAs above its intermediates.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) roots: bool,
+    pub roots: bool,
     /// The CAs that this one bundle has beyond those of its keysets.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) also_trust: Vec<TrustedCas>,
+    pub also_trust: Vec<TrustedCas>,
+    /// The passphrase of a PKCS#12 file.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) passphrase: Option<Passphrase>,
+    pub passphrase: Option<Passphrase>,
 }
 
 impl Contents {
@@ -204,14 +245,23 @@ impl From<Source> for Contents {
     }
 }
 
+/// The part of the PKI that an output holds.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "SourceFields")]
-pub(crate) enum Source {
-    /// With the leaf's id as it was written.
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(with = "SourceFields")
+)]
+#[non_exhaustive]
+pub enum Source {
+    /// A part of the leaf with this id, or of the client with this name.
     Leaf(LeafPart, String),
     /// The trust bundles of one or more keysets.
     Bundle(Vec<Name>),
+    /// A keyset's CRL.
     Crl(Name),
+    /// The key of a keyset's primary.
     CaKey(Name),
 }
 
@@ -231,14 +281,23 @@ impl Serialize for Source {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 struct SourceFields {
+    /// The certificate alone, of the leaf with this id.
     certificate: Option<String>,
+    /// The certificate and the intermediates of this leaf.
     chain: Option<String>,
+    /// The key of this leaf.
     key: Option<String>,
+    /// The chain and then the key of this leaf.
     pair: Option<String>,
+    /// The chain and the key of this leaf as a keystore.
     pkcs12: Option<String>,
+    /// The CAs that these keysets trust.
     bundle: Option<Vec<Name>>,
+    /// The CRL of this keyset.
     crl: Option<Name>,
+    /// The key of this keyset's primary.
     ca_key: Option<Name>,
 }
 
@@ -270,22 +329,33 @@ impl TryFrom<SourceFields> for Source {
     }
 }
 
+/// The part of a leaf that an output holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) enum LeafPart {
+#[non_exhaustive]
+pub enum LeafPart {
+    /// Its certificate alone.
     Certificate,
+    /// Its certificate and the intermediates.
     Chain,
+    /// Its key.
     Key,
     /// The chain and then the key.
     Pair,
+    /// The chain and the key as a keystore.
     Pkcs12,
 }
 
+/// The encoding of an output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
-pub(crate) enum Format {
+#[non_exhaustive]
+pub enum Format {
+    /// PEM, for a CRL.
     Pem,
+    /// DER, for a certificate.
     Der,
+    /// PKCS#8, for a key.
     Pkcs8,
 }
 
@@ -294,7 +364,12 @@ one_word_of!(Format, "format");
 /// The passphrase of a PKCS#12 file. `Debug` does not show it.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
 #[serde(from = "Verbatim")]
-pub(crate) struct Passphrase(pub(crate) Zeroizing<String>);
+#[cfg_attr(
+    feature = "schemars",
+    derive(schemars::JsonSchema),
+    schemars(with = "String")
+)]
+pub struct Passphrase(pub(crate) Zeroizing<String>);
 
 impl From<Verbatim> for Passphrase {
     fn from(text: Verbatim) -> Self {

@@ -10,19 +10,31 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::common::StatedPath;
 use crate::secret::checks;
 use crate::text::{hide_secrets, printable};
+use crate::value::ValueError;
 
-/// What `store` says.
+/// Where a project keeps its store. Make one by parsing the text of `store`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "StatedPath")]
-pub(crate) enum StoreAddress {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(with = "String"))]
+#[non_exhaustive]
+pub enum StoreAddress {
+    /// A folder, relative to the spec's.
     Folder(PathBuf),
-    /// `prefix` has no slash at either end, and may be empty.
+    /// A place in an S3 bucket.
+    #[non_exhaustive]
     S3 {
+        /// The bucket.
         bucket: String,
+        /// It has no slash at either end, and may be empty.
         prefix: String,
     },
+    /// Secrets in a cluster.
+    #[non_exhaustive]
     Kubernetes {
+        /// Their namespace.
         namespace: String,
+        /// What their names start with.
         name: String,
     },
 }
@@ -49,19 +61,25 @@ impl Serialize for StoreAddress {
 
 /// What is wrong with a [`StoreAddress`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum AddressFault {
+#[non_exhaustive]
+pub enum AddressFault {
+    /// It is no kind of store.
     #[error("a store is a folder, `s3://BUCKET/PREFIX` or `kubernetes://NAMESPACE/NAME`")]
     Kind,
+    /// It names no bucket.
     #[error(
         "expected `s3://BUCKET/PREFIX`, where BUCKET is the bucket's name alone; the endpoint and the keys come from the environment"
     )]
     Bucket,
+    /// Its prefix cannot be one in S3.
     #[error("`{}` cannot be a prefix in S3; use names with one `/` between them", printable(.0))]
     Prefix(String),
+    /// It lacks a valid namespace or name.
     #[error(
         "expected `kubernetes://NAMESPACE/NAME`, each of at most 63 lower-case letters, digits and inner dashes"
     )]
     Kubernetes,
+    /// It looks like a key or a password.
     #[error("it looks like a key or a password, which must not become the name of a folder")]
     Secret,
 }
@@ -145,11 +163,15 @@ impl fmt::Display for StoreAddress {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Who can decrypt a store's keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Encryption {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Encryption {
+    /// Their age public keys.
     #[serde(deserialize_with = "of_one_kind")]
-    pub(crate) recipients: Vec<Recipient>,
+    pub recipients: Vec<Recipient>,
 }
 
 fn of_one_kind<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Recipient>, D::Error> {
@@ -174,7 +196,8 @@ pub(crate) type Recipients = BTreeSet<Recipient>;
 
 /// An age public key: X25519, or post-quantum.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Recipient(pub(crate) String);
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Recipient(pub(crate) String);
 
 impl Recipient {
     /// Whether one file can be encrypted to both.
@@ -195,6 +218,16 @@ impl Recipient {
         } else {
             Box::new(age::x25519::Recipient::from_str(&self.0).ok()?)
         })
+    }
+}
+
+impl FromStr for Recipient {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        Ok(StatedRecipient::try_from(text.to_owned())
+            .map_err(ValueError)?
+            .0)
     }
 }
 

@@ -356,12 +356,26 @@ impl State {
 
 // Revisions.
 impl State {
-    /// Why the store's keyset does not match `pki.lock`, if it does not.
-    pub(crate) fn lock_mismatch(&self, keyset: &Name, pin: &Pin) -> Option<String> {
+    /// Why the keyset does not match `pin`, if it does not. `lock` is what holds the pin.
+    pub(crate) fn lock_mismatch(&self, keyset: &Name, pin: &Pin, lock: &str) -> Option<String> {
         pin.lock_mismatch(
             &CaStates::of(self.keysets.get(keyset)?),
             self.ledger(keyset),
+            lock,
         )
+    }
+
+    /// The pins of the keysets that are as this store last committed them, and not behind `known`.
+    pub(crate) fn pins_as_stored(&self, known: &Pins) -> Pins {
+        let pins = self.keysets.iter().filter_map(|(name, keyset)| {
+            let (cas, ledger) = (CaStates::of(keyset), self.ledger(name));
+            let is_behind = |pin: &Pin| pin.lock_mismatch(&cas, ledger, "").is_some();
+            (keyset.has_ca()
+                && ledger.cas == Some(cas.digest())
+                && !known.get(name).is_some_and(is_behind))
+            .then(|| (name.clone(), Pin::of(cas, ledger)))
+        });
+        pins.collect()
     }
 
     /// Ends a run: raises the revision of each keyset that has taken a step or revoked something.
@@ -395,12 +409,7 @@ impl State {
             }
             ledger.cas = Some(cas.digest());
 
-            let pin = Pin {
-                revision: ledger.revision,
-                revoked: ledger.revoked.len() as u64,
-                cas,
-                serials: ledger.revoked.keys().cloned().collect(),
-            };
+            let pin = Pin::of(cas, ledger);
             // A keyset that awaits its first certificate has nothing that a member could trust.
             if keyset.has_ca() {
                 settled.insert(name.clone(), pin);

@@ -13,7 +13,7 @@ use super::current::Leaf;
 use crate::keyset::Request;
 use crate::spec::WantedLeaf;
 use crate::text::yaml::is_default;
-use crate::value::{Host, Lifetime};
+use crate::value::{Host, Lifetime, whole_seconds};
 use crate::x509::write::Subject;
 use crate::x509::{Certificate, UriName};
 
@@ -140,7 +140,7 @@ impl Leaf {
         if self.inherited.origin == Origin::Imported {
             margin = margin.max(IMPORTED_MARGIN);
         }
-        self.certificate().not_after().saturating_sub(margin)
+        whole_seconds(self.certificate().not_after().saturating_sub(margin))
     }
 
     /// The certificate that its successor must keep everything of, if another tool shaped it.

@@ -9,6 +9,7 @@ use time::serde::rfc3339;
 
 use super::current::State;
 use crate::keyset::{Generation, Keyset, is_same_ca};
+use crate::text::yaml::is_default;
 use crate::value::{Host, LeafId, Name, TokenUri, whole_seconds};
 use crate::x509::{Certificate, CertificateRequest, Fingerprint, PublicKey, Serial};
 
@@ -42,6 +43,12 @@ pub(crate) struct Ledger {
     /// Whether the rotation under way was begun with new keys for the leaves.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) must_rekey: bool,
+    /// The number that a program gave the rotation which is under way, or zero.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) rotation_begun: u64,
+    /// The highest such number whose rotation is over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) rotation_done: u64,
     /// Other CAs that members have trusted, and may still have in memory.
     #[serde(default, with = "certificates", skip_serializing_if = "Vec::is_empty")]
     pub(super) former_anchors: Vec<Certificate>,

@@ -21,5 +21,6 @@ pub(crate) use ledger::{Issued, Ledger, chain_above};
 pub(crate) use lineage::ClusterId;
 pub(crate) use lineage::Lineage;
 pub use lineage::{Commit, Stamp};
+pub use pin::Checkpoint;
 pub(crate) use pin::{CaStates, Checkout, Pins, SeenStore, TrustChange};
 pub(crate) use written::WrittenOutputs;

@@ -1,6 +1,8 @@
-//! How a keyset's CAs stand against `pki.lock`, and against those that were last handed out.
+//! How a keyset's CAs stand against `pki.lock` or a checkpoint, and against those that were last handed out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -8,11 +10,77 @@ use super::current::State;
 use super::ledger::{Deployed, Ledger};
 use crate::keyset::{CaState, Keyset};
 use crate::text::list_some;
-use crate::value::Name;
+use crate::value::{Name, ValueError, serde_as_text};
 use crate::x509::{Certificate, Fingerprint, Serial};
 
-/// By keyset. A caller that keeps no lock file has none.
+/// By keyset.
 pub(crate) type Pins = BTreeMap<Name, Pin>;
+
+/// The newest state of a store that an [`Engine`](crate::Engine) has seen. It holds no secret.
+///
+/// It does for an engine what `pki.lock` does for the command. An engine that has one refuses a
+/// store that is empty or older, and so makes no new CA for a running cluster, and hands out no
+/// revoked key again. Keep it apart from the store, as in a resource's status, and save it before
+/// you deliver anything.
+///
+/// Its text and its serde form are one string, of some 170 bytes for each keyset, and a little more
+/// for each further CA and each revoked serial.
+///
+/// ```
+/// use etcd_pki::{ApplyOptions, Engine, ErrorKind, MemoryStore, Spec};
+///
+/// let now = etcd_pki::parse_time("2027-01-31")?;
+/// let spec = Spec::parse("{version: 1, layout: etcd, name: demo, members: [{name: a}]}")?;
+/// let engine = Engine::new(&spec, MemoryStore::new())?;
+/// engine.apply(&ApplyOptions::default(), now)?;
+/// let kept = engine.checkpoint().to_string();
+///
+/// // After a restart, the store turns out to be gone.
+/// let engine = Engine::new(&spec, MemoryStore::new())?.with_checkpoint(kept.parse()?);
+/// let refusal = engine.apply(&ApplyOptions::default(), now).unwrap_err();
+/// assert_eq!(refusal.kind(), ErrorKind::StoreBehind);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checkpoint(pub(crate) Pins);
+
+impl Checkpoint {
+    /// Takes each pin unless it has a later one.
+    pub(crate) fn advance(&mut self, pins: Pins) {
+        for (keyset, pin) in pins {
+            if self
+                .0
+                .get(&keyset)
+                .is_none_or(|known| known.revision <= pin.revision)
+            {
+                self.0.insert(keyset, pin);
+            }
+        }
+    }
+}
+
+/// The number is the version of the format.
+const CHECKPOINT_START: &str = "1:";
+
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{CHECKPOINT_START}{}", serde_json::json!(self.0))
+    }
+}
+
+impl FromStr for Checkpoint {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        let json = text.trim().strip_prefix(CHECKPOINT_START);
+        let pins = json.and_then(|json| serde_json::from_str(json).ok());
+        let reason = "it is damaged, or was written by a later release";
+        pins.map(Self)
+            .ok_or_else(|| ValueError::new("checkpoint", text, reason))
+    }
+}
+
+serde_as_text!(Checkpoint);
 
 /// What a `pki.lock` says of the store as a whole. It is empty if there is no such file.
 #[derive(Clone, Debug, Default)]
@@ -41,8 +109,23 @@ pub(crate) struct Pin {
 }
 
 impl Pin {
-    /// Why a keyset with these CAs and this ledger does not match `pki.lock`, if it does not.
-    pub(super) fn lock_mismatch(&self, held: &CaStates, ledger: &Ledger) -> Option<String> {
+    pub(super) fn of(cas: CaStates, ledger: &Ledger) -> Self {
+        Self {
+            revision: ledger.revision,
+            revoked: ledger.revoked.len() as u64,
+            cas,
+            serials: ledger.revoked.keys().cloned().collect(),
+        }
+    }
+
+    /// Why a keyset with these CAs and this ledger does not match the pin, if it does not. `lock` is
+    /// what holds the pin.
+    pub(super) fn lock_mismatch(
+        &self,
+        held: &CaStates,
+        ledger: &Ledger,
+        lock: &str,
+    ) -> Option<String> {
         // A store that we have not seen, such as a fresh copy from kOps, has no revision. One that
         // is being given the serials that it missed gains a revision for each.
         let revision = ledger.cas.map(|_| ledger.revision + ledger.newly_revoked);
@@ -57,22 +140,22 @@ impl Pin {
             Some(format!("the CA with SHA-256 {lost} is not in the store"))
         } else if let Some(revision) = revision.filter(|revision| *revision < self.revision) {
             Some(format!(
-                "the store is at revision {revision} and pki.lock at {}",
+                "the store is at revision {revision} and {lock} at {}",
                 self.revision
             ))
         } else if !unknown.is_empty() {
             Some(format!(
-                "the store has not revoked {}, which pki.lock lists (revoke those serials in this keyset)",
+                "the store has not revoked {}, which {lock} lists (revoke those serials in this keyset)",
                 list_some(&unknown)
             ))
         } else if known < self.revoked {
             Some(format!(
-                "the store knows {known} of {} revoked serials (import a deployed CRL too; if the rest have expired, lower `revoked` in pki.lock)",
+                "the store knows {known} of {} revoked serials (import a deployed CRL too; if the rest have expired, lower `revoked` in {lock})",
                 self.revoked
             ))
         } else if self.took_another_step(ledger) {
             Some(format!(
-                "at revision {} the store had other CAs in use than pki.lock has, so two copies of it were rotated apart",
+                "at revision {} the store had other CAs in use than {lock} has, so two copies of it were rotated apart",
                 self.revision
             ))
         } else if ledger.cas.is_some() && ledger.revision > self.revision {
@@ -80,7 +163,7 @@ impl Pin {
         } else {
             let setback = held.setback_from(&self.cas)?;
             Some(format!(
-                "{setback} (if you went back with kOps on purpose, delete this keyset from pki.lock)"
+                "{setback} (if you went back with kOps on purpose, delete this keyset from {lock})"
             ))
         }
     }
@@ -122,7 +205,7 @@ impl CaStates {
         cas.collect()
     }
 
-    pub(super) fn digest(&self) -> Fingerprint {
+    pub(crate) fn digest(&self) -> Fingerprint {
         let lines = self
             .0
             .iter()

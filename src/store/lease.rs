@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
 
 use super::blobs::{Blobs, Interrupted, LEASE};
 use super::interface::{Store, Version};
@@ -21,6 +22,9 @@ struct Record {
     /// Random for each run, and `None` once the lease is given up.
     holder: Option<String>,
     renewals: u64,
+    /// By the holder's clock. Only those who cannot wait and watch go by it.
+    #[serde(default, with = "time::serde::rfc3339::option")]
+    renewed: Option<OffsetDateTime>,
 }
 
 /// One run's claim to the lease. Each method that writes needs the store's lock.
@@ -66,13 +70,21 @@ impl<'a> Lease<'a> {
         Ok(lease)
     }
 
+    /// Whether a run has renewed the lease lately, allowing for clocks that differ by a minute.
+    pub(crate) fn is_in_use(store: &dyn Store, now: OffsetDateTime) -> Result<bool, ProjectError> {
+        let renewed = Blobs(store)
+            .read_json::<Record>(LEASE)?
+            .and_then(|(record, _)| record.renewed);
+        Ok(renewed.is_some_and(|renewed| (now - renewed).abs() < time::Duration::MINUTE + LIFE))
+    }
+
     pub(crate) fn is_held(&self) -> bool {
         self.is_held
     }
 
     /// Takes the lease, or keeps it. It fails if another run has taken it since this one looked.
-    pub(crate) fn renew(&mut self) -> Result<(), ProjectError> {
-        self.write(Some(self.holder.clone()))?;
+    pub(crate) fn renew(&mut self, now: OffsetDateTime) -> Result<(), ProjectError> {
+        self.write(Some(now))?;
         self.is_held = true;
         Ok(())
     }
@@ -81,11 +93,13 @@ impl<'a> Lease<'a> {
         self.write(None)
     }
 
-    fn write(&mut self, holder: Option<String>) -> Result<(), ProjectError> {
+    /// `None` gives the lease up.
+    fn write(&mut self, renewed: Option<OffsetDateTime>) -> Result<(), ProjectError> {
         self.renewals += 1;
         let record = Record {
-            holder,
+            holder: renewed.map(|_| self.holder.clone()),
             renewals: self.renewals,
+            renewed,
         };
         loop {
             match self.blobs.write_json(LEASE, &record, self.version.as_ref()) {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use time::{Duration, OffsetDateTime};
 
 use super::catalog::Catalog;
+use super::members::Cluster;
 use super::verdicts::{self, Verdicts};
 use super::{inferred, matrix, programs};
 use crate::report::{Code, Finding, Report, Severity};
@@ -107,6 +108,9 @@ impl Survey {
         verdicts.report.push_all(past_limits(&index, &scan));
 
         let mut report = verdicts.report;
+        if !report.findings().is_empty() {
+            add_facts(inputs, &scan, &clusters, &mut report);
+        }
         if report.checked().next().is_none() && report.is_ok() {
             report.push(Finding::error(
                 Code::NothingToCheck,
@@ -118,6 +122,31 @@ impl Survey {
         }
         report
     }
+}
+
+/// A file is the member's whose settings name it. Without settings, it is the member's whose peer
+/// leaf lies in the same folder or Secret.
+fn add_facts(inputs: &Inputs, scan: &Scan<'_>, clusters: &[Cluster], report: &mut Report) {
+    let uses = scan.uses();
+    report.add_facts(uses.iter().flat_map(|used| {
+        let files = [&used.certificate, &used.key, &used.trust, &used.crl]
+            .into_iter()
+            .flatten();
+        let names = files
+            .filter_map(|each| Some(&*each.file.as_ref()?.name))
+            .chain([&*used.manifest]);
+        names.filter_map(|name| Some((name, used.member.as_deref()?)))
+    }));
+
+    let members = clusters
+        .iter()
+        .flatten()
+        .filter(|member| member.version.is_none() && member.name != ".");
+    let members: HashMap<_, _> = members
+        .map(|member| (&member.serving.group, &*member.name))
+        .collect();
+    let entries = inputs.entries().iter();
+    report.add_facts(entries.filter_map(|entry| Some((&*entry.name, *members.get(&entry.group)?))));
 }
 
 /// What the caller of a survey has chosen.

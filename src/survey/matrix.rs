@@ -91,15 +91,23 @@ impl Member {
             }
         };
         let sources = list(&sources.iter().map(shown).collect::<Vec<String>>());
-        Opinion::Rejects(Finding::error(
-            Code::PeerRejected,
-            &self.caller().name,
-            format!(
-                "{} calls from {sources}, which the certificate does not name",
-                self.name
+        Opinion::Rejects(
+            Finding::error(
+                Code::PeerRejected,
+                &self.caller().name,
+                format!(
+                    "{} calls from {sources}, which the certificate does not name",
+                    self.name
+                ),
+                format!("reissue it with the IP address {sources}"),
+            )
+            .at_hosts(
+                self.hosts
+                    .iter()
+                    .filter(|host| host.ip().is_some())
+                    .cloned(),
             ),
-            format!("reissue it with the IP address {sources}"),
-        ))
+        )
     }
 }
 
@@ -276,12 +284,17 @@ impl<'a> Rejections<'a> {
                         "add that CA to it, and restart the member",
                     )
                 };
-                Some(Finding::error(
+                let finding = Finding::error(
                     Code::PeerRejected,
                     file,
                     format!("{}: {message}", list(&pairs)),
                     fix,
-                ))
+                );
+                Some(if file == cause.file() {
+                    finding.with_facts_of(cause)
+                } else {
+                    finding
+                })
             })
             .collect();
         report.push_all(findings);

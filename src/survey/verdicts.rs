@@ -146,8 +146,9 @@ impl Verdicts {
         type Cause<'a> = (String, &'a str, Option<&'a str>);
         for (finding, missing) in std::mem::take(&mut self.uncovered).into_values() {
             let mut seen = HashSet::new();
-            let missing = missing.iter().filter(|host| seen.insert(*host));
-            let further: Vec<String> = missing.skip(1).map(Host::to_string).collect();
+            let missing = Vec::from_iter(missing.iter().filter(|host| seen.insert(*host)).cloned());
+            let further: Vec<String> = missing.iter().skip(1).map(Host::to_string).collect();
+            let finding = finding.at_hosts(missing);
             self.report.push(if further.is_empty() {
                 finding
             } else {
@@ -230,6 +231,7 @@ fn reworded(finding: &Finding, message: String) -> Finding {
         message,
         finding.fix(),
     )
+    .with_facts_of(finding)
 }
 
 /// The issuer that a chain ends in.
@@ -360,7 +362,7 @@ pub(super) fn soften_foreign(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
         };
         let message = format!("{}; nothing ties this file to etcd", finding.message());
         let fix = format!("if it is etcd's, {}", finding.fix());
-        Finding::warning(code, finding.file(), message, fix)
+        Finding::warning(code, finding.file(), message, fix).with_facts_of(&finding)
     });
 }
 

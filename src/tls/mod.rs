@@ -11,4 +11,6 @@ pub mod rustls_0_23;
 pub(crate) use connection::side_by_side;
 pub use error::{ProbeFailure, TlsError};
 pub use observation::{ClusterMember, Observation};
+#[cfg(feature = "kubernetes")]
+pub(crate) use probe::AnyChain;
 pub use probe::Probe;

@@ -270,13 +270,9 @@ impl Recorder {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let leaf = self.chain.get().and_then(|chain| chain.first());
-        let key = leaf.ok_or(Error::NoCertificatesPresented)?.public_key();
-        // rustls's own check would refuse version 1 and RSA-1024, which etcd serves.
-        if !key.verifies_tls(signed.scheme.into(), message, signed.signature()) {
-            return Err(CertificateError::BadSignature.into());
-        }
+        let valid = check_signature(leaf.ok_or(Error::NoCertificatesPresented)?, message, signed)?;
         self.key_proven.get_or_init(|| ());
-        Ok(HandshakeSignatureValid::assertion())
+        Ok(valid)
     }
 }
 
@@ -334,5 +330,63 @@ impl ResolvesClientCert for Recorder {
 
     fn has_certs(&self) -> bool {
         self.identity.is_some()
+    }
+}
+
+/// rustls's own check would refuse version 1 and RSA-1024, which etcd serves.
+fn check_signature(
+    leaf: &Certificate,
+    message: &[u8],
+    signed: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    let is_valid =
+        leaf.public_key()
+            .verifies_tls(signed.scheme.into(), message, signed.signature());
+    is_valid
+        .then(HandshakeSignatureValid::assertion)
+        .ok_or(CertificateError::BadSignature.into())
+}
+
+/// Trusts any server that holds its leaf's key, as a kubeconfig can ask.
+#[cfg(feature = "kubernetes")]
+#[derive(Debug)]
+pub(crate) struct AnyChain;
+
+#[cfg(feature = "kubernetes")]
+impl ServerCertVerifier for AnyChain {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.verify_tls13_signature(message, leaf, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let leaf = Certificate::from_der(leaf).map_err(|_| CertificateError::BadEncoding)?;
+        check_signature(&leaf, message, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

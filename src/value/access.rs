@@ -7,7 +7,7 @@ use super::word::{ValueError, serde_as_text};
 
 /// `USER`, `USER:GROUP` or `:GROUP`, as `chown` takes them. Each is a name or a number.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct FileOwner {
+pub struct FileOwner {
     pub(crate) user: Option<String>,
     pub(crate) group: Option<String>,
 }
@@ -44,7 +44,7 @@ impl fmt::Display for FileOwner {
 
 /// Permission bits, written in octal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FileMode(u32);
+pub struct FileMode(u32);
 
 impl FileMode {
     /// `None` unless the owner can read the file, the group has no right that the owner lacks, and

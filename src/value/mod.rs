@@ -8,13 +8,13 @@ mod token_uri;
 mod version;
 mod word;
 
-pub(crate) use access::{FileMode, FileOwner};
+pub use access::{FileMode, FileOwner};
 pub use address::{Host, Url};
 pub use dates::{Lifetime, parse_time};
 pub(crate) use dates::{show_date, show_time, whole_seconds};
 pub(crate) use names::final_number;
 pub use names::{LeafId, LeafKind, Name, Party};
-pub(crate) use token_uri::TokenUri;
+pub use token_uri::TokenUri;
 pub use version::EtcdVersion;
 pub use word::ValueError;
 pub(crate) use word::{choose, one_word_of, serde_as_text};

@@ -20,7 +20,7 @@ const ATTRIBUTES: [&str; 8] = [
 
 /// A PKCS#11 URI (RFC 7512) that names a token, and perhaps a key on it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct TokenUri {
+pub struct TokenUri {
     text: String,
     attributes: Vec<(String, Vec<u8>)>,
 }

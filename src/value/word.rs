@@ -33,7 +33,22 @@ pub(crate) fn choose<T: Copy + std::fmt::Display>(
 
 /// Implements serde's traits through `Display` and `FromStr`.
 macro_rules! serde_as_text {
-    ($type:ty) => {
+    ($type:ty $(, one of $words:expr)?) => {
+        #[cfg(feature = "schemars")]
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string" $(, "enum": $words)?})
+            }
+        }
+
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -61,7 +76,7 @@ macro_rules! one_word_of {
             }
         }
 
-        $crate::value::serde_as_text!($type);
+        $crate::value::serde_as_text!($type, one of <$type as strum::VariantArray>::VARIANTS);
     };
 }
 pub(crate) use one_word_of;

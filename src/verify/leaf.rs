@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use time::{Duration, OffsetDateTime};
 
-use crate::report::{Code, Finding, LaterRule, count, list};
+use crate::report::{Code, Finding, LaterRule, Severity, count, list};
 use crate::text::nearest;
 use crate::value::{Host, show_time};
 use crate::x509::{Certificate, Role, Usage};
@@ -87,7 +87,7 @@ pub(super) fn subject_fault(leaf: &Sourced, role: Role) -> Option<Finding> {
 pub(super) fn name_faults(leaf: &Sourced, hosts: &[Host]) -> Vec<Finding> {
     let certificate = &leaf.certificate;
     if certificate.dns_names().is_empty() && certificate.ip_addresses().is_empty() {
-        return vec![nameless(leaf, hosts)];
+        return vec![nameless(leaf, hosts).at_hosts(hosts.iter().cloned())];
     }
 
     let names = certificate.dns_names().iter();
@@ -98,10 +98,13 @@ pub(super) fn name_faults(leaf: &Sourced, hosts: &[Host]) -> Vec<Finding> {
         let message =
             format!("{ip} is listed as a DNS name, and Go matches addresses only with IP entries");
         let fix = format!("reissue it with IP:{ip} in place of DNS:{ip}");
+        let finding = leaf
+            .error(Code::IpAsDnsName, message, fix)
+            .at_hosts([ip.clone()]);
         if missing.contains(ip) {
-            leaf.error(Code::IpAsDnsName, message, fix)
+            finding
         } else {
-            leaf.warning(Code::IpAsDnsName, message, fix)
+            finding.with_severity(Severity::Warning)
         }
     });
     let mut findings = Vec::from_iter(as_dns);
@@ -114,7 +117,10 @@ pub(super) fn name_faults(leaf: &Sourced, hosts: &[Host]) -> Vec<Finding> {
             message += &nearest_name(&leaf.certificate, host);
         }
         let fix = format!("reissue it with {host} {ADD_NAME}, or dial a name that it has");
-        findings.push(leaf.error(Code::HostNotCovered, message, fix));
+        findings.push(
+            leaf.error(Code::HostNotCovered, message, fix)
+                .at_hosts([host.clone()]),
+        );
     }
     findings
 }
@@ -225,11 +231,11 @@ impl Sourced {
     }
 
     pub(super) fn error(&self, code: Code, message: String, fix: impl AsRef<str>) -> Finding {
-        Finding::error(code, &self.file, message, fix)
+        Finding::error(code, &self.file, message, fix).about(&self.certificate)
     }
 
     pub(super) fn warning(&self, code: Code, message: String, fix: impl AsRef<str>) -> Finding {
-        Finding::warning(code, &self.file, message, fix)
+        Finding::warning(code, &self.file, message, fix).about(&self.certificate)
     }
 
     /// How a message names it. A CA's findings never name a leaf, so that repeats fold into one.

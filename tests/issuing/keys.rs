@@ -1,4 +1,5 @@
-use etcd_pki::{CsrError, KeyAlgorithm, KeyEncoding, KeyError, PrivateKey, PublicKey};
+use etcd_pki::errors::{CsrError, KeyError};
+use etcd_pki::{KeyAlgorithm, KeyEncoding, PrivateKey, PublicKey};
 
 use crate::support::{Folder, system_program};
 

@@ -1,7 +1,8 @@
 use etcd_pki::KeyAlgorithm::{self, EcdsaP256};
+use etcd_pki::errors::KeyError;
 use etcd_pki::{
-    Certificate, Identity, KeyError, Keyset, KeysetError, Lifetime, Phase, PrivateKey, Request,
-    Role, Verifier,
+    Certificate, Identity, Keyset, KeysetError, Lifetime, Phase, PrivateKey, Request, Role,
+    Verifier,
 };
 use time::Duration;
 use time::macros::datetime;

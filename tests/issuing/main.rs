@@ -8,6 +8,7 @@ mod keysets;
 mod kops_format;
 mod layouts;
 mod manifests;
+mod schema;
 mod secrets;
 mod specs;
 mod values;

@@ -2,7 +2,8 @@
 
 use std::error::Error;
 
-use etcd_pki::{Derivation, Inputs, ManifestError, Remedy, SpecError};
+use etcd_pki::errors::ManifestError;
+use etcd_pki::{Derivation, Inputs, Remedy, SpecError};
 
 use crate::host;
 

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod controlling;
 mod faults;
 mod fixture;
 mod own_store;
@@ -127,4 +128,5 @@ fn with_secrets(story: fn(Stores<'_>)) {
     };
     story(&stores);
     encrypted(story, &stores);
+    assert!(rustls::crypto::CryptoProvider::get_default().is_none());
 }

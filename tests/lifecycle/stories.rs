@@ -51,9 +51,9 @@ pub(crate) fn a_leaf_is_renewed_on_its_key_when_the_plan_says(stores: Stores<'_>
         (due, engine.status(NOW).unwrap().next_due()),
         (NOW + Duration::days(365) * 2 / 3, Some(due))
     );
-    assert_eq!(steps(&apply(&engine, due)), [""; 0]);
+    assert_eq!(steps(&apply(&engine, due - Duration::SECOND)), [""; 0]);
 
-    let renewed = apply(&engine, due + Duration::SECOND);
+    let renewed = apply(&engine, due);
     assert_eq!(
         steps(&renewed),
         ["renew a/server", "renew a/peer", "renew clients/app"]
@@ -216,7 +216,8 @@ pub(crate) fn an_expired_ca_is_renewed(stores: Stores<'_>) {
     let engine = engine(&stores());
     let first = apply(&engine, NOW);
     let later = NOW + Duration::days(4000);
-    let stalled = apply(&engine, later);
+    let error = engine.apply(&ApplyOptions::default(), later).unwrap_err();
+    let stalled = error.outcome().unwrap();
     assert!(!stalled.plan().is_ok());
     assert!(matches!(
         stalled.plan().next()[0].remedy.as_ref(),

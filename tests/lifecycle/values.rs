@@ -3,10 +3,11 @@
 use std::error::Error;
 use std::time::Duration;
 
+use etcd_pki::parts::CaState;
 use etcd_pki::{
-    Access, ApplyOptions, CaState, Code, Engine, ErrorKind, FolderStore, KeyAlgorithm, Keyset,
-    KeysetError, LeafState, MemoryStore, Observation, Pki, ProbeFailure, ProbeReport, Rotation,
-    Spec, Store, Target,
+    Access, ApplyOptions, Code, Engine, ErrorKind, FolderStore, KeyAlgorithm, Keyset, KeysetError,
+    LeafState, MemoryStore, Observation, Pki, ProbeFailure, ProbeReport, Rotation, Spec, Store,
+    Target,
 };
 use serde_json::json;
 

@@ -1,6 +1,8 @@
-//! What the guards and the probe make of learners, split ports and one CA for both ports.
+//! The guards, the probe and single turns of a rotation, on clusters that are out of the ordinary.
 
-use crate::fixture::{Running, accepts, chain, keep_client, post, spec, with_etcd};
+use etcd_pki::{NextAction, Probe, Project, RotationRun, WaitsFor};
+
+use crate::fixture::{Running, accepts, chain, keep_client, now, post, spec, with_etcd};
 use crate::kubeadm::{self, NODE, Node};
 use crate::support::{Cluster, Etcd, Folder, copy_tree, free_port};
 
@@ -115,4 +117,59 @@ fn during_a_short_rotation_kubeadm_renews_from_the_ca_that_members_have_loaded()
     };
     assert_eq!(renewed_by("rotate stage --cross-sign"), *loaded.subject());
     assert_ne!(renewed_by("rotate finish --force"), *loaded.subject());
+}
+
+#[test]
+fn a_turn_says_what_to_do_and_a_probe_says_who_must_restart() {
+    with_etcd("3.5", |etcd| {
+        let mut live = Running::new(etcd, &["a"]);
+        // A rotation that was begun by hand does not count as the one that is asked for.
+        live.project.pki("rotate stage --cross-sign").ok();
+        let project = Project::open(live.project.path("pki.yaml")).unwrap();
+        let (mut run, mut delivered, mut said) =
+            (RotationRun::new().cross_sign(true), None, Vec::new());
+        let must_restart = || {
+            project
+                .probe(&Probe::new(), now())
+                .unwrap()
+                .restart()
+                .to_vec()
+        };
+        while said.last() != Some(&"done") {
+            said.push(match project.advance_rotation(&run, 7, delivered.as_ref(), now()).unwrap() {
+                NextAction::Deliver(outcome) => {
+                    live.deploy("a");
+                    live.deploy_app();
+                    delivered = outcome.stamp();
+                    "deliver"
+                }
+                NextAction::Restart { member, .. } => {
+                    assert_eq!(must_restart(), ["a"]);
+                    live.cluster["a"].stop();
+                    let next = project.advance_rotation(&run, 7, delivered.as_ref(), now()).unwrap();
+                    assert!(matches!(next, NextAction::Wait(wait) if wait.cause == WaitsFor::Health && wait.members == [member]));
+                    live.restart("a");
+                    "restart"
+                }
+                NextAction::Confirm { parties, .. } => {
+                    run = parties.into_iter().fold(run, RotationRun::confirm);
+                    "confirm"
+                }
+                NextAction::Wait(wait) => panic!("{wait:?}"),
+                NextAction::Done => "done",
+            });
+        }
+        assert_eq!(
+            said.join(" "),
+            "deliver confirm deliver restart deliver deliver restart done"
+        );
+        assert_eq!(must_restart(), [""; 0]);
+        for number in [7, 6] {
+            assert!(matches!(
+                project.advance_rotation(&run, number, None, now()),
+                Ok(NextAction::Done)
+            ));
+        }
+        assert_eq!(project.status(now()).unwrap().keysets()[0].cas().len(), 3);
+    });
 }

@@ -22,6 +22,8 @@ macro_rules! on_each_etcd {
 
 mod adoption;
 mod company_root;
+#[cfg(feature = "kubernetes")]
+mod controller;
 mod deployments;
 mod driven;
 mod emergencies;

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use etcd_pki::{Identity, Probe, ProbeFailure, TlsError};
+use etcd_pki::errors::TlsError;
+use etcd_pki::{Identity, Probe, ProbeFailure};
 
 use crate::fixture::{chain, identity, look, now, with_etcd};
 use crate::support::{Cluster, Credentials, Etcd, Folder, Member, eventually, system_program};

@@ -6,11 +6,9 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use etcd_pki::errors::{CertificateError, TlsError};
 use etcd_pki::rustls_0_23::{Credentials, Reloadable, client_config, server_config};
-use etcd_pki::{
-    Certificate, CertificateError, Identity, KeyAlgorithm, Keyset, Request, TlsError, TrustBundle,
-    Url,
-};
+use etcd_pki::{Certificate, Identity, KeyAlgorithm, Keyset, Request, TrustBundle, Url};
 use rustls::CertificateError::{Revoked, UnknownIssuer};
 use rustls::client::ResolvesClientCert;
 use rustls::sign::CertifiedKey;

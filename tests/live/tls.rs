@@ -5,10 +5,10 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use etcd_pki::errors::TlsError;
 use etcd_pki::rustls_0_23::{client_config, server_config};
 use etcd_pki::{
-    Identity, KeyAlgorithm, Keyset, Observation, Probe, ProbeFailure, Request, TlsError,
-    TrustBundle, Url,
+    Identity, KeyAlgorithm, Keyset, Observation, Probe, ProbeFailure, Request, TrustBundle, Url,
 };
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConnection, ServerConfig, ServerConnection, StreamOwned};
@@ -230,4 +230,12 @@ fn observations_come_back_from_json() {
     let written = serde_json::to_value(&failed).unwrap();
     assert_eq!(written["failure"], json!({"kind": "refused"}));
     assert_eq!(read(&written), Ok(failed));
+}
+
+on_each_etcd!(the_fixture_example_writes_a_key);
+fn the_fixture_example_writes_a_key(etcd: &crate::support::Etcd) {
+    let mut fixture = crate::support::command(crate::support::example("test_fixture"));
+    crate::support::run(fixture.env("PATH", etcd.server.parent().unwrap()))
+        .ok()
+        .says("OK");
 }

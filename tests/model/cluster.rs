@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use etcd_pki::{
-    Certificate, ClusterMember, Fingerprint, Observation, Pki, ProbeFailure, Role, Url, Verifier,
-};
+use etcd_pki::parts::Fingerprint;
+use etcd_pki::{Certificate, ClusterMember, Observation, Pki, ProbeFailure, Role, Url, Verifier};
 use time::OffsetDateTime;
 
 /// The keysets of the client port and the peer port.

@@ -102,7 +102,7 @@ fn a_removed_client_loses_its_outputs_and_nothing_else_does() {
 fn a_leaf_falls_due_with_a_third_left() {
     let site = Site::applied(&SPEC.replace("{name: app}", "{name: app, validity: 90d}"));
     let key = site.bytes("out/clients/app/tls.key");
-    let edge = NOW + Duration::days(60);
+    let edge = NOW + Duration::days(60) - Duration::SECOND;
     assert_eq!(site.apply_with(options(), edge).unwrap().steps(), []);
     let plan = site.apply_with(options(), edge + Duration::SECOND).unwrap();
     assert_eq!(

@@ -368,13 +368,8 @@ fn a_revoked_leaf_keeps_its_uris_and_subject_parts_until_the_next_apply() {
 fn a_revocation_that_cannot_reach_an_edited_crl_is_not_ok() {
     let site = Site::applied(SPEC);
     site.write("out/members/a/clients-ca.crl", "mine");
-    assert!(
-        !site
-            .project()
-            .revoke(&Revocation::new("app"), NOW)
-            .unwrap()
-            .is_ok()
-    );
+    let revoked = site.project().revoke(&Revocation::new("app"), NOW);
+    assert_error(revoked, ErrorKind::Unfinished, "out/members/a/clients-ca.crl");
     assert_eq!(site.read("out/members/a/clients-ca.crl"), "mine");
 }
 

@@ -97,7 +97,13 @@ fn daily_requests_stop_growing_the_store_and_stay_revocable() {
 
     sign("1d", day(5 * 365));
     let revoked = engine.revoke(&Revocation::new(&lasting), day(220));
-    assert_eq!(count(revoked.unwrap().plan(), Action::Revoke), 1);
+    assert_eq!(
+        count(
+            revoked.unwrap_err().outcome().unwrap().plan(),
+            Action::Revoke
+        ),
+        1
+    );
 }
 
 #[test]

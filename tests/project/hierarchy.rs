@@ -1,8 +1,9 @@
 //! Subjects, name constraints, URIs, and a keyset under another.
 
+use etcd_pki::parts::UriName;
 use etcd_pki::{
     ApplyOptions, CaProfile, Certificate, KeyAlgorithm, Keyset, KeysetError, NameConstraint,
-    ProbeReport, Request, Role, Rotation, Spec, SubjectPart, UriName, Verifier,
+    ProbeReport, Request, Role, Rotation, Spec, SubjectPart, Verifier,
 };
 use time::Duration;
 

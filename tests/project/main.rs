@@ -72,12 +72,14 @@ impl Site {
         self.apply_with(ApplyOptions::default(), NOW)
     }
 
-    /// Also checks that the plan foretold it.
+    /// Also checks that the plan foretold it. One that is unfinished gives its plan, which is not ok.
     fn apply_with(&self, options: ApplyOptions, now: OffsetDateTime) -> Result<Plan, ProjectError> {
         let before = self.files();
-        let planned = self.project().plan(&options, now);
+        let or_work =
+            |error: ProjectError| error.outcome().map(|done| done.plan().clone()).ok_or(error);
+        let planned = self.project().plan(&options, now).or_else(or_work);
         assert!(before == self.files(), "plan wrote something");
-        let applied = self.project().apply(&options, now);
+        let applied = self.project().apply(&options, now).or_else(or_work);
         match (&planned, &applied) {
             (Ok(planned), Ok(applied)) => assert_eq!(planned.steps(), applied.steps()),
             (Err(planned), Err(applied)) => {

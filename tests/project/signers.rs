@@ -4,10 +4,11 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use etcd_pki::errors::KeyError;
 use etcd_pki::{
-    ApplyOptions, Blob, CaProfile, Engine, KeyAlgorithm, KeyError, KeyProvider, Keyset,
-    KeysetError, MemoryStore, Phase, PrivateKey, ProbeReport, PublicKey, Request, Revocation, Role,
-    Rotation, Signer, Spec, Store, Verifier, Version,
+    ApplyOptions, Blob, CaProfile, Engine, KeyAlgorithm, KeyProvider, Keyset, KeysetError,
+    MemoryStore, Phase, PrivateKey, ProbeReport, PublicKey, Request, Revocation, Role, Rotation,
+    Signer, Spec, Store, Verifier, Version,
 };
 use time::Duration;
 

@@ -179,3 +179,44 @@ fn a_credential_plugin_gets_none_of_our_secrets_and_shows_none_of_its_own() {
         assert!(seen.contains("THEIRS") && !seen.contains("PKI_"), "{seen}");
     }
 }
+
+pub(crate) fn each_way_to_show_a_certificate_and_to_trust_the_server_works(api: &ApiServer) {
+    use base64::Engine;
+    use serde_json::json;
+
+    let [certificate, key] = ["admin.crt", "admin.key"].map(|file| api.folder.read(file));
+    let answer = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
+        "status": {"clientCertificateData": certificate, "clientKeyData": key}});
+    let answer = api.folder.write("answer.json", answer.to_string());
+    let plugin = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never", "command": "/bin/cat", "args": [answer]}});
+    let [certificate, key] =
+        [certificate, key].map(|pem| base64::engine::general_purpose::STANDARD.encode(pem));
+    let inline = json!({"client-certificate-data": certificate, "client-key-data": key});
+
+    for (user, mut cluster, works) in [
+        (&plugin, json!({"certificate-authority": "ca.crt"}), true),
+        (&inline, json!({"insecure-skip-tls-verify": true}), true),
+        (
+            &inline,
+            json!({"certificate-authority": "ca.crt", "tls-server-name": "other.example"}),
+            false,
+        ),
+        (
+            &inline,
+            json!({"certificate-authority": "admin.crt"}),
+            false,
+        ),
+    ] {
+        cluster["server"] = json!(api.url);
+        let config = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+            "clusters": [{"name": "c", "cluster": cluster}], "users": [{"name": "c", "user": user}]});
+        let client = etcd_pki::KubernetesClient::from_kubeconfig(
+            api.folder.write("ways.json", config.to_string()),
+        );
+        let store =
+            etcd_pki::KubernetesStore::new(client.unwrap(), "kubernetes://stores/ways").unwrap();
+        let listed = etcd_pki::Store::list(&store).map_err(|error| error.to_string());
+        assert_eq!(listed.is_ok(), works, "{cluster}: {listed:?}");
+        assert!(works || listed.unwrap_err().contains("invalid peer certificate"));
+    }
+}

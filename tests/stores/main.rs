@@ -46,6 +46,7 @@ fn on_kube_apiserver() {
     api.quietly("create namespace stores");
     let server = Server::kubernetes(&mut api);
     kubernetes::failures_are_never_an_empty_store(&api, &server);
+    kubernetes::each_way_to_show_a_certificate_and_to_trust_the_server_works(&api);
     kubernetes::parts_are_checked_and_cleared_away(&api, &server);
     kubernetes::what_others_put_on_the_store_stays(&api, &server);
     shared::stories(&server, &key);

@@ -72,3 +72,24 @@ fn missing(why: &str) -> Option<PathBuf> {
     written.unwrap();
     None
 }
+
+/// Builds one of this package's examples, unless `cargo test` has.
+pub fn example(name: &str) -> PathBuf {
+    let mut cargo = std::process::Command::new(env!("CARGO"));
+    cargo.args([
+        "build",
+        "--all-features",
+        "--message-format=json",
+        "--example",
+        name,
+    ]);
+    let built = super::run(cargo.current_dir(env!("CARGO_MANIFEST_DIR")))
+        .ok()
+        .stdout;
+    let messages = built
+        .lines()
+        .flat_map(serde_json::from_str::<serde_json::Value>);
+    let mut programs =
+        messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from));
+    programs.find(|path| path.ends_with(name)).unwrap()
+}

@@ -1,7 +1,8 @@
 //! No false alarm from what else lies in the folders, and no silent pass.
 
 use etcd_pki::Severity::{Error, Warning};
-use etcd_pki::{Code, FileNote, Report};
+use etcd_pki::parts::FileNote;
+use etcd_pki::{Code, Report};
 use rcgen::ExtendedKeyUsagePurpose::ClientAuth;
 
 use crate::fixture::*;

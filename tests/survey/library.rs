@@ -3,7 +3,9 @@
 use std::error::Error as _;
 
 use etcd_pki::Severity::Error;
-use etcd_pki::{Code, Inputs, ManifestError, PeerVerdict, Remedy, Request, Role, Survey, Verifier};
+use etcd_pki::errors::ManifestError;
+use etcd_pki::parts::PeerVerdict;
+use etcd_pki::{Code, Inputs, Remedy, Request, Role, Survey, Verifier};
 use time::Duration;
 
 use crate::fixture::*;
@@ -124,4 +126,53 @@ fn an_error_gives_its_cause() {
     let broken = Inputs::new().add_bytes("a.yaml", "a: [").unwrap_err();
     let cause = broken.source().unwrap();
     assert!(cause.is::<ManifestError>() && cause.source().is_some());
+}
+
+#[test]
+fn a_finding_gives_its_member_host_and_certificate_as_values() {
+    let node = crate::installers::kubeadm();
+    let profile = crate::installers::Profile::new(
+        "CN=cp-1",
+        crate::installers::Usages::Both,
+        "localhost 127.0.0.1",
+    )
+    .days(100);
+    let leaf = &node.leaves[0];
+    let pem = node.authorities[0]
+        .ca
+        .certify(&profile, &node.read(&leaf.key));
+    node.replace(&leaf.certificate, &pem);
+    let certificate = etcd_pki::Certificate::parse(pem.as_bytes()).unwrap();
+
+    let report = node.verify();
+    let of_code = |code| {
+        report
+            .findings()
+            .iter()
+            .find(|finding| finding.code() == code)
+            .unwrap()
+    };
+    let (uncovered, ending) = (of_code(Code::HostNotCovered), of_code(Code::ExpiresSoon));
+    assert_eq!(
+        Vec::from_iter(uncovered.hosts()),
+        [&"192.0.2.10".parse().unwrap()]
+    );
+    assert_eq!(
+        ending.certificate().unwrap().not_after,
+        certificate.not_after()
+    );
+
+    let json = serde_json::json!(uncovered);
+    assert_eq!(
+        (&json["member"], &json["host"]),
+        (&"cp-1".into(), &"192.0.2.10".into())
+    );
+    assert_eq!(
+        json["certificate"]["serial"],
+        certificate.serial().to_string()
+    );
+    assert_eq!(
+        serde_json::from_value::<etcd_pki::Finding>(json).unwrap(),
+        *uncovered
+    );
 }

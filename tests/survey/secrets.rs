@@ -1,7 +1,8 @@
 //! Secrets in every form that kubectl gives or takes.
 
 use etcd_pki::Severity::{Error, Warning};
-use etcd_pki::{Code, InputError, Inputs, ManifestError, Request, Survey};
+use etcd_pki::errors::{InputError, ManifestError};
+use etcd_pki::{Code, Inputs, Request, Survey};
 use serde_json::json as object;
 
 use crate::fixture::*;

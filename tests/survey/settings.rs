@@ -1,7 +1,8 @@
 //! Every way of giving etcd its settings.
 
 use etcd_pki::Severity::{Error, Warning};
-use etcd_pki::{Code, InputError, Inputs, ManifestError, Report, Request, Survey};
+use etcd_pki::errors::{InputError, ManifestError};
+use etcd_pki::{Code, Inputs, Report, Request, Survey};
 
 use crate::fixture::*;
 

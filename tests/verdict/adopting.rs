@@ -126,7 +126,7 @@ fn sign_refuses_a_weak_key_and_names_what_it_cannot_use() {
     };
     folder.pki("apply").ok();
     for how in [
-        "--role client --keyset etcd-clients-ca --name ops",
+        "--role client --keyset etcd-clients-ca --name a",
         "--leaf a/peer",
     ] {
         let sign = |arguments| folder.pki(&format!("sign {arguments} {how}"));

@@ -3,9 +3,9 @@
 use std::error::Error;
 use std::path::PathBuf;
 
+use etcd_pki::errors::{CertificateError, ContainerError, KeyError};
 use etcd_pki::{
-    Certificate, CertificateError, ContainerError, Identity, KeyAlgorithm, KeyEncoding, KeyError,
-    Keyset, PrivateKey, Remedy, Request,
+    Certificate, Identity, KeyAlgorithm, KeyEncoding, Keyset, PrivateKey, Remedy, Request,
 };
 use fastrand::Rng;
 use serde_json::{Value, json};

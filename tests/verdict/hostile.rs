@@ -1,6 +1,7 @@
 //! Whatever the input, reading ends promptly and without a panic.
 
-use etcd_pki::{Certificate, Code, DistinguishedName, PrivateKey, PublicKey, Role};
+use etcd_pki::parts::DistinguishedName;
+use etcd_pki::{Certificate, Code, PrivateKey, PublicKey, Role};
 use fastrand::Rng;
 
 use crate::bundle::Bundle;

@@ -46,12 +46,21 @@ failed: 1 checked, 1 error, 1 warning
 #[test]
 fn json_has_a_fixed_shape() {
     let report = Bundle::leaf(Draft::leaf().days(-9, -3)).report();
+    let certificate = report.findings()[0].certificate().unwrap();
     let expected = json!({
         "version": 1,
         "ok": false,
         "findings": [{
             "severity": "error",
             "code": "expired",
+            "certificate": {
+                "subject": "CN=leaf",
+                "issuer": "CN=ca",
+                "serial": certificate.serial,
+                "sha256": certificate.sha256,
+                "notBefore": "2030-05-23T12:00:00Z",
+                "notAfter": "2030-05-29T12:00:00Z",
+            },
             "file": "tls.crt",
             "message": "the certificate expired at 2030-05-29T12:00:00Z, 3 days ago",
             "fix": "renew it; etcd reads the new file without a restart",

@@ -1,8 +1,8 @@
 //! Certificates, names and numbers as values.
 
-use etcd_pki::{
-    Certificate, CertificateError, DistinguishedName, Fingerprint, Host, PublicKey, Serial,
-};
+use etcd_pki::errors::CertificateError;
+use etcd_pki::parts::{DistinguishedName, Fingerprint};
+use etcd_pki::{Certificate, Host, PublicKey, Serial};
 use time::Duration;
 
 use crate::files::{HARMFUL, HARMLESS};

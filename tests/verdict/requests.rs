@@ -1,6 +1,7 @@
 //! Certificate requests: made, described, and refused for their true cause.
 
-use etcd_pki::{CertificateRequest, CsrError, Host, KeyAlgorithm, PrivateKey, PublicKey};
+use etcd_pki::errors::CsrError;
+use etcd_pki::{CertificateRequest, Host, KeyAlgorithm, PrivateKey, PublicKey};
 use serde_json::json;
 
 use crate::forge::der::{common_name, int, oid, seq, tlv};

@@ -269,7 +269,10 @@ impl<'a> Importer<'a> {
         }
         // A store that is being rebuilt takes from `pki.lock` what no CRL at hand lists.
         if let Some(pin) = self.cx.pins.get(name) {
-            describe(ledger.revoke_serials(&pin.serials, self.cx.now), "pki.lock");
+            describe(
+                ledger.revoke_serials(&pin.serials, self.cx.now),
+                self.cx.lock_name(),
+            );
         }
         for leaf in leaves {
             if ledger.has_revoked(leaf.serial()) && held.iter().any(|ca| leaf.is_signed_by(ca)) {

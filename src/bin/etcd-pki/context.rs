@@ -8,9 +8,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
+use etcd_pki::errors::KeyError;
 use etcd_pki::{
-    AgeIdentity, ErrorKind, KeyError, Lifetime, Pkcs11, Plan, Project, ProjectError, Refusal,
-    Remedy, SpecError,
+    AgeIdentity, ErrorKind, Lifetime, Pkcs11, Plan, Project, ProjectError, Refusal, Remedy,
+    SpecError,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -163,6 +164,14 @@ impl Context {
 
     /// Reports an error, for programs too if they asked for JSON, and picks the exit code.
     pub(crate) fn finish(&self, outcome: Outcome) -> ExitCode {
+        // The plan of an unfinished job says what was done, and what is left.
+        let outcome =
+            outcome.or_else(
+                |error| match error.downcast_ref().and_then(ProjectError::outcome) {
+                    Some(done) => self.show_plan(done.plan().clone()),
+                    None => Err(error),
+                },
+            );
         let error = match outcome {
             Ok(Answer::Yes) => return ExitCode::SUCCESS,
             Ok(Answer::No) => return ExitCode::from(1),

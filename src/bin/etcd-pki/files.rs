@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use etcd_pki::{Certificate, InputError, Inputs, PrivateKey, RawFile};
+use etcd_pki::errors::InputError;
+use etcd_pki::{Certificate, Inputs, PrivateKey, RawFile};
 use zeroize::Zeroizing;
 
 use etcd_pki::terminal::{HIDDEN_KEY, hide_secrets, variable};

@@ -25,8 +25,8 @@ use options::StepKind;
 use step::Stepper;
 
 pub(crate) use guards::unlisted_members;
-pub(crate) use options::end_run;
 pub use options::{OneStep, Rotation, RotationRun, WholeRun};
+pub(crate) use options::{end_run, is_done};
 pub(crate) use position::{Position, Sighting};
 pub(crate) use step::{cas_ever_trusted, check_foreign_ca};
 
@@ -123,9 +123,14 @@ impl<'a> Pending<'a> {
             let ledger = self.state.ledger_mut(name);
             match rotation.extent.kind {
                 StepKind::Stage | StepKind::StageExisting(..) => {
-                    ledger.must_rekey |= rotation.rekey
+                    ledger.must_rekey |= rotation.rekey;
+                    if was_steady {
+                        ledger.rotation_begun = rotation.extent.number;
+                    }
                 }
-                StepKind::Rollback(Phase::Steady) => ledger.must_rekey = false,
+                StepKind::Rollback(Phase::Steady) => {
+                    (ledger.must_rekey, ledger.rotation_begun) = (false, 0)
+                }
                 _ => {}
             }
             let stored = cx.stored_keyset(&self.state, keyset)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use crate::error::ProjectError;
+use crate::error::{ErrorKind, ProjectError};
 use crate::keyset::Phase;
 use crate::ops::context::{Changed, Context};
 use crate::ops::evidence::ProbeReport;
@@ -42,6 +42,8 @@ pub struct OneStep {
     pub(crate) force: bool,
     /// Whether a rotation run takes this step, and so will restart the members after it.
     pub(super) is_driven: bool,
+    /// The number that the caller has given the rotation, or zero.
+    pub(super) number: u64,
     pub(super) evidence: Option<(ProbeReport, Lifetime)>,
 }
 
@@ -130,6 +132,22 @@ impl Rotation {
         self
     }
 
+    /// Refuses an option that would have no effect.
+    pub(crate) fn check(&self) -> Result<(), ProjectError> {
+        let is_stage = matches!(
+            self.extent.kind,
+            StepKind::Stage | StepKind::StageExisting(..)
+        );
+        let fault = if self.cross_sign && !is_stage {
+            "only a stage can be cross-signed; leave that option out"
+        } else if self.rekey && !is_stage && !matches!(self.extent.kind, StepKind::Promote) {
+            "only a stage or a promotion gives leaves new keys; leave that option out, and renew them with new keys afterwards"
+        } else {
+            return Ok(());
+        };
+        Err(ErrorKind::Argument.error(fault))
+    }
+
     pub(super) fn is_cross_signing(&self) -> bool {
         self.cross_sign
             && matches!(
@@ -143,6 +161,7 @@ impl Rotation {
             kind,
             force: false,
             is_driven: false,
+            number: 0,
             evidence: None,
         })
     }
@@ -224,7 +243,8 @@ impl<Extent> Rotation<Extent> {
     }
 }
 
-/// A whole rotation, for [`Engine::run_rotation`](crate::Engine::run_rotation).
+/// A whole rotation, for [`Engine::run_rotation`](crate::Engine::run_rotation) and
+/// [`Engine::advance_rotation`](crate::Engine::advance_rotation).
 ///
 /// ```
 /// use etcd_pki::{Party, RotationRun};
@@ -284,13 +304,13 @@ impl RotationRun {
     }
 
     /// `step` for these keysets, with this run's options.
-    pub(crate) fn rotation(&self, mut step: Rotation, keysets: &[Name]) -> Rotation {
-        step.extent.is_driven = true;
+    pub(crate) fn rotation(&self, mut step: Rotation, keysets: &[Name], number: u64) -> Rotation {
+        (step.extent.is_driven, step.extent.number) = (true, number);
         Rotation {
             keysets: keysets.iter().map(Name::to_string).collect(),
             confirmed: self.confirmed.clone(),
             skipped: self.skipped.clone(),
-            rekey: self.rekey,
+            rekey: self.rekey && !matches!(step.extent.kind, StepKind::Retire),
             probe: self.probe.clone(),
             dry_run: self.dry_run,
             ..step
@@ -320,7 +340,23 @@ pub(crate) fn end_run(
 ) -> Result<Changed, ProjectError> {
     cx.check_store(&state)?;
     for keyset in keysets {
-        state.ledger_mut(keyset).set_unfinished_run(None);
+        let ledger = state.ledger_mut(keyset);
+        ledger.set_unfinished_run(None);
+        ledger.rotation_done = ledger
+            .rotation_done
+            .max(std::mem::take(&mut ledger.rotation_begun));
     }
     Ok(Changed::without_outputs(cx, state, Plan::default()))
+}
+
+/// Whether each keyset of the run has had the rotation of this number, or a later one.
+pub(crate) fn is_done(
+    cx: &Context<'_>,
+    state: &State,
+    run: &RotationRun,
+    number: u64,
+) -> Result<bool, ProjectError> {
+    cx.check_store(state)?;
+    let mut keysets = cx.find_keysets(&run.keysets)?.into_iter();
+    Ok(keysets.all(|keyset| state.ledger(&cx.wanted[keyset].name).rotation_done >= number))
 }

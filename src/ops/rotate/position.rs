@@ -12,10 +12,10 @@ use crate::ops::next_step::parties_relying_on;
 use crate::ops::parents;
 use crate::ops::probe::compare_loaded;
 use crate::spec::{KeysetRef, Port, PortKind, SignedBy};
-use crate::state::State;
+use crate::state::{CaStates, Stamp, State};
 use crate::tls::{Observation, ProbeFailure};
 use crate::value::{Name, Party};
-use crate::x509::TrustBundle;
+use crate::x509::{Fingerprint, TrustBundle};
 
 #[derive(Debug, Default)]
 pub(crate) struct Position {
@@ -37,6 +37,9 @@ pub(crate) struct Position {
     pub(crate) members: Vec<MemberView>,
     /// Why no member can be restarted safely, however long one waits.
     pub(crate) obstacle: Option<String>,
+    pub(crate) stamp: Option<Stamp>,
+    /// It differs after each step.
+    pub(crate) token: String,
 }
 
 #[derive(Debug)]
@@ -88,6 +91,7 @@ impl Position {
             unconfirmed,
             restart_brings_leaves: cx.spec.how_members_reissue().is_some(),
             obstacle: obstacle(cx, run, &keysets, sightings)?,
+            stamp: state.stamp(),
             ..Self::default()
         };
 
@@ -102,6 +106,7 @@ impl Position {
                 .is_ok_and(|ca| state.ledger(name).has_unfinished_run(ca))
                 || relying.any(|each| each.has_retired_ca(stored, &bundle));
             position.keysets.push(name.clone());
+            position.token += &CaStates::of(stored).digest().to_string();
             let is_signing =
                 stored.phase() == Phase::Promoted || (stored.phase() == Phase::Steady && is_ending);
             if run.rekey
@@ -127,6 +132,8 @@ impl Position {
                 Phase::Steady => {}
             }
         }
+
+        position.token = format!("{:.16}", Fingerprint::of(position.token.as_bytes()));
 
         let mut places = HashMap::new();
         for sighting in sightings {

@@ -19,7 +19,7 @@ use crate::notice::Advice;
 use crate::spec::WantedLeaf;
 use crate::state::{Ledger, Stamp, State};
 use crate::text::{counted, group_by, list_first};
-use crate::value::{LeafId, Name, whole_seconds};
+use crate::value::{LeafId, Name};
 use crate::x509::{Fingerprint, Role, Serial};
 
 pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectError> {
@@ -134,7 +134,7 @@ fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus
     let stored = state.leaf(leaf.id.as_str());
     let certificate = stored.map(|stored| stored.certificate());
     let not_after = certificate.map(|certificate| certificate.not_after());
-    let renew_after = stored.map(|stored| whole_seconds(stored.renew_after(leaf)));
+    let renew_after = stored.map(|stored| stored.renew_after(leaf));
     LeafStatus {
         id: leaf.id.clone(),
         role: leaf.request.role,
@@ -143,7 +143,7 @@ fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus
             None => LeafState::Missing,
             Some(certificate) if cx.now > certificate.not_after() => LeafState::Expired,
             Some(certificate) if cx.now < certificate.not_before() => LeafState::NotYetValid,
-            Some(_) if Some(cx.now) > renew_after => LeafState::Due,
+            Some(_) if Some(cx.now) >= renew_after => LeafState::Due,
             Some(_) => LeafState::Valid,
         },
         key: certificate.map(|certificate| certificate.public_key().to_string()),
@@ -255,7 +255,7 @@ impl Status {
 
     /// Whether any leaf or CA is missing, or is due at `now`.
     pub fn is_anything_due(&self, now: OffsetDateTime) -> bool {
-        self.next_due.is_some_and(|due| now > due)
+        self.next_due.is_some_and(|due| now >= due)
             || self.keysets.iter().any(|keyset| keyset.phase.is_none())
             || self
                 .leaves

@@ -6,11 +6,10 @@ mod outputs;
 
 use std::collections::{HashMap, HashSet};
 
-use super::common::{CommonFields, LeafOptions, Member};
+use super::common::{Fields, LeafOptions, Member};
 use super::error::SpecError;
 use super::layouts::Profile;
 use super::wanted::{LeafRef, Port, PortKind, Wanted};
-use crate::error::Remedy;
 use crate::text::yaml::Line;
 use crate::text::{is_near, list_some, nearest, printable};
 use crate::value::{Host, Name, Url};
@@ -22,7 +21,7 @@ pub(crate) use outputs::secret_name;
 pub(crate) struct LayoutBuilder<'a> {
     /// The spec's `name`.
     pub(crate) name: &'a Name,
-    pub(crate) spec: &'a CommonFields,
+    pub(crate) spec: &'a Fields,
     pub(crate) profile: &'static Profile,
     /// The line that the next error is blamed on.
     pub(crate) line: Line,
@@ -42,12 +41,9 @@ pub(crate) struct LayoutBuilder<'a> {
 impl<'a> LayoutBuilder<'a> {
     pub(crate) fn new(
         name: &'a Name,
-        spec: &'a CommonFields,
+        spec: &'a Fields,
         profile: &'static Profile,
     ) -> Result<Self, SpecError> {
-        if spec.members.is_empty() && profile.needs_members {
-            return Err(SpecError::new(format!("the {} layout needs at least one member; add `members: [{{name: a, hosts: [192.0.2.1]}}]`", profile.name)).suggest(Remedy::NameMembers));
-        }
         let (clients, leaves) = (spec.clients.iter(), spec.leaves.iter());
         check_distinct("member", spec.members.iter().map(|m| (m.line, &m.name)))?;
         check_distinct("client", clients.map(|c| (c.options.line, &c.name)))?;

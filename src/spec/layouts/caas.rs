@@ -22,11 +22,15 @@ const PROFILE: Profile = Profile {
     )
 };
 
+/// What runs beside caas-etcd.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Settings {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Settings {
+    /// Whether the gRPC proxy gets its two leaves.
     #[serde(default)]
-    pub(crate) proxy: bool,
+    pub proxy: bool,
 }
 
 impl Rules for Settings {

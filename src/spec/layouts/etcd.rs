@@ -29,21 +29,29 @@ const CLIENTS_CA: &str = "etcd-clients-ca";
 const PEERS_CA: &str = "etcd-peers-ca";
 const ONE_CA: &str = "etcd-ca";
 
+/// What the members of plain etcd share.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Settings {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Settings {
+    /// Whose leaf a member serves to clients.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) server: LeafChoice,
+    pub server: LeafChoice,
+    /// Whose leaf a member shows to its peers.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) peer: LeafChoice,
+    pub peer: LeafChoice,
+    /// Whether one CA signs for both ports.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) one_ca: bool,
+    pub one_ca: bool,
 }
 
 /// Whose leaf a member serves on one of its ports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
-pub(crate) enum LeafChoice {
+#[non_exhaustive]
+pub enum LeafChoice {
+    /// Each member has its own.
     #[default]
     Own,
     /// All members have the same one.

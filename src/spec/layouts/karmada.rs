@@ -6,7 +6,7 @@ use super::{Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::{Advice, Notice, NoticeKind};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder, secret_name};
-use crate::spec::common::CommonFields;
+use crate::spec::common::Fields;
 use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, PortKind};
 use crate::value::{Host, Name, Party};
@@ -28,13 +28,18 @@ const PROFILE: Profile = Profile {
     )
 };
 
+/// Where Karmada's etcd runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Settings {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Settings {
+    /// The DNS domain of the cluster that hosts Karmada.
     #[serde(default)]
-    pub(crate) cluster_domain: Domain,
+    pub cluster_domain: Domain,
+    /// Whether members get a peer leaf.
     #[serde(default)]
-    pub(crate) peers: bool,
+    pub peers: bool,
 }
 
 impl Rules for Settings {
@@ -112,12 +117,7 @@ impl Rules for Settings {
         Ok(DefaultKeysets::single(ca))
     }
 
-    fn instructions(
-        &self,
-        name: &Name,
-        common: &CommonFields,
-        rollout: &Rollout<'_>,
-    ) -> Vec<Advice> {
+    fn instructions(&self, name: &Name, common: &Fields, rollout: &Rollout<'_>) -> Vec<Advice> {
         let secret = format!("{}-cert", prefix(name));
         let Some(patch) = (rollout.written)(&format!("patches/{secret}.json")) else {
             return Vec::new();
@@ -137,7 +137,7 @@ impl Rules for Settings {
         ]
     }
 
-    fn notices_on_applying(&self, _: &CommonFields) -> Vec<Notice> {
+    fn notices_on_applying(&self, _: &Fields) -> Vec<Notice> {
         let message = "Karmada's operator rewrites the StatefulSet, and copies no peer leaf to the mounted Secret. TLS between members lasts only where the operator does not manage etcd";
         Vec::from_iter(
             self.peers
@@ -148,7 +148,7 @@ impl Rules for Settings {
 
 impl Settings {
     /// What the names of Services in the instance's namespace end with.
-    pub(crate) fn zone(&self, common: &CommonFields) -> String {
+    pub(crate) fn zone(&self, common: &Fields) -> String {
         let namespace = common.namespace_or_default(&PROFILE);
         format!("{namespace}.svc.{}", self.cluster_domain.0)
     }
@@ -167,7 +167,8 @@ pub(crate) fn prefix(instance: &Name) -> String {
 /// The DNS domain of the cluster that hosts Karmada.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Host")]
-pub(crate) struct Domain(pub(crate) String);
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Domain(pub(crate) String);
 
 impl TryFrom<Host> for Domain {
     type Error = &'static str;

@@ -9,7 +9,7 @@ use super::{ChangedKeyset, KeyFamily, KeyLimit, Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::{Advice, Notice, NoticeKind};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
-use crate::spec::common::{CommonFields, Member};
+use crate::spec::common::{Fields, Member};
 use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, KeysetRef, LeafRef, PortKind};
 use crate::value::{Name, Party, one_word_of};
@@ -42,13 +42,18 @@ const PROFILE: Profile = Profile {
     )
 };
 
+/// The etcd clusters of a kOps cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Settings {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Settings {
+    /// The etcd clusters, which include `main`.
     #[serde(default)]
-    pub(crate) clusters: Clusters,
+    pub clusters: Clusters,
+    /// Whether it has kOps's APIServerNodes feature.
     #[serde(default)]
-    pub(crate) api_server_nodes: bool,
+    pub api_server_nodes: bool,
 }
 
 impl Rules for Settings {
@@ -102,7 +107,7 @@ impl Rules for Settings {
         })
     }
 
-    fn instructions(&self, name: &Name, _: &CommonFields, rollout: &Rollout<'_>) -> Vec<Advice> {
+    fn instructions(&self, name: &Name, _: &Fields, rollout: &Rollout<'_>) -> Vec<Advice> {
         if rollout.keysets.is_empty() {
             return Vec::new();
         }
@@ -135,7 +140,7 @@ impl Rules for Settings {
         Some(Notice::new(NoticeKind::KopsWillReissue, message))
     }
 
-    fn notices_on_applying(&self, common: &CommonFields) -> Vec<Notice> {
+    fn notices_on_applying(&self, common: &Fields) -> Vec<Notice> {
         let keysets = common
             .keysets
             .iter()
@@ -276,7 +281,8 @@ impl Keysets {
 /// The etcd clusters that the spec lists, which always include `main`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "BTreeSet<EtcdCluster>")]
-pub(crate) struct Clusters(pub(crate) BTreeSet<EtcdCluster>);
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Clusters(pub(crate) BTreeSet<EtcdCluster>);
 
 impl TryFrom<BTreeSet<EtcdCluster>> for Clusters {
     type Error = &'static str;
@@ -309,10 +315,15 @@ impl Default for Clusters {
     strum::VariantArray,
 )]
 #[strum(serialize_all = "kebab-case")]
-pub(crate) enum EtcdCluster {
+#[non_exhaustive]
+pub enum EtcdCluster {
+    /// Kubernetes' state.
     Main,
+    /// Its events.
     Events,
+    /// Its leases.
     Leases,
+    /// Cilium's state.
     Cilium,
 }
 

@@ -6,7 +6,7 @@ use super::{ChangedKeyset, KeyFamily, KeyLimit, Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::Advice;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
-use crate::spec::common::CommonFields;
+use crate::spec::common::Fields;
 use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, PortKind};
 use crate::value::{Name, Party};
@@ -24,11 +24,15 @@ const PROFILE: Profile = Profile {
     )
 };
 
+/// What kubeadm is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Settings {
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Settings {
+    /// Whether the nodes get the CA's key, so that kubeadm can renew.
     #[serde(default)]
-    pub(crate) ca_key_on_nodes: bool,
+    pub ca_key_on_nodes: bool,
 }
 
 impl Rules for Settings {
@@ -83,7 +87,7 @@ impl Rules for Settings {
         Ok(DefaultKeysets::single(ca))
     }
 
-    fn instructions(&self, _: &Name, _: &CommonFields, rollout: &Rollout<'_>) -> Vec<Advice> {
+    fn instructions(&self, _: &Name, _: &Fields, rollout: &Rollout<'_>) -> Vec<Advice> {
         let any = |test: fn(&ChangedKeyset) -> bool| rollout.keysets.iter().any(test);
         let advice = if any(|keyset| keyset.is_cross_signed) {
             "until the rotation is finished, the old CA stays first in etcd/ca.crt and keeps etcd/ca.key, so that `kubeadm certs renew` and an upgrade write leaves which every member accepts. After either, deploy the leaves again"

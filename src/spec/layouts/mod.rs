@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::builder::{DefaultKeysets, LayoutBuilder};
-use super::common::CommonFields;
+use super::common::Fields;
 use super::error::SpecError;
 use crate::notice::{Advice, Notice};
 use crate::text::TextError;
@@ -89,11 +89,17 @@ one_word_of!(Layout, "layout");
 /// A layout, with its own section of the spec.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Section {
+#[non_exhaustive]
+pub enum Section {
+    /// Plain etcd.
     Etcd(etcd::Settings),
+    /// kOps's etcd-manager.
     Kops(kops::Settings),
+    /// The etcd of Karmada's operator.
     Karmada(karmada::Settings),
+    /// Akraino's caas-etcd.
     Caas(caas::Settings),
+    /// kubeadm's stacked etcd.
     Kubeadm(kubeadm::Settings),
 }
 
@@ -240,7 +246,7 @@ pub(crate) trait Rules {
     fn lay_out(&self, builder: &mut LayoutBuilder<'_>) -> Result<DefaultKeysets, SpecError>;
 
     /// How the changes of a run reach the cluster, beyond copying files and restarting.
-    fn instructions(&self, _name: &Name, _: &CommonFields, _: &Rollout<'_>) -> Vec<Advice> {
+    fn instructions(&self, _name: &Name, _: &Fields, _: &Rollout<'_>) -> Vec<Advice> {
         Vec::new()
     }
 
@@ -250,7 +256,7 @@ pub(crate) trait Rules {
     }
 
     /// What the spec asks for that the deployment's own tools will not honour.
-    fn notices_on_applying(&self, _: &CommonFields) -> Vec<Notice> {
+    fn notices_on_applying(&self, _: &Fields) -> Vec<Notice> {
         Vec::new()
     }
 

@@ -1,13 +1,11 @@
 //! Requests to a Kubernetes API server.
 
-use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt};
 
 use http::{Method, StatusCode, header};
-use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -15,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
+use super::connect::{self, credentials_error, unusable};
 use super::secrets::{List, Object};
 use crate::state::ClusterId;
 use crate::store::network;
@@ -30,7 +29,8 @@ const HIDDEN_FROM_PLUGINS: [&str; 3] = ["PKI_IDENTITY", "PKI_PASSPHRASE", "PKI_P
 /// The way to a Kubernetes API server, for a [`KubernetesStore`](crate::KubernetesStore) or for
 /// [deploying](crate::Project::deploy). It needs the Cargo feature `kubernetes`.
 ///
-/// Calls block, for 20 seconds a request at most. They may be made from inside a tokio runtime.
+/// Calls block, for 20 seconds a request at most. It installs no rustls provider for the process.
+/// To use a `kube::Client` of your own, convert that with `into`.
 #[derive(Clone)]
 pub struct KubernetesClient {
     client: Client,
@@ -106,7 +106,6 @@ impl KubernetesClient {
     }
 
     fn new(mut config: Config) -> io::Result<Self> {
-        config.default_retry = false;
         if let Some(plugin) = &mut config.auth_info.exec {
             plugin.drop_env = Some(HIDDEN_FROM_PLUGINS.map(str::to_owned).into());
         }
@@ -123,12 +122,7 @@ impl KubernetesClient {
         // The client starts a task, and may run a credential plugin.
         let client = network::call("the kubeconfig's credential plugin", || {
             let config = config.clone();
-            async move {
-                Client::try_from(config).map_err(|error| {
-                    credentials_error(&error)
-                        .unwrap_or_else(|| unusable(format!("the cluster's credentials: {error}")))
-                })
-            }
+            async move { connect::client(&config) }
         })?;
         Ok(Self { client, server, ca })
     }
@@ -253,6 +247,20 @@ impl KubernetesClient {
     }
 }
 
+/// Uses the program's own client. Call from `spawn_blocking`, since its runtime must go on running.
+///
+/// Such a client does not tell which server it is for. So deploying can tell one cluster from
+/// another only if the client may read the namespace `kube-system`.
+impl From<Client> for KubernetesClient {
+    fn from(client: Client) -> Self {
+        Self {
+            client,
+            server: "the API server".into(),
+            ca: Fingerprint::of(&[]),
+        }
+    }
+}
+
 impl fmt::Debug for KubernetesClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KubernetesClient")
@@ -363,25 +371,4 @@ fn explain(server: &str, error: &kube::Error) -> io::Error {
         return io::Error::new(ErrorKind::AlreadyExists, printable(&message).into_owned());
     }
     network::refused(status, &message)
-}
-
-/// kube's own messages for these hold a plugin's arguments, variables and output.
-fn credentials_error(error: &(dyn Error + 'static)) -> Option<io::Error> {
-    let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    let cause = match causes.find_map(|cause| cause.downcast_ref())? {
-        AuthError::AuthExecStart(error) => format!("its plugin does not start ({error})"),
-        AuthError::AuthExecRun { out, .. } => format!("its plugin failed ({})", out.status),
-        AuthError::ReadTokenFile(error, path) => format!("cannot read {path:?} ({error})"),
-        _ => "its token or its plugin's answer cannot be used".to_owned(),
-    };
-    Some(unusable(format!(
-        "the kubeconfig gives no credentials: {cause}; `kubectl auth whoami` shows more"
-    )))
-}
-
-fn unusable(message: impl AsRef<str>) -> io::Error {
-    io::Error::new(
-        ErrorKind::InvalidInput,
-        printable(message.as_ref()).into_owned(),
-    )
 }

@@ -1,6 +1,7 @@
 //! A store in Kubernetes Secrets, and the client that deploying shares with it.
 
 mod client;
+mod connect;
 mod secrets;
 
 pub use client::KubernetesClient;

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 pub(crate) use foreign::NOT_TEXT;
 pub(crate) use node::{Entry, Node, Spelling, Value, document, documents, sift_documents};
-pub(crate) use typed::{Line, Verbatim, is_default};
+pub use typed::Verbatim;
+pub(crate) use typed::{Line, is_default};
 
 /// Writes one document, quoting every string that a YAML 1.1 reader such as kubectl would take
 /// for something else.

@@ -20,7 +20,14 @@ const REST: &str = "$rest";
 
 /// Text that keeps the spaces around it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Verbatim(pub(crate) String);
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Verbatim(pub(crate) String);
+
+impl From<&str> for Verbatim {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
 
 impl Node {
     pub(crate) fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, TextError> {
@@ -287,6 +294,7 @@ impl<'de, I: Iterator<Item = (&'de str, Reader<'de>)>> MapAccess<'de> for Childr
 ///
 /// All lines are equal, so that two values are equal however they were laid out.
 #[derive(Clone, Copy, Debug, Default, Eq)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub(crate) struct Line(pub(crate) Option<usize>);
 
 impl PartialEq for Line {

@@ -54,6 +54,8 @@ pub(crate) enum Command {
     Sign(sign::Args),
     /// Revoke leaves, and reissue them on new keys
     Revoke(revoke::Args),
+    /// Print the spec's JSON Schema, for an editor
+    Schema,
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -92,6 +94,10 @@ impl Command {
             Self::Rotate(step) => step.run(context),
             Self::Sign(args) => args.run(context),
             Self::Revoke(args) => args.run(context),
+            Self::Schema => {
+                context.print(format_args!("{:#}\n", etcd_pki::Spec::editor_schema()))?;
+                Ok(Answer::Yes)
+            }
             Self::Completions { shell } => completions(shell, cli(), context),
         }
     }
