@@ -255,7 +255,10 @@ impl ProjectError {
     }
 
     pub(crate) fn with_work(mut self, work: impl Any + Send + Sync) -> Self {
-        if let Self::Unfinished(details) = &mut self {
+        if let Self::Refused(Refusal::Other(details))
+        | Self::Failed(details)
+        | Self::Unfinished(details) = &mut self
+        {
             details.work = Some(Box::new(work));
         }
         self
@@ -263,7 +266,9 @@ impl ProjectError {
 
     pub(crate) fn work<T: Any>(&self) -> Option<&T> {
         match self {
-            Self::Unfinished(details) => details.work.as_ref()?.downcast_ref(),
+            Self::Refused(Refusal::Other(details))
+            | Self::Failed(details)
+            | Self::Unfinished(details) => details.work.as_ref()?.downcast_ref(),
             _ => None,
         }
     }

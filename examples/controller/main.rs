@@ -3,6 +3,9 @@
 //! It keeps each resource's Secrets up to date, and rotates the CAs when `rotation` is raised. Each
 //! member is a StatefulSet of the member's name. The CAs are in Secrets that the resource does not
 //! own, so deleting it by mistake loses none.
+//!
+//! Run one at a time, under leader election or in a Deployment with the strategy `Recreate`. The store
+//! is safe with two, but the slower one could write old Secrets over new ones.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -125,21 +128,22 @@ impl Job {
 
         let shared = engine.clone();
         let applied = spawn_blocking(move || shared.apply(&Default::default(), now())).await?;
-        // An apply that could not finish has still done what it could.
-        if let Some(outcome) = applied.as_ref().map_or_else(ProjectError::outcome, Some) {
-            self.deliver(&engine, outcome).await?;
-        }
-        let mut outcome = applied?;
+        // An apply that could not finish has still done what it could, and a rotation may mend the rest.
+        let Some(outcome) = applied.as_ref().map_or_else(ProjectError::outcome, Some) else {
+            return Err(applied.expect_err("a success has an outcome").into());
+        };
+        self.deliver(&engine, outcome).await?;
+        let mut stamp = outcome.stamp();
 
         let (reason, message, after) = loop {
             let parties = wanted.confirm.iter().copied();
             let run = parties.fold(RotationRun::new(), RotationRun::confirm);
-            let (shared, number, stamp) = (engine.clone(), wanted.rotation, outcome.stamp());
-            let turn = move || shared.advance_rotation(&run, number, stamp.as_ref(), now());
+            let (shared, number, sent) = (engine.clone(), wanted.rotation, stamp.clone());
+            let turn = move || shared.advance_rotation(&run, number, sent.as_ref(), now());
             match spawn_blocking(turn).await?? {
                 NextAction::Deliver(next) => {
                     self.deliver(&engine, &next).await?;
-                    outcome = *next;
+                    stamp = next.stamp();
                 }
                 NextAction::Restart { member, token, .. } => {
                     self.restart(member.as_str(), &token).await?;
@@ -150,7 +154,7 @@ impl Job {
                 }
                 NextAction::Wait(wait) => break ("Rotating", wait.reason, wait.after),
                 NextAction::Done => {
-                    let due = outcome.plan().next_due().ok_or("nothing falls due")?;
+                    let due = applied?.plan().next_due().ok_or("nothing falls due")?;
                     let left = (due - now()).try_into().unwrap_or_default();
                     break ("Ready", format!("next due on {}", due.date()), left);
                 }

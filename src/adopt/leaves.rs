@@ -677,7 +677,7 @@ impl<'a> TrustFiles<'a> {
         }
         let others = cas
             .iter()
-            .filter(|ca| !is_in_keyset(ca) && !(has_roots && is_above(ca)));
+            .filter(|ca| !(is_in_keyset(ca) || (has_roots && is_above(ca))));
         others.filter(|ca| ca.defect().is_none()).cloned().collect()
     }
 }

@@ -279,7 +279,7 @@ impl<D: Delivery> Engine<D> {
         rotation: &Rotation,
         now: OffsetDateTime,
     ) -> Result<D::Outcome, ProjectError> {
-        self.take_step(rotation, now).map(Into::into)
+        self.take_step(rotation, None, now).map(Into::into)
     }
 
     /// Revokes leaves for good, and reissues on new keys those that the spec still has.
@@ -369,12 +369,14 @@ impl<D: Delivery> Engine<D> {
     pub(crate) fn take_step(
         &self,
         rotation: &Rotation,
+        expected: Option<&Stamp>,
         now: OffsetDateTime,
     ) -> Result<Outcome, ProjectError> {
         rotation.check()?;
         let mut run = Run::new(rotation.dry_run, now);
         run.overrides.force = rotation.extent.force;
         self.change(run, |cx, state| {
+            stepping::check_unchanged(&state, expected)?;
             let pending = ops::rotate::begin(cx, state, rotation)?;
             let ports = pending.ports_to_probe();
             let probed = run::for_guards(cx, pending.state(), &ports, &rotation.probe);
@@ -465,7 +467,8 @@ impl Outcome {
 }
 
 impl ProjectError {
-    /// What an [unfinished](Self::Unfinished) call did get done. Its outputs are safe to deliver.
+    /// What an [unfinished](Self::Unfinished) call did get done, or a rotation that
+    /// [awaits a certificate](ErrorKind::AwaitsCertificate). Its outputs are safe to deliver.
     pub fn outcome(&self) -> Option<&Outcome> {
         self.work()
     }

@@ -19,6 +19,8 @@ use crate::store::{Access, Lease};
 use crate::text::printable;
 use crate::value::Name;
 
+const PATIENCE: Duration = Duration::from_secs(120);
+
 /// The pause between two looks at the members.
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -100,7 +102,7 @@ impl<D: Delivery> Driver<'_, D> {
         let (mut delivered, mut restarted) = (None, HashSet::new());
         let mut since = Instant::now();
         loop {
-            let mut patience = self.run.extent.patience;
+            let mut patience = self.run.extent.patience.unwrap_or(PATIENCE);
             // What to fail with if nothing has changed by the time that the patience runs out.
             let fault = match self.with_turn(|turn| turn.take(&position, delivered.as_ref()))? {
                 NextAction::Done => return Ok(self.steps),
@@ -137,14 +139,14 @@ impl<D: Delivery> Driver<'_, D> {
                         ))
                     }
                     [RunStep::Resume(_), RunStep::Deploy]
-                        if wait.may_revive && since.elapsed() >= GRACE.min(patience) =>
+                        if wait.may_restart && since.elapsed() >= GRACE.min(patience) =>
                     {
                         restarted.insert((wait.members[0].clone(), position.token.clone()));
                         self.restart(&wait.members[0])?;
                         None
                     }
                     steps => {
-                        if !wait.may_revive
+                        if !wait.may_restart
                             && matches!(steps, [] | [RunStep::Resume(_), RunStep::Deploy])
                         {
                             patience = patience.min(GRACE);
@@ -170,6 +172,8 @@ impl<D: Delivery> Driver<'_, D> {
 
     fn with_turn<T>(&mut self, work: impl FnOnce(&mut Turn<'_, D>) -> T) -> T {
         let (engine, run, now) = (self.engine, self.run, self.now());
+        // A run takes one rotation to its end, whoever began it.
+        let may_begin = self.steps.is_empty();
         let begin = &mut |step| match self.steps.last() {
             Some(RunStep::AwaitLeaves) if step == RunStep::AwaitLeaves => Ok(()),
             _ => self.begin_action(step),
@@ -178,6 +182,8 @@ impl<D: Delivery> Driver<'_, D> {
             engine,
             run,
             number: 0,
+            may_begin,
+            expected: None,
             begin,
             now,
         })
@@ -256,7 +262,13 @@ impl<D: Delivery> Driver<'_, D> {
     }
 
     fn check_not_stopped(&self) -> Result<(), ProjectError> {
-        if !self.run.extent.stop.load(Ordering::Relaxed) {
+        if !self
+            .run
+            .extent
+            .stop
+            .as_ref()
+            .is_some_and(|flag| flag.load(Ordering::Relaxed))
+        {
             return Ok(());
         }
         Err(match self.steps.last() {

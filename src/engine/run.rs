@@ -203,6 +203,10 @@ impl<D: Delivery> Engine<D> {
             !changed.trust_changes.is_empty() || transaction.needs_finish(&pki.state);
         transaction.commit(&mut pki.state)?;
         self.seen().advance(changed.pins.clone());
+        // A keyset that starts over has no pin until it has a CA again.
+        self.seen()
+            .0
+            .retain(|keyset, _| changed.pins.contains_key(keyset) || !cx.pins.contains_key(keyset));
         if let (Some(folder), Some((files, must_write_lock))) = (folder, files) {
             folder.write_lock_file(cx, changed.pins, changed.seen, must_write_lock)?;
             if !matches!(changed.scope, OutputScope::None) {

@@ -8,8 +8,8 @@ use time::OffsetDateTime;
 use super::run::{self, Run};
 use super::{Delivery, Engine, Outcome};
 use crate::error::{ErrorKind, Objection, ProjectError, Refusal, Remedy};
-use crate::ops::{self, Action, ApplyOptions, Position, Rotation, RotationRun, RunStep};
-use crate::state::Stamp;
+use crate::ops::{self, Action, ApplyOptions, Context, Position, Rotation, RotationRun, RunStep};
+use crate::state::{Stamp, State};
 use crate::store::Lease;
 use crate::text::{list_some, printable};
 use crate::value::{Name, Party};
@@ -64,8 +64,9 @@ pub struct Wait {
     pub members: Vec<Name>,
     /// The same in words.
     pub reason: String,
-    /// Whether the one member that is down is due to restart anyway, which cannot cost the quorum.
-    pub(super) may_revive: bool,
+    /// Whether one member alone is down, at a point where members restart anyway. Starting it cannot
+    /// cost the quorum, so a caller that may have stopped it and then died should do that.
+    pub may_restart: bool,
 }
 
 /// The cause of a [`Wait`].
@@ -76,7 +77,7 @@ pub enum WaitsFor {
     Health,
     /// Members must serve the leaves that were delivered.
     Leaves,
-    /// A call of [`Engine::run_rotation`] is at work on the store.
+    /// Another run is at work on the store.
     OtherRun,
 }
 
@@ -87,7 +88,7 @@ impl Wait {
             cause,
             members,
             reason,
-            may_revive: false,
+            may_restart: false,
         }
     }
 }
@@ -99,7 +100,8 @@ impl<D: Delivery> Engine<D> {
     /// `number` tells one rotation from the next. The store remembers the highest that is over, and
     /// for that or a lower one the answer is [`Done`](NextAction::Done) at once. So pass a field that
     /// starts at zero, and that the user raises. A rotation that was begun in another way is
-    /// finished first.
+    /// finished first. One that is under way is finished even if the number is lowered, and one that
+    /// is rolled back by hand counts as over.
     ///
     /// `delivered` is the [stamp](Outcome::stamp) of the last outputs that you have handed out in
     /// full. With `None`, or an old one, you are asked to deliver again. Nothing else needs keeping,
@@ -130,32 +132,39 @@ impl<D: Delivery> Engine<D> {
         if run.dry_run {
             return Err(ErrorKind::Argument.error("a rotation cannot advance in a dry run; to see its steps, give that to `run_rotation`"));
         }
+        if run.extent.patience.is_some() || run.extent.stop.is_some() {
+            return Err(ErrorKind::Argument.error("a rotation that advances by turns never waits, so it has no use for `wait` or `stop_on`; give those to `run_rotation`"));
+        }
         let mut begin = |step| {
             (run.extent.on_step)(&step);
             Ok(())
         };
+        let look = |cx: &Context<'_>, state: State| {
+            let is_done = ops::rotate::is_done(cx, &state, run, number)?;
+            (!is_done).then(|| position(cx, &state, run)).transpose()
+        };
+        let other_run = || {
+            let reason = "another run is at work on the store".to_owned();
+            NextAction::Wait(Wait::new(WaitsFor::OtherRun, Vec::new(), reason))
+        };
         // The rotation that a turn ends may be one that was begun in another way.
-        while !self.read(now, |cx, state| {
-            ops::rotate::is_done(cx, &state, run, number)
-        })? {
+        while let Some(position) = self.read(now, look)? {
             if Lease::is_in_use(&*self.store, now)? {
-                let reason = "another rotation run is at work on the store".to_owned();
-                return Ok(NextAction::Wait(Wait::new(
-                    WaitsFor::OtherRun,
-                    Vec::new(),
-                    reason,
-                )));
+                return Ok(other_run());
             }
             let mut turn = Turn {
                 engine: self,
                 run,
                 number,
+                may_begin: true,
+                expected: position.stamp.as_ref(),
                 begin: &mut begin,
                 now,
             };
-            match turn.take(&self.look(run, now)?, delivered)? {
-                NextAction::Done => {}
-                next => return Ok(next),
+            match turn.take(&position, delivered) {
+                Ok(NextAction::Done) => {}
+                Err(error) if error.kind() == ErrorKind::Busy => return Ok(other_run()),
+                next => return next,
             }
         }
         Ok(NextAction::Done)
@@ -166,11 +175,22 @@ impl<D: Delivery> Engine<D> {
         run: &RotationRun,
         now: OffsetDateTime,
     ) -> Result<Position, ProjectError> {
-        self.read(now, |cx, state| {
-            let ports = Vec::from_iter(cx.wanted.ports.iter().filter(|port| !run.skips(port)));
-            let sightings = run::for_run(cx, &state, &ports, &run.probe);
-            Position::of(cx, &state, run, &sightings)
-        })
+        self.read(now, |cx, state| position(cx, &state, run))
+    }
+}
+
+fn position(cx: &Context<'_>, state: &State, run: &RotationRun) -> Result<Position, ProjectError> {
+    let ports = Vec::from_iter(cx.wanted.ports.iter().filter(|port| !run.skips(port)));
+    Position::of(cx, state, run, &run::for_run(cx, state, &ports, &run.probe))
+}
+
+/// Fails if someone has changed the store since it had the `expected` stamp.
+pub(super) fn check_unchanged(state: &State, expected: Option<&Stamp>) -> Result<(), ProjectError> {
+    match expected {
+        Some(expected) if state.stamp().as_ref() != Some(expected) => {
+            Err(ErrorKind::Busy.error("another run has changed the store; try again"))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -179,36 +199,37 @@ pub(super) struct Turn<'a, D> {
     pub(super) run: &'a RotationRun,
     /// Zero for a rotation that has none.
     pub(super) number: u64,
+    /// Whether it begins a rotation if none is under way.
+    pub(super) may_begin: bool,
+    /// For a turn that holds no lease, the stamp at which it looked. It acts on that state alone.
+    pub(super) expected: Option<&'a Stamp>,
     /// Is told of each step before it is taken, and may stop it.
     pub(super) begin: &'a mut dyn FnMut(RunStep) -> Result<(), ProjectError>,
     pub(super) now: OffsetDateTime,
 }
 
 impl<D: Delivery> Turn<'_, D> {
-    /// If no rotation is under way, it begins one.
     pub(super) fn take(
         &mut self,
         position: &Position,
         delivered: Option<&Stamp>,
     ) -> Result<NextAction, ProjectError> {
         let (staged, promoted) = (&position.staged, &position.promoted);
-        if position.under_way().is_empty() {
+        if position.under_way().is_empty() && self.may_begin {
             // A rotation that can never work is refused for that, whatever the members show.
             let (_, staging) = self.staging(&position.keysets);
-            self.engine.take_step(&staging.dry_run(true), self.now)?;
+            self.engine
+                .take_step(&staging.dry_run(true), None, self.now)?;
             return match wait_for_health(position)? {
                 Some(wait) => Ok(NextAction::Wait(wait)),
                 None => self.step(self.staging(&position.keysets)),
             };
         } else if !position.awaiting.is_empty() {
-            return Err(awaits_certificate(&position.awaiting));
+            return Err(awaits_certificate(&position.awaiting).with_work(self.apply()?));
         } else if self.run.cross_sign && !staged.is_empty() {
             return self.step(self.staging(staged));
         } else if delivered.is_none() || delivered != position.stamp.as_ref() {
-            let outcome = self
-                .engine
-                .apply_in(Run::writing(self.now), &ApplyOptions::default())?;
-            return Ok(NextAction::Deliver(outcome.into()));
+            return Ok(NextAction::Deliver(self.apply()?.into()));
         } else if let Some(wait) = wait_for_health(position)? {
             return Ok(NextAction::Wait(wait));
         }
@@ -257,9 +278,16 @@ impl<D: Delivery> Turn<'_, D> {
             ));
         }
         let run = Run::without_outputs(self.now);
-        self.engine
-            .change(run, |cx, state| ops::end_run(cx, state, &position.keysets))?;
+        self.engine.change(run, |cx, state| {
+            check_unchanged(&state, self.expected)?;
+            ops::end_run(cx, state, &position.keysets)
+        })?;
         Ok(NextAction::Done)
+    }
+
+    fn apply(&self) -> Result<Outcome, ProjectError> {
+        self.engine
+            .apply_in(Run::writing(self.now), &ApplyOptions::default())
     }
 
     pub(super) fn staging(&self, keysets: &[Name]) -> (RunStep, Rotation) {
@@ -280,7 +308,7 @@ impl<D: Delivery> Turn<'_, D> {
         (step, rotation): (RunStep, Rotation),
     ) -> Result<NextAction, ProjectError> {
         (self.begin)(step)?;
-        let outcome = match self.engine.take_step(&rotation, self.now) {
+        let outcome = match self.engine.take_step(&rotation, self.expected, self.now) {
             Err(ProjectError::Refused(Refusal::Guards { objections })) => {
                 return ask_to_confirm(objections);
             }
@@ -294,7 +322,8 @@ impl<D: Delivery> Turn<'_, D> {
             .filter(|step| step.action() == Action::RequestCa);
         let requests = Vec::from_iter(requests.map(|step| step.target()));
         if !requests.is_empty() && !self.run.dry_run {
-            return Err(awaits_certificate(&requests));
+            let error = awaits_certificate(&requests);
+            return Err(error.with_work(outcome));
         }
         Ok(NextAction::Deliver(outcome.into()))
     }
@@ -325,7 +354,7 @@ fn wait_for_health(position: &Position) -> Result<Option<Wait>, ProjectError> {
         .map(|(name, trouble)| (name.clone(), format!("{name} is not healthy ({trouble})")));
     let (members, troubles): (Vec<_>, Vec<_>) = troubles.unzip();
     Ok((!members.is_empty()).then(|| Wait {
-        may_revive: position.is_restarting() && members.len() == 1,
+        may_restart: position.is_restarting() && members.len() == 1,
         ..Wait::new(WaitsFor::Health, members, troubles.join(", and "))
     }))
 }

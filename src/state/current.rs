@@ -382,6 +382,10 @@ impl State {
     /// Returns `pins` as they should then be.
     pub(crate) fn settle(&mut self, pins: &Pins, now: OffsetDateTime) -> Pins {
         let mut settled = pins.clone();
+        let ledgers = self.records.ledgers.values();
+        let rotations = ledgers
+            .map(|ledger| ledger.rotation_done.max(ledger.rotation_begun))
+            .max();
         for (name, keyset) in &self.keysets {
             let (cas, pin) = (CaStates::of(keyset), pins.get(name));
             let ledger = self.records.ledgers.entry(name.clone()).or_default();
@@ -393,6 +397,11 @@ impl State {
             ledger
                 .retired
                 .extend(known.flat_map(|cas| cas.in_state(CaState::Distrusted)));
+
+            if ledger.cas.is_none() {
+                // A keyset that joins the store is not behind the others.
+                ledger.rotation_done = rotations.unwrap_or_default();
+            }
 
             // A step taken by kOps is counted here too.
             let last_seen = ledger.cas.or(pin.map(|pin| pin.cas.digest()));

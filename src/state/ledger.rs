@@ -82,6 +82,12 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    pub(crate) fn end_numbered_rotation(&mut self) {
+        self.rotation_done = self
+            .rotation_done
+            .max(std::mem::take(&mut self.rotation_begun));
+    }
+
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }

@@ -12,5 +12,5 @@ pub(crate) use connection::side_by_side;
 pub use error::{ProbeFailure, TlsError};
 pub use observation::{ClusterMember, Observation};
 #[cfg(feature = "kubernetes")]
-pub(crate) use probe::AnyChain;
+pub(crate) use probe::ClusterTrust;
 pub use probe::Probe;

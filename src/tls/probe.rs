@@ -347,21 +347,39 @@ fn check_signature(
         .ok_or(CertificateError::BadSignature.into())
 }
 
-/// Trusts any server that holds its leaf's key, as a kubeconfig can ask.
+/// Trusts the CAs in a file, which it reads for each handshake, since a pod's `ca.crt` changes. With no
+/// file it trusts any server that holds its leaf's key, as a kubeconfig can ask.
 #[cfg(feature = "kubernetes")]
 #[derive(Debug)]
-pub(crate) struct AnyChain;
+pub(crate) struct ClusterTrust(pub(crate) Option<std::path::PathBuf>);
 
 #[cfg(feature = "kubernetes")]
-impl ServerCertVerifier for AnyChain {
+impl ServerCertVerifier for ClusterTrust {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
         _: &[u8],
-        _: UnixTime,
+        now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if let Some(file) = &self.0 {
+            let cas = crate::text::read_file(file)
+                .ok()
+                .and_then(|bytes| Certificate::parse_all(&bytes).ok());
+            let cas =
+                cas.ok_or_else(|| Error::General(format!("no CA can be read from {file:?}")))?;
+            let mut roots = rustls::RootCertStore::empty();
+            roots.add_parsable_certificates(cas.iter().map(|ca| ca.der().into()));
+            let (leaf, algorithms) = (
+                leaf.try_into()?,
+                provider().signature_verification_algorithms.all,
+            );
+            rustls::client::verify_server_cert_signed_by_trust_anchor(
+                &leaf, &roots, rest, now, algorithms,
+            )?;
+            rustls::client::verify_server_name(&leaf, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 

@@ -120,6 +120,11 @@ fn an_option_that_would_have_no_effect_is_an_error() {
         ErrorKind::Argument,
         "dry run",
     );
+    assert_error(
+        engine.advance_rotation(&RotationRun::new().wait(Default::default()), 1, None, NOW),
+        ErrorKind::Argument,
+        "never waits",
+    );
     assert!(matches!(
         engine.advance_rotation(&RotationRun::new(), 0, None, NOW),
         Ok(NextAction::Done)

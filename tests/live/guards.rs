@@ -1,6 +1,6 @@
 //! The guards, the probe and single turns of a rotation, on clusters that are out of the ordinary.
 
-use etcd_pki::{NextAction, Probe, Project, RotationRun, WaitsFor};
+use etcd_pki::{NextAction, Probe, Project, RotationRun, RunStep, WaitsFor};
 
 use crate::fixture::{Running, accepts, chain, keep_client, now, post, spec, with_etcd};
 use crate::kubeadm::{self, NODE, Node};
@@ -171,5 +171,50 @@ fn a_turn_says_what_to_do_and_a_probe_says_who_must_restart() {
             ));
         }
         assert_eq!(project.status(now()).unwrap().keysets()[0].cas().len(), 3);
+
+        // One that has begun is finished, though the number is lowered or the steps are taken by hand.
+        let advance = |number| project.advance_rotation(&run, number, None, now()).unwrap();
+        assert!(matches!(advance(8), NextAction::Deliver(_)));
+        assert!(matches!(advance(7), NextAction::Deliver(_)));
+        live.deploy("a");
+        live.deploy_app();
+        live.restart("a");
+        live.project.pki("rotate retire --confirm clients").ok();
+        live.deploy("a");
+        live.restart("a");
+        let NextAction::Deliver(outcome) = advance(8) else {
+            panic!("nothing to deliver")
+        };
+        let next = project.advance_rotation(&run, 8, outcome.stamp().as_ref(), now());
+        assert!(matches!(next, Ok(NextAction::Done)), "{next:?}");
+        assert_eq!(project.status(now()).unwrap().keysets()[0].cas().len(), 4);
+    });
+}
+
+#[test]
+fn a_run_after_a_retire_by_hand_only_finishes_that_rotation() {
+    with_etcd("3.5", |etcd| {
+        let mut live = Running::new(etcd, &["a"]);
+        live.project.pki("rotate stage --cross-sign").ok();
+        live.deploy("a");
+        live.deploy_app();
+        live.restart("a");
+        live.project.pki("rotate retire --confirm clients").ok();
+        live.deploy("a");
+        let project = Project::open(live.project.path("pki.yaml")).unwrap();
+        let restart = |member: &str| {
+            live.restart(member);
+            Ok(())
+        };
+        let steps = project
+            .run_rotation(&RotationRun::new(), |_| Ok(()), restart, now())
+            .unwrap();
+        assert!(
+            matches!(
+                steps[..],
+                [RunStep::Resume(_), RunStep::Deploy, RunStep::Restart(_)]
+            ),
+            "{steps:?}"
+        );
     });
 }

@@ -186,7 +186,7 @@ fn an_ending_ca_shortens_leaves_then_stalls_them_while_the_rest_is_done() {
         .unwrap();
     assert_eq!(
         (plan.is_complete(), notices(&plan)),
-        (false, vec!["stalled"])
+        (false, vec!["stalled", "ca-due"])
     );
     assert_eq!(steps(&plan).len(), 4);
 }

@@ -241,12 +241,10 @@ fn a_ca_without_its_key_is_imported_and_can_get_it_later() {
 
     // The revocation is kept, and a staged CA can sign the list.
     let leaked = site.certificate(APP);
-    assert!(
-        !site
-            .project()
-            .revoke(&Revocation::new("app"), NOW)
-            .unwrap()
-            .is_ok()
+    assert_error(
+        site.project().revoke(&Revocation::new("app"), NOW),
+        ErrorKind::Unfinished,
+        "Its revocations are recorded",
     );
     let staged = site.project().rotate(&Rotation::stage(), NOW).unwrap();
     assert!(
@@ -369,7 +367,11 @@ fn a_revocation_that_cannot_reach_an_edited_crl_is_not_ok() {
     let site = Site::applied(SPEC);
     site.write("out/members/a/clients-ca.crl", "mine");
     let revoked = site.project().revoke(&Revocation::new("app"), NOW);
-    assert_error(revoked, ErrorKind::Unfinished, "out/members/a/clients-ca.crl");
+    assert_error(
+        revoked,
+        ErrorKind::Unfinished,
+        "out/members/a/clients-ca.crl",
+    );
     assert_eq!(site.read("out/members/a/clients-ca.crl"), "mine");
 }
 

@@ -129,7 +129,8 @@ impl<'a> Pending<'a> {
                     }
                 }
                 StepKind::Rollback(Phase::Steady) => {
-                    (ledger.must_rekey, ledger.rotation_begun) = (false, 0)
+                    ledger.must_rekey = false;
+                    ledger.end_numbered_rotation();
                 }
                 _ => {}
             }

@@ -258,8 +258,8 @@ pub type RotationRun = Rotation<WholeRun>;
 
 /// The part of a [`RotationRun`] that a single step lacks.
 pub struct WholeRun {
-    pub(crate) patience: Duration,
-    pub(crate) stop: Arc<AtomicBool>,
+    pub(crate) patience: Option<Duration>,
+    pub(crate) stop: Option<Arc<AtomicBool>>,
     pub(crate) on_step: Box<dyn Fn(&RunStep) + Send + Sync>,
     pub(crate) on_plan: Box<dyn Fn(&Plan) + Send + Sync>,
 }
@@ -268,8 +268,8 @@ impl RotationRun {
     /// The long rotation of every keyset of the spec.
     pub fn new() -> Self {
         Self::of(WholeRun {
-            patience: Duration::from_secs(120),
-            stop: Arc::default(),
+            patience: None,
+            stop: None,
             on_step: Box::new(|_| {}),
             on_plan: Box::new(|_| {}),
         })
@@ -278,14 +278,14 @@ impl RotationRun {
     /// Sets how long a member may take to come back, or to serve a new leaf. The default is two minutes.
     #[must_use]
     pub fn wait(mut self, patience: Duration) -> Self {
-        self.extent.patience = patience;
+        self.extent.patience = Some(patience);
         self
     }
 
     /// Has the run stop with an error, before its next action, once `flag` is set.
     #[must_use]
     pub fn stop_on(mut self, flag: Arc<AtomicBool>) -> Self {
-        self.extent.stop = flag;
+        self.extent.stop = Some(flag);
         self
     }
 
@@ -342,9 +342,7 @@ pub(crate) fn end_run(
     for keyset in keysets {
         let ledger = state.ledger_mut(keyset);
         ledger.set_unfinished_run(None);
-        ledger.rotation_done = ledger
-            .rotation_done
-            .max(std::mem::take(&mut ledger.rotation_begun));
+        ledger.end_numbered_rotation();
     }
     Ok(Changed::without_outputs(cx, state, Plan::default()))
 }
@@ -357,6 +355,7 @@ pub(crate) fn is_done(
     number: u64,
 ) -> Result<bool, ProjectError> {
     cx.check_store(state)?;
-    let mut keysets = cx.find_keysets(&run.keysets)?.into_iter();
-    Ok(keysets.all(|keyset| state.ledger(&cx.wanted[keyset].name).rotation_done >= number))
+    let keysets = cx.find_keysets(&run.keysets)?.into_iter();
+    let mut ledgers = keysets.map(|keyset| state.ledger(&cx.wanted[keyset].name));
+    Ok(ledgers.all(|ledger| ledger.rotation_begun == 0 && ledger.rotation_done >= number))
 }

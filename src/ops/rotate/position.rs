@@ -101,9 +101,11 @@ impl Position {
             let mut relying = sightings
                 .iter()
                 .filter(|each| cx.wanted[each.port.leaf].keyset == keyset);
-            let is_ending = stored
-                .ca()
-                .is_ok_and(|ca| state.ledger(name).has_unfinished_run(ca))
+            let awaits_ca = parents::awaits_new_ca(cx, state, keyset);
+            let is_ending = (state.ledger(name).rotation_begun != 0 && !awaits_ca)
+                || stored
+                    .ca()
+                    .is_ok_and(|ca| state.ledger(name).has_unfinished_run(ca))
                 || relying.any(|each| each.has_retired_ca(stored, &bundle));
             position.keysets.push(name.clone());
             position.token += &CaStates::of(stored).digest().to_string();
@@ -122,9 +124,7 @@ impl Position {
             match stored.phase() {
                 Phase::Staged => position.staged.push(name.clone()),
                 Phase::Promoted => position.promoted.push(name.clone()),
-                Phase::Steady if parents::awaits_new_ca(cx, state, keyset) => {
-                    position.awaiting.push(name.clone())
-                }
+                Phase::Steady if awaits_ca => position.awaiting.push(name.clone()),
                 Phase::Steady if is_ending => position.ending.push(name.clone()),
                 Phase::Steady if cx.wanted[keyset].signed_by == SignedBy::Request => {
                     position.by_request.push(name.clone())

@@ -17,14 +17,14 @@ use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use kube::{Client, Config};
 use percent_encoding::percent_decode_str;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use rustls_platform_verifier::BuilderVerifierExt;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use tower::{BoxError, ServiceBuilder};
 
 use crate::text::{self, Wiped, printable};
-use crate::tls::{AnyChain, rustls_0_23};
+use crate::tls::{ClusterTrust, rustls_0_23};
 use crate::x509::{Certificate, Identity, PrivateKey};
 
 pub(super) fn client(config: &Config) -> io::Result<Client> {
@@ -41,14 +41,39 @@ fn build(config: &Config) -> Result<Client, BoxError> {
     let Some(proxy) = &config.proxy_url else {
         return over(tcp, config);
     };
-    if proxy.scheme_str() != Some("http") {
-        return Err("only a proxy with an http:// URL can be used".into());
-    }
-    let tunnel = Tunnel::new(proxy.clone(), tcp);
+    let tunnel = match proxy.scheme_str() {
+        Some("http") => Tunnel::new(
+            proxy.clone(),
+            secure(
+                tls_builder()
+                    .with_root_certificates(RootCertStore::empty())
+                    .with_no_client_auth(),
+                tcp,
+            ),
+        ),
+        Some("https") => Tunnel::new(
+            proxy.clone(),
+            secure(
+                tls_builder()
+                    .with_platform_verifier()?
+                    .with_no_client_auth(),
+                tcp,
+            ),
+        ),
+        _ => return Err("only a proxy with an http:// or https:// URL can be used".into()),
+    };
     match proxy_credentials(proxy) {
         Some(header) => over(tunnel.with_auth(header), config),
         None => over(tunnel, config),
     }
+}
+
+fn secure(tls: ClientConfig, tcp: HttpConnector) -> HttpsConnector<HttpConnector> {
+    HttpsConnector::from((tcp, tls))
+}
+
+fn tls_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    rustls_0_23::builder(ClientConfig::builder_with_provider)
 }
 
 fn proxy_credentials(proxy: &Uri) -> Option<HeaderValue> {
@@ -96,11 +121,17 @@ where
 }
 
 fn tls(config: &Config, pair: Option<[Wiped; 2]>) -> Result<ClientConfig, BoxError> {
-    let builder = rustls_0_23::builder(ClientConfig::builder_with_provider);
+    let builder = tls_builder();
     let builder = match &config.root_cert {
-        _ if config.accept_invalid_certs => builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyChain)),
+        _ if config.accept_invalid_certs || config.root_cert_file.is_some() => {
+            let file = config
+                .root_cert_file
+                .clone()
+                .filter(|_| !config.accept_invalid_certs);
+            builder
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(ClusterTrust(file)))
+        }
         Some(cas) => {
             let mut roots = RootCertStore::empty();
             cas.iter().try_for_each(|ca| roots.add(ca.clone().into()))?;
