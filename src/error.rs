@@ -511,6 +511,8 @@ pub enum Remedy {
     NameHosts,
     /// Say which folder holds a copy of a node's files.
     NameRoot,
+    /// Examine etcd where it runs, as a [`Doctor`](crate::Doctor) does.
+    Doctor,
     /// Give the passphrase of an encrypted file.
     Passphrase,
     /// Give the passphrase for PKCS#12 outputs.

@@ -10,6 +10,7 @@
 //! | Learn what etcd will make of one identity | [`Verifier`] |
 //! | The same for folders, Secrets and manifests | [`Inputs`], [`Survey`], [`Inspection`] |
 //! | Ask a running member | [`Probe`] |
+//! | Examine the etcd that runs on this machine | [`Doctor`] |
 //!
 //! ```
 //! use etcd_pki::{KeyAlgorithm, Keyset, Request, Role, Secret, Verifier};
@@ -36,8 +37,8 @@
 //! asynchronous code, make it in `spawn_blocking`.
 //!
 //! The library never reads the clock for a verdict or a certificate: `now` is an argument. Only
-//! [`Project`], [`FolderStore`], [`Inputs`] and [`Survey`] touch files, and only a [`Probe`], a
-//! store in S3 or Kubernetes, and deploying open a socket. No private key appears in an error or in
+//! [`Project`], [`FolderStore`], [`Inputs`], [`Survey`] and [`Doctor`] touch files, and only a
+//! [`Probe`], a [`Doctor`], a store in S3 or Kubernetes, and deploying open a socket. No private key appears in an error or in
 //! `Debug`; a method that hands one out says so. No message names a flag of the command: what can
 //! be done about it is a [`Remedy`].
 //!
@@ -72,6 +73,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod adopt;
+mod doctor;
 mod engine;
 mod error;
 mod keyset;
@@ -93,6 +95,7 @@ mod verify;
 mod x509;
 
 pub use adopt::{Derivation, ImportOptions};
+pub use doctor::Doctor;
 pub use engine::{Engine, NextAction, Outcome, Project, Wait, WaitsFor};
 pub use error::{ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
 pub use keyset::{CaProfile, Keyset, KeysetError, Phase, Request};

@@ -6,7 +6,7 @@ use std::process::Command;
 
 /// The library's top-level modules. Each may use only those before it.
 const ORDER: &str = "text value error notice x509 keyset secret signer report verify spec state scan \
-                     tls survey ops adopt store output engine";
+                     tls survey doctor ops adopt store output engine";
 
 /// Flags of the binary that etcd, etcdctl, kops, kubectl or sops have too, so a message may name them.
 const SHARED_FLAGS: &str = "--cacert --cert --decrypt --help --key --name --namespace --version";

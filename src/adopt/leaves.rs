@@ -84,7 +84,7 @@ pub(crate) fn assign<'a>(
         if assigner.is_of_another_cluster(used) {
             let message = format!(
                 "{} in {} has a certificate that these members do not trust, so it was left out",
-                used.program, used.manifest
+                used.title, used.manifest
             );
             notices.push(Notice::new(NoticeKind::LeftOut, message));
         } else {
@@ -596,7 +596,7 @@ fn usual_name(used: &TlsUse) -> String {
         (_, Program::Etcdctl) if !["", "tls"].contains(&&*of_file) => of_file,
         // No setting names the file, so the program is only a guess.
         (_, Program::Etcdctl) if used.run.is_none() && !common_name.is_empty() => common_name,
-        (_, program) => program.to_string().to_ascii_lowercase(),
+        _ => used.title.to_ascii_lowercase(),
     }
 }
 

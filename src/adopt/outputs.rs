@@ -471,7 +471,14 @@ fn node_of_client(matched: &MatchedUse<'_>) -> String {
         .and_then(|id| id.strip_prefix("clients/"));
     let name = copy.as_ref().map(Name::as_str).or(client);
     name.map_or_else(
-        || matched.used.program.to_string().to_ascii_lowercase(),
+        || {
+            matched
+                .used
+                .title
+                .to_ascii_lowercase()
+                .parse::<Name>()
+                .map_or("client".to_owned(), |name| name.to_string())
+        },
         str::to_owned,
     )
 }

@@ -278,15 +278,20 @@ impl ProbeReport {
         trust: Option<TrustBundle>,
         now: OffsetDateTime,
     ) -> Self {
+        let observations = side_by_side(urls, |url| probe.run(url, now));
+        let given = trust.as_ref().map_or(&[][..], TrustBundle::certificates);
+        let unloaded = Vec::from_iter(
+            observations
+                .iter()
+                .flat_map(|seen| ops::probe::unloaded_cas(seen, given)),
+        );
         let verifier = trust.map_or_else(
             || Verifier::without_trust(now),
             |trust| Verifier::new(trust, now),
         );
-        Self::judged(
-            side_by_side(urls, |url| probe.run(url, now)),
-            &verifier,
-            now,
-        )
+        let mut probed = Self::judged(observations, &verifier, now);
+        probed.report.push_all(unloaded);
+        probed
     }
 }
 

@@ -11,6 +11,7 @@ use time::{Duration, OffsetDateTime};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::report::{Code, Finding, Report};
 use crate::text::{self, Page, Style, Table, list_some, printable};
+use crate::tls::Refused;
 use crate::tls::{Observation, ProbeFailure};
 use crate::value::{Name, show_date};
 use crate::verify::Verifier;
@@ -35,7 +36,7 @@ use crate::x509::{Certificate, Role};
 pub struct ProbeReport {
     time: OffsetDateTime,
     entries: Vec<Entry>,
-    pub(super) report: Report,
+    pub(crate) report: Report,
     /// Each keyset's revision at the time, which dates the report whatever the clocks say.
     pub(super) revisions: BTreeMap<Name, u64>,
     pub(super) restart: Vec<String>,
@@ -178,13 +179,19 @@ impl ProbeReport {
                 .report
                 .merge(verifier.check_chain(&url, seen.chain(), role)),
         }
-        if seen.accepted() == Some(false) {
-            let message = "the member refuses the client certificate";
-            let fix = "the member may not have loaded its CA, or it is revoked; verify the files to see which";
-            self.report.push(
-                Finding::error(Code::ClientRejected, &url, message, fix)
-                    .with_remedy(Remedy::Verify),
-            );
+        if let Some(refusal) = &seen.details.refusal {
+            let (cause, fix) = refusal.cause_and_fix();
+            let code = if let Refused::SourceAddress { .. } = refusal {
+                Code::PeerRejected
+            } else {
+                Code::ClientRejected
+            };
+            self.report.push(Finding::error(
+                code,
+                &url,
+                format!("the member refuses the client certificate, {cause}"),
+                fix,
+            ));
         }
         let member = member.map(str::to_owned);
         self.entries.push(Entry { member, seen });

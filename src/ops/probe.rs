@@ -4,10 +4,12 @@ use super::context::Context;
 use super::evidence::ProbeReport;
 use super::rotate::unlisted_members;
 use crate::keyset::{Keyset, Request};
+use crate::report::Severity;
 use crate::report::{Code, Finding, Report};
 use crate::spec::{Port, PortKind};
 use crate::state::State;
 use crate::text::group_by;
+use crate::text::list_some;
 use crate::tls::Observation;
 use crate::value::Lifetime;
 use crate::verify::Verifier;
@@ -329,4 +331,35 @@ pub(super) fn compare_loaded<'a>(
 
 fn not_current(port: &Port, message: String, fix: &str) -> Finding {
     Finding::warning(Code::NotCurrent, port.url.to_string(), message, fix)
+}
+
+/// The finding for a port that has not loaded all the CAs that it is expected to have. It is an error
+/// if the port has none of them.
+pub(crate) fn unloaded_cas(seen: &Observation, expected: &[Certificate]) -> Option<Finding> {
+    let loaded = seen.loaded_cas()?;
+    let missing = Vec::from_iter(
+        expected
+            .iter()
+            .map(Certificate::subject)
+            .filter(|ca| !loaded.contains(ca)),
+    );
+    let severity = if missing.len() == expected.len() {
+        Severity::Error
+    } else {
+        Severity::Warning
+    };
+    let message = format!(
+        "the member has not loaded {}, so it refuses callers with a certificate from there",
+        list_some(&missing)
+    );
+    let fix = "if this port is meant to trust that CA, put it in the member's CA file and restart the member";
+    (!missing.is_empty()).then(|| {
+        Finding::new(
+            severity,
+            Code::NotCurrent,
+            seen.url().to_string(),
+            message,
+            fix,
+        )
+    })
 }

@@ -138,6 +138,11 @@ impl Finding {
         Self { fix, ..self }
     }
 
+    pub(crate) fn with_message(self, message: impl AsRef<str>) -> Self {
+        let message = printable(message.as_ref()).into_owned();
+        Self { message, ..self }
+    }
+
     pub(crate) fn about(mut self, certificate: &Certificate) -> Self {
         self.facts.certificate = Some(CertificateFacts {
             subject: certificate.subject().to_string(),

@@ -4,6 +4,7 @@ mod contents;
 mod finding;
 mod html;
 mod metrics;
+mod symptom;
 mod text;
 
 pub(crate) use contents::Trace;
@@ -11,3 +12,4 @@ pub use contents::{CheckedCertificate, FileNote, PeerConnection, PeerMatrix, Pee
 pub use finding::{CertificateFacts, Code, Finding, Severity};
 pub(crate) use finding::{LaterRule, count, list};
 pub(crate) use metrics::Metrics;
+pub(crate) use symptom::{About, Symptom};

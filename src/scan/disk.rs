@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use time::OffsetDateTime;
+
 use super::entry::{EXTENSIONS, Entry, File, Group, SMALL_BYTES, Source, extension, relative};
 use super::index::Index;
 use super::inputs::{FILES, InputError, PassedOver, Pool, Skip};
@@ -104,8 +106,15 @@ impl<'a> Storage<'a> {
 
     /// Whether two paths lead to one file on this machine.
     pub(crate) fn is_same_file(&self, a: &Path, b: &Path) -> bool {
-        let real = |path: &Path| self.is_local.then(|| path.canonicalize().ok())?;
-        real(a).is_some_and(|a| Some(a) == real(b))
+        self.is_local
+            && a.is_file()
+            && b.is_file()
+            && same_file::is_same_file(a, b).unwrap_or(false)
+    }
+
+    pub(crate) fn modified(&self, path: &Path) -> Option<OffsetDateTime> {
+        let metadata = self.is_local.then(|| path.metadata().ok())??;
+        Some(metadata.modified().ok()?.into())
     }
 
     /// What a symbolic link says.

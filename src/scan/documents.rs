@@ -39,6 +39,10 @@ pub(crate) enum Body {
     /// Lines of `NAME=value`.
     Variables,
     Script,
+    /// Flags, one to a line, as MicroK8s keeps them.
+    Arguments,
+    /// Names and values in another syntax, such as TOML, INI or HCL.
+    Keys,
 }
 
 /// One YAML document, or one item of a list of them.
@@ -87,6 +91,13 @@ impl Body {
             Some(Self::Script)
         } else if first.starts_with('[') && lines().any(|line| line == "[Service]") {
             Some(Self::Unit)
+        } else if lines().all(|line| line.starts_with("--") && !line.starts_with("---")) {
+            Some(Self::Arguments)
+        } else if ["cfg", "hcl", "ini", "properties", "toml"].contains(&&*extension(file_name))
+            && !text.contains("apiVersion")
+            || first.starts_with('[') && first.ends_with(']') && !first.contains(['{', '"'])
+        {
+            Some(Self::Keys)
         } else if assigns && lines().any(runs_command) {
             Some(Self::Script)
         } else {
@@ -114,6 +125,30 @@ pub(crate) fn mentions_etcd(text: &str) -> bool {
     ["etcd", "ETCD", "Etcd"]
         .iter()
         .any(|word| text.contains(word))
+}
+
+/// Whether a text has a port like etcd's own for clients, such as 2379, 12379 or 23790.
+pub(crate) fn has_client_port(text: &str) -> bool {
+    endpoint_in(text).is_some()
+}
+
+/// The first `HOST:PORT` with such a port.
+pub(crate) fn endpoint_in(text: &str) -> Option<&str> {
+    text.match_indices(':').find_map(|(colon, _)| {
+        let digits = text[colon + 1..]
+            .bytes()
+            .take(6)
+            .take_while(u8::is_ascii_digit)
+            .count();
+        let end = colon + 1 + digits;
+        let is_in_host = |c: char| c.is_ascii_alphanumeric() || "-._[]".contains(c);
+        (digits <= 5 && text[colon..end].contains("2379"))
+            .then(|| &text[text[..colon].trim_end_matches(is_in_host).len()..end])
+    })
+}
+
+pub(crate) fn may_name_etcd(text: &str) -> bool {
+    mentions_etcd(text) || has_client_port(text)
 }
 
 /// Whether a text seems to give etcd, or a client of it, a certificate.

@@ -241,7 +241,11 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) fn named(path: &Path) -> Result<Self, InputError> {
         let parent = path.parent().filter(|parent| *parent != Path::new(""));
-        let folder = parent.unwrap_or(Path::new(".")).canonicalize();
+        let folder = match parent.unwrap_or(Path::new(".")) {
+            // The link to a container's `/` reads as this machine's own.
+            folder if folder.starts_with("/proc") => Ok(folder.to_owned()),
+            folder => folder.canonicalize(),
+        };
         Ok(Self {
             path: path.to_owned(),
             folder: Arc::new(Group::Folder(folder.map_err(InputError::io(path))?)),

@@ -14,12 +14,14 @@ use super::disk;
 use super::documents::Document;
 use super::entry::{Entry, SMALL_BYTES, Source, relative};
 use super::load::{KeysetFile, Loaded};
+use super::log::{HEAD_BYTES, Log};
+use super::settings::Running;
 use crate::secret::checks::ManifestError;
 use crate::secret::{Bytes, DataObject};
 use crate::text::{self, HIDDEN_KEY, Wiped, hide_secrets, printable};
 use crate::x509::container::Unlocker;
 
-/// Certificates, keys, CRLs, Secrets, kOps keysets, manifests and units, in any mix.
+/// Certificates, keys, CRLs, Secrets, kOps keysets, manifests, units and logs, in any mix.
 ///
 /// Each is recognised by its content and read as people save it. A [`Survey`](crate::Survey)
 /// judges them, and an [`Inspection`](crate::Inspection) describes them.
@@ -47,6 +49,9 @@ pub struct Inputs {
     secrets: Vec<DataObject>,
     config_maps: Vec<DataObject>,
     documents: Vec<Document>,
+    pub(crate) logs: Vec<Log>,
+    /// The processes that a doctor has found.
+    pub(crate) running: Vec<Running>,
     /// The files that were given as bytes, which settings may name.
     in_memory: BTreeMap<PathBuf, Bytes>,
     passed_over: Vec<PassedOver>,
@@ -136,9 +141,25 @@ impl Inputs {
     }
 
     /// Like [`add_bytes`](Self::add_bytes) for a stream, such as standard input.
-    pub fn add_reader(&mut self, name: &str, reader: impl Read) -> Result<&mut Self, InputError> {
-        let bytes = text::read_all(reader, 0).map_err(InputError::io(Path::new(name)))?;
-        self.add_bytes(name, bytes)
+    pub fn add_reader(
+        &mut self,
+        name: &str,
+        mut reader: impl Read,
+    ) -> Result<&mut Self, InputError> {
+        let (mut head, fault) = (Wiped::default(), || InputError::io(Path::new(name)));
+        reader
+            .by_ref()
+            .take(HEAD_BYTES)
+            .read_to_end(&mut head)
+            .map_err(fault())?;
+        let whole = head.chain(reader);
+        if Log::is_one(name, &head) {
+            self.origins.push(name.to_owned());
+            self.logs
+                .push(Log::read(name, whole, None).map_err(fault())?);
+            return Ok(self);
+        }
+        self.add_bytes(name, text::read_all(whole, 0).map_err(fault())?)
     }
 
     fn absorb(&mut self, mut loaded: Loaded) {
@@ -152,6 +173,7 @@ impl Inputs {
         self.entries.extend(loaded.entries);
         self.secrets.extend(loaded.secrets);
         self.config_maps.extend(loaded.config_maps);
+        self.logs.extend(loaded.log.map(|each| *each));
         self.keysets.extend(loaded.keyset.map(|each| *each));
         self.documents.extend(loaded.document.map(|each| *each));
         self.passed_over
@@ -249,6 +271,14 @@ pub enum InputError {
         cause: ManifestError,
     },
 
+    /// A [`Doctor`](crate::Doctor) was given the id of no process that it knows.
+    #[error(
+        "process {pid} is not etcd, etcd-manager, the gRPC proxy or the API server, or has ended; `pgrep -a etcd` lists them"
+    )]
+    NoProcess {
+        /// The id.
+        pid: u32,
+    },
     /// A folder holds more files than the limit.
     #[error(
         "{} holds more than the limit of {FILES} files; name the folders with the certificates",
@@ -276,6 +306,7 @@ impl InputError {
         match self {
             Self::Io { file, cause } => (file, cause.to_string()),
             Self::Manifest { file, cause } => (file, cause.to_string()),
+            Self::NoProcess { .. } => ("this machine", self.to_string()),
             Self::TooManyFiles { folder } => (folder, format!("it has over {FILES} files")),
         }
     }
@@ -304,6 +335,8 @@ pub(crate) enum Skip {
         /// Whether the user named it, as opposed to its folder.
         is_named: bool,
     },
+    /// It has this endpoint, in a form that no reader knows.
+    NamesEndpoint(String),
     /// The program reads this other file in its place.
     Replaced(String),
     /// This unit or manifest starts etcd on the same node, and does not read it.
@@ -328,6 +361,9 @@ impl fmt::Display for Skip {
             Self::Unreadable => "cannot be read, and nothing ties it to etcd",
             Self::Template => "an unrendered template",
             Self::NotUnderstood { .. } => "seems to hold TLS settings, in a form that is not known",
+            Self::NamesEndpoint(endpoint) => {
+                return write!(f, "names {endpoint}, in a form that is not known");
+            }
             Self::Replaced(other) => return write!(f, "{other} takes its place"),
             Self::Unused(other) => return write!(f, "{other} starts etcd without it"),
         })

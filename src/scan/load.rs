@@ -1,18 +1,20 @@
 //! Reads one file and tells what kind it is.
 
 use std::borrow::Cow;
-use std::io::ErrorKind;
+use std::fs;
+use std::io::{ErrorKind, Read};
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::content;
 use super::documents::{
-    Body, Document, Object, Objects, is_dump, is_secret_without_kind, mentions_etcd,
-    mentions_etcd_tls, parse_documents,
+    Body, Document, Object, Objects, endpoint_in, is_dump, is_secret_without_kind, may_name_etcd,
+    mentions_etcd, mentions_etcd_tls, parse_documents,
 };
 use super::entry::{EXTENSIONS, Entry, File, Group, SMALL_BYTES, Source, extension};
 use super::inputs::{InputError, PassedOver, Pool, Skip};
+use super::log::{HEAD_BYTES, Log};
 use crate::keyset::{Keyset, KeysetError};
 use crate::secret::checks::ManifestError;
 use crate::secret::parse::{field, is_template_line, items, refuse_template, word};
@@ -27,7 +29,8 @@ const PROSE_EXTENSIONS: [&str; 6] = ["md", "rst", "txt", "log", "html", "adoc"];
 const TEMPLATE_EXTENSIONS: [&str; 5] = ["j2", "tpl", "tmpl", "erb", "template"];
 
 /// Text without which a file of another name is no manifest or configuration file.
-const YAML_MARKS: [&str; 9] = [
+const YAML_MARKS: [&str; 10] = [
+    ":2379",
     "kind:",
     "Kind:",
     "\"kind\"",
@@ -47,7 +50,17 @@ pub(crate) struct Loaded {
     pub(crate) config_maps: Vec<DataObject>,
     pub(crate) keyset: Option<Box<KeysetFile>>,
     pub(crate) document: Option<Box<Document>>,
+    pub(crate) log: Option<Box<Log>>,
     pub(crate) passed_over: Option<Box<PassedOver>>,
+}
+
+impl Loaded {
+    fn of_log(log: Log) -> Self {
+        Self {
+            log: Some(Box::new(log)),
+            ..Self::default()
+        }
+    }
 }
 
 /// A file that says it is a kOps keyset.
@@ -62,6 +75,17 @@ pub(crate) struct KeysetFile {
 impl Source {
     pub(crate) fn load(self, pool: &Pool) -> Result<Loaded, InputError> {
         let extension = extension(&self.file_name());
+        if self.is_log_on_disk(&extension) {
+            let read = |file: fs::File| {
+                let modified = file.metadata()?.modified().ok().map(Into::into);
+                Log::read(&self.name(), file, modified)
+            };
+            return match fs::File::open(&self.path).and_then(read) {
+                Ok(log) => Ok(Loaded::of_log(log)),
+                Err(error) if self.is_named => Err(InputError::io(&self.path)(error)),
+                Err(_) => Ok(self.skip(Skip::Unreadable)),
+            };
+        }
         let is_promising = self.is_named
             || EXTENSIONS.contains(&&*extension)
             || YAML_EXTENSIONS.contains(&&*extension);
@@ -81,6 +105,10 @@ impl Source {
         pool: &Pool,
     ) -> Result<Loaded, InputError> {
         let file = self.name();
+        if self.is_named && Log::is_one(&self.file_name(), &bytes) {
+            let log = Log::read(&file, &bytes[..], None).map_err(InputError::io(&self.path))?;
+            return Ok(Loaded::of_log(log));
+        }
         self.sort(bytes, mode, pool)
             .map_err(|cause| InputError::Manifest { file, cause })
     }
@@ -98,12 +126,12 @@ impl Source {
 
         let mentions_tls = text.len() as u64 <= SMALL_BYTES && mentions_etcd_tls(&text);
         let is_about_etcd =
-            mentions_etcd(&text) || mentions_etcd(&self.file_name()) || self.is_drop_in_for_etcd();
+            may_name_etcd(&text) || mentions_etcd(&self.file_name()) || self.is_drop_in_for_etcd();
         if let Some(body) = Body::of_text(&self.file_name(), &text)
             && (is_about_etcd || text.contains("kube-apiserver") && matches!(body, Body::Unit))
             && !has_pem_of_its_own(&text)
         {
-            if !matches!(body, Body::Script) {
+            if matches!(body, Body::Unit | Body::Variables) {
                 refuse_in_text(&text)?;
             }
             return Ok(Loaded {
@@ -120,6 +148,13 @@ impl Source {
         } else {
             match self.yaml(&text) {
                 Ok(Some(documents)) => self.documents(bytes, mode, documents, mentions_tls, pool),
+                Ok(None) if endpoint_in(&text).is_some() && !content::may_be_in(&text) => {
+                    let document = Some(self.document(bytes, Body::Keys, mentions_tls));
+                    Ok(Loaded {
+                        document,
+                        ..Loaded::default()
+                    })
+                }
                 Ok(None) => Ok(self.plain_file(bytes, mode, mentions_tls, pool)),
                 Err(error) => Err(error),
             }
@@ -272,6 +307,23 @@ impl Source {
             passed_over: Some(Box::new(PassedOver::new(self.name(), reason))),
             ..Loaded::default()
         }
+    }
+
+    /// In a folder, a log is read if its own name or its folder's says etcd.
+    fn is_log_on_disk(&self, extension: &str) -> bool {
+        if !self.is_named {
+            let is_etcds = || {
+                mentions_etcd(&self.file_name())
+                    || self.folder.path().pop().is_some_and(mentions_etcd)
+            };
+            return extension == "log" && is_etcds();
+        }
+        // A pipe can be read only once.
+        let mut head = Wiped::default();
+        let read = |file: fs::File| file.take(HEAD_BYTES).read_to_end(&mut head);
+        self.path.is_file()
+            && fs::File::open(&self.path).and_then(read).is_ok()
+            && Log::is_one(&self.file_name(), &head)
     }
 
     fn is_yaml(&self) -> bool {

@@ -7,6 +7,7 @@ mod entry;
 mod index;
 mod inputs;
 mod load;
+mod log;
 mod naming;
 mod recognize;
 mod settings;
@@ -18,6 +19,7 @@ pub(crate) use index::{CANDIDATES, Found, Index};
 pub use inputs::{InputError, Inputs};
 pub(crate) use inputs::{PassedOver, Pool, Skip};
 pub(crate) use load::KeysetFile;
+pub(crate) use log::{Event, Log};
 pub(crate) use naming::{Label, has_backup_mark, has_word, pattern, stem};
 pub(crate) use recognize::{
     Authority, LooseLeaf, Recognizer, address_in_name, is_for_kubernetes, is_kubernetes, is_marked,
@@ -25,6 +27,6 @@ pub(crate) use recognize::{
 pub(crate) use settings::{
     Address, BadValue, ClientSettings, Container, EtcdUrl, Fault, FaultKind, Files, Home, HookKind,
     Invocation, Job, Kind, LISTEN_FLAGS, Lookup, Machine, Missing, NetworkProbe, Opened, Origin,
-    Overrun, Pair, Pod, PortSettings, Program, Protocol, Provenance, Reason, Scan, Server, Setting,
-    Side, Site, TlsUse, Trigger, UsedFile, User, Workload,
+    Overrun, Pair, Pod, PortSettings, Program, Protocol, Provenance, Reason, Running, Scan, Server,
+    Setting, Side, Site, TlsUse, Trigger, UNIT_FOLDERS, UsedFile, User, Workload,
 };

@@ -152,6 +152,16 @@ impl Entry {
         named.unwrap_or(by_usage)
     }
 
+    /// Whether its name has the word for a role in passing, as `server.remote.crt` has, and does not end in it.
+    pub(crate) fn only_hints_at_role(&self) -> bool {
+        let stem = stem(&self.file_name);
+        let last = words(&stem).next_back().unwrap_or_default();
+        words(&stem).any(|word| role_of_word(word).is_some())
+            && role_of_word(last).is_none()
+            && !role_of_word(words(&stem).next().unwrap_or_default())
+                .is_some_and(|_| stem.ends_with(|c: char| c.is_ascii_digit()))
+    }
+
     /// Whether it has a name that deployments give to a member's or a Secret's own pair.
     pub(crate) fn has_standard_name(&self) -> bool {
         let stem = stem(&self.file_name);
@@ -204,6 +214,8 @@ fn is_node_pair(stem: &str) -> bool {
 
 fn role_of_group(group: &Group) -> Option<Role> {
     match (group, &*group.path()) {
+        // What etcd makes for itself with auto-tls.
+        (Group::Folder(_), [.., "fixtures", "client"]) => Some(Role::Server),
         (Group::Folder(_), [.., "clients", _]) => Some(Role::Client),
         // These are named freely, whatever their role.
         (Group::Folder(_), [.., "leaves", _]) | (_, []) => None,

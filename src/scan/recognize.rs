@@ -464,11 +464,14 @@ struct Ties<'a> {
     names: HashSet<&'a DistinguishedName>,
     /// Another member's files have the same names.
     file_names: HashSet<&'a str>,
+    /// The folders that hold one with a role for its name, such as `peer`. The others there are etcd's too.
+    parents: HashSet<Vec<&'a str>>,
 }
 
 impl<'a> Ties<'a> {
     fn add(&mut self, entry: &'a Entry) {
         self.groups.insert(&entry.group);
+        self.parents.extend(above_role_folder(entry));
         self.names
             .extend(entry.content.certificates.iter().map(Certificate::issuer));
         if entry.has_standard_name() && !entry.file_name.starts_with("tls.") {
@@ -479,9 +482,21 @@ impl<'a> Ties<'a> {
     fn has(&self, entry: &Entry) -> bool {
         let mut certificates = entry.content.certificates.iter();
         self.groups.contains(&*entry.group)
+            || above_role_folder(entry).is_some_and(|parent| self.parents.contains(&parent))
             || certificates.any(|each| self.names.contains(each.issuer()))
             || (self.file_names.contains(&*entry.file_name) && is_in_member_folder(entry))
     }
+}
+
+fn above_role_folder(entry: &Entry) -> Option<Vec<&str>> {
+    let mut path = entry.group.path();
+    has_word(
+        path.pop()?,
+        &[
+            "ca", "client", "clients", "peer", "peers", "server", "servers",
+        ],
+    )
+    .then_some(path)
 }
 
 /// Other programs have a `server.crt` too, in a folder that is named after them.

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use time::{Duration, OffsetDateTime};
 
 use super::catalog::Catalog;
+use super::logs::Evidence;
 use super::members::Cluster;
 use super::verdicts::{self, Verdicts};
 use super::{inferred, matrix, programs};
+use crate::error::Remedy;
 use crate::report::{Code, Finding, Report, Severity};
 use crate::scan::{
     Entry, Index, Inputs, Invocation, Lookup, Overrun, PassedOver, Scan, Skip, Workload,
@@ -40,7 +42,7 @@ use crate::x509::CertificateError;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Survey {
-    options: Options,
+    pub(crate) options: Options,
 }
 
 impl Survey {
@@ -92,6 +94,32 @@ impl Survey {
 
     /// Judges the inputs, on all cores. If they hold nothing to check, that is an error finding.
     pub fn check(&self, inputs: &Inputs) -> Report {
+        let mut report = self.check_with(inputs, None, |_| {});
+        if report.checked().next().is_none() && report.is_ok() {
+            report.push(Finding::error(
+                Code::NothingToCheck,
+                list(inputs.origins()),
+                if inputs.logs.is_empty() {
+                    "no certificate was found to check"
+                } else {
+                    "no certificate was found to check, and no line of a log that is about TLS"
+                },
+                "name a folder, PEM file, Secret or kOps keyset with certificates, or a manifest \
+                 that runs etcd with TLS",
+            ));
+        } else if report.is_ok() {
+            report.note("not covered: the CAs that running members have loaded, the addresses that they call from, and clients whose files were not given");
+        }
+        report
+    }
+
+    /// `add_live` adds what running members have shown, whose logs were read at `read_at`.
+    pub(crate) fn check_with(
+        &self,
+        inputs: &Inputs,
+        read_at: Option<OffsetDateTime>,
+        add_live: impl FnOnce(&mut Report),
+    ) -> Report {
         let index = Index::new(inputs);
         let scan = Scan::read(&index, &self.options.lookup);
         let catalog = Catalog::new(&self.options, &scan);
@@ -108,17 +136,16 @@ impl Survey {
         verdicts.report.push_all(past_limits(&index, &scan));
 
         let mut report = verdicts.report;
+        add_live(&mut report);
+        if !inputs.logs.is_empty() {
+            let evidence = Evidence::new(&scan, &clusters, &report, read_at);
+            inputs
+                .logs
+                .iter()
+                .for_each(|log| evidence.judge(log, &mut report));
+        }
         if !report.findings().is_empty() {
             add_facts(inputs, &scan, &clusters, &mut report);
-        }
-        if report.checked().next().is_none() && report.is_ok() {
-            report.push(Finding::error(
-                Code::NothingToCheck,
-                list(inputs.origins()),
-                "no certificate was found to check",
-                "name a folder, PEM file, Secret or kOps keyset with certificates, or a manifest \
-                 that runs etcd with TLS",
-            ));
         }
         report
     }
@@ -158,7 +185,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(super) fn tune(&self, verifier: Verifier) -> Verifier {
+    pub(crate) fn tune(&self, verifier: Verifier) -> Verifier {
         let verifier = verifier.etcd_version(self.lookup.version.unwrap_or_default());
         match self.window {
             Some(window) => verifier.expiry_window(window),
@@ -214,6 +241,8 @@ pub(super) fn past_limits(index: &Index<'_>, scan: &Scan<'_>) -> impl Iterator<I
     overfull.chain(unused_crls).chain(unread_settings)
 }
 
+const JUDGE_ALONE: &str = "judge the certificates of that connection one by one";
+
 /// Says what was read as settings, what was passed over, and what could not be read.
 pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut Verdicts) {
     let report = &mut verdicts.report;
@@ -221,7 +250,7 @@ pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut
     for workload in &scan.workloads {
         let titles = workload.invocations().map(|run| match run.version {
             Some(version) if run.serves() => format!("{} {version}", run.program),
-            _ => run.program.to_string(),
+            _ => run.title(),
         });
         programs.entry(&workload.file).or_default().extend(titles);
     }
@@ -246,9 +275,41 @@ pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut
     let used: HashSet<_> = used
         .flat_map(|name| [name, name.rsplit_once('#').map_or(name, |(file, _)| file)])
         .collect();
+    let servers = scan.servers();
+    let urls = servers.iter().flat_map(|server| {
+        server
+            .run
+            .urls("advertise-client-urls")
+            .into_iter()
+            .map(|url| (url.authority(), &server.name))
+    });
+    let members: HashMap<_, _> = urls.collect();
+    for (origin, kind) in &scan.unknown_objects {
+        let message = origin.say(format_args!("this {kind} gives a client of etcd its files, and which host it dials is not known here"));
+        report.push(
+            Finding::warning(
+                Code::CannotJudge,
+                &origin.file,
+                message,
+                format!("check that etcd's certificate has that host; {JUDGE_ALONE}"),
+            )
+            .with_remedy(Remedy::NameHosts),
+        );
+    }
     let passed_over = inputs.passed_over().iter().chain(&scan.passed_over);
     for PassedOver { file, reason } in passed_over.filter(|each| !used.contains(&*each.file)) {
         report.add_passed_over(file, reason.to_string());
+        if let Skip::NamesEndpoint(endpoint) = reason
+            && let Some(member) = members.get(endpoint)
+        {
+            let message = format!(
+                "it names {endpoint}, where the member {member} serves, in a form that is not known"
+            );
+            report.push(
+                Finding::warning(Code::CannotJudge, file, message, JUDGE_ALONE)
+                    .with_remedy(Remedy::NameHosts),
+            );
+        }
         if let Skip::NotUnderstood { is_named } = reason {
             let severity = if *is_named {
                 Severity::Error

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::catalog::{Case, Catalog, CrlFile, exposed};
 use super::check::list;
 use super::members::{self, Cluster};
+use super::verdicts::BY_USE;
 use super::verdicts::{Verdicts, issuer};
 use crate::report::{Code, Finding, Report, Severity};
 use crate::scan::{
@@ -47,7 +48,20 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
             case.key = key.cloned();
             case.crl = catalog.crl_for(leaf, case.trust.as_deref());
             case.gateway = role == Role::Server && has_gateway(leaf);
-            let answer = case.judge(catalog.options);
+            let mut answer = case.judge(catalog.options);
+            if leaf.only_hints_at_role() {
+                answer.amend(|finding| {
+                    if BY_USE.contains(&finding.code()) {
+                        let fix = format!(
+                            "if it is used as a {role} certificate, as its name suggests, {}",
+                            finding.fix()
+                        );
+                        finding.with_severity(Severity::Warning).with_fix(fix)
+                    } else {
+                        finding
+                    }
+                });
+            }
             (case, answer)
         });
         for (leaf, (case, answer)) in batch.iter().zip(answers.collect::<Vec<(Case, Report)>>()) {

@@ -280,7 +280,7 @@ impl CertificateRow {
 impl WorkloadRow {
     fn new(workload: &Workload) -> Self {
         let runs = workload.invocations();
-        let mut programs: Vec<String> = runs.map(|run| run.program.to_string()).collect();
+        let mut programs: Vec<String> = runs.map(|run| run.title()).collect();
         programs.sort();
         programs.dedup();
         Self {

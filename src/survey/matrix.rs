@@ -276,12 +276,20 @@ impl<'a> Rejections<'a> {
                 let Rejection { cause, .. } = rejections.first()?;
                 let mut pairs: Vec<String> = rejections.iter().map(|each| each.pair()).collect();
                 pairs.sort();
-                let (message, fix) = if file == cause.file() {
+                let is_odd_one = members > 2
+                    && rejections.len() + 1 == members
+                    && rejections.iter().all(|each| each.is_about_issuer());
+                let (message, fix) = if file == cause.file() && is_odd_one {
+                    (
+                        cause.message(),
+                        "reissue it from the CA that the other members use",
+                    )
+                } else if file == cause.file() {
                     (cause.message(), cause.fix())
                 } else {
                     (
                         "it lacks the CA that signed their peer leaves",
-                        "add that CA to it, and restart the member",
+                        "give it the other members' CA file, and restart the member",
                     )
                 };
                 let finding = Finding::error(

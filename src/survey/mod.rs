@@ -7,6 +7,7 @@ mod catalog;
 mod check;
 mod inferred;
 mod inspection;
+mod logs;
 mod matrix;
 mod members;
 mod programs;

@@ -1,17 +1,20 @@
 //! Gathers the verifier's answers, so that a cause with many effects is reported once.
 
+use std::collections::HashMap;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::catalog::{Case, Catalog};
 use super::check::list;
 use crate::report::{Code, Finding, Report, Severity};
+use crate::scan::CANDIDATES;
 use crate::scan::{Authority, Entry, File, mentions_etcd};
 use crate::value::Host;
+use crate::x509::Fingerprint;
 use crate::x509::{Certificate, Role};
 
 /// The findings that depend on what a certificate is used for, and so must say where.
-const BY_USE: [Code; 5] = [
+pub(super) const BY_USE: [Code; 5] = [
     Code::UsageMissing,
     Code::IssuerUsage,
     Code::HostNotCovered,
@@ -30,6 +33,8 @@ pub(super) struct Verdicts {
     vouched: HashSet<(String, String)>,
     /// The trust files that vouched for a leaf which a setting names.
     vouched_by_setting: HashSet<String>,
+    /// For each CA, a few of the trust files that have it and vouched for a leaf.
+    agreeing: HashMap<Fingerprint, HashSet<String>>,
     /// The trust files that a leaf's issuer was looked for in without success.
     doubted: HashSet<String>,
     orphans: Vec<Orphan>,
@@ -83,13 +88,21 @@ impl Verdicts {
                     .insert((trust.name.clone(), issuer(case.chain())));
                 self.vouched_by_setting
                     .extend(user.map(|_| trust.name.clone()));
+                for ca in trust.certificates.iter().take(CANDIDATES) {
+                    let files = self.agreeing.entry(ca.fingerprint()).or_default();
+                    if files.len() < 3 {
+                        files.insert(trust.name.clone());
+                    }
+                }
             }
         }
         for finding in findings {
             match user {
                 _ if is_orphan(&finding) => self.add_orphan(case, finding),
                 Some(user) if BY_USE.contains(&finding.code()) => {
-                    let finding = reworded(&finding, format!("{user}: {}", finding.message()));
+                    let finding = finding
+                        .clone()
+                        .with_message(format!("{user}: {}", finding.message()));
                     match finding.code() {
                         Code::HostNotCovered => self.add_uncovered(case, finding),
                         _ => self.report.push(finding),
@@ -152,10 +165,11 @@ impl Verdicts {
             self.report.push(if further.is_empty() {
                 finding
             } else {
-                reworded(
-                    &finding,
-                    format!("{}; it also lacks {}", finding.message(), list(&further)),
-                )
+                finding.clone().with_message(format!(
+                    "{}; it also lacks {}",
+                    finding.message(),
+                    list(&further)
+                ))
             });
         }
 
@@ -188,6 +202,33 @@ impl Verdicts {
         });
         let serving: HashSet<&str> = self.vouched.iter().map(|(trust, _)| &**trust).collect();
         for ((issuer, _, holder), orphans) in causes {
+            // Where other members agree on a CA, nobody is asked to trust a stray one.
+            let agreed = |trust: &'_ Arc<Authority>| {
+                let others = |ca: &Certificate| {
+                    self.agreeing.get(&ca.fingerprint()).map_or(0, |files| {
+                        files.iter().filter(|file| **file != trust.name).count()
+                    })
+                };
+                trust
+                    .certificates
+                    .iter()
+                    .find(|ca| others(ca) >= 2)
+                    .map(|ca| ca.subject().to_string())
+            };
+            let cas: Option<Vec<_>> = orphans
+                .iter()
+                .map(|orphan| agreed(orphan.trust.as_ref()?))
+                .collect();
+            if let Some(cas) = cas
+                && self.vouched.iter().all(|(_, other)| *other != issuer)
+            {
+                for (orphan, ca) in orphans.iter().zip(cas) {
+                    self.report.push(orphan.finding.clone().with_fix(format!(
+                        "reissue it from the CA {ca} that the other members use"
+                    )));
+                }
+                continue;
+            }
             // One stranger among leaves that their CA file vouches for is itself at fault.
             if let [orphan] = &*orphans
                 && serving.contains(orphan.trust_name())
@@ -221,17 +262,6 @@ impl Orphan {
     fn trust_name(&self) -> &str {
         self.trust.as_ref().map_or("", |trust| &trust.name)
     }
-}
-
-fn reworded(finding: &Finding, message: String) -> Finding {
-    Finding::new(
-        finding.severity(),
-        finding.code(),
-        finding.file(),
-        message,
-        finding.fix(),
-    )
-    .with_facts_of(finding)
 }
 
 /// The issuer that a chain ends in.

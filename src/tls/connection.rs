@@ -1,6 +1,7 @@
 //! A TCP connection under one deadline, however slowly the other side sends.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::IpAddr;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use super::error::ProbeFailure;
 use super::observation::ClusterMember;
 use super::probe::{Probe, Recorder};
+use crate::value::EtcdVersion;
 use crate::value::Url;
 use crate::x509::Role;
 
@@ -71,6 +73,10 @@ impl Connection {
 
     pub(super) fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub(super) fn source(&self) -> Option<IpAddr> {
+        Some(self.stream.local_addr().ok()?.ip())
     }
 
     fn dial(address: SocketAddr, deadline: Deadline, shares: u32) -> io::Result<Self> {
@@ -166,6 +172,8 @@ pub(crate) struct Membership {
     /// The id of the member that answered, in hex. Only a client port tells it.
     pub(crate) own_id: Option<String>,
     pub(crate) members: Vec<ClusterMember>,
+    /// The id in hex and the client URLs of each of them.
+    pub(crate) details: Vec<(String, Vec<Url>)>,
 }
 
 /// What the JSON gateway on a client port answers.
@@ -188,6 +196,8 @@ struct ListedMember {
     name: String,
     #[serde(default, rename = "peerURLs")]
     peer_urls: Vec<String>,
+    #[serde(default, rename = "clientURLs")]
+    client_urls: Vec<String>,
     #[serde(default, rename = "isLearner")]
     is_learner: bool,
 }
@@ -234,10 +244,28 @@ impl Probe {
             let list: MemberList = self.ask(url, "POST /v3/cluster/member/list", "{}")?;
             (Some(list.header.member_id.to_hex()), list.members)
         };
+        let details = |member: &ListedMember| {
+            (
+                member.id.to_hex(),
+                member
+                    .client_urls
+                    .iter()
+                    .flat_map(|url| url.parse())
+                    .collect(),
+            )
+        };
         Some(Membership {
             own_id,
+            details: members.iter().map(details).collect(),
             members: members.into_iter().map(ListedMember::into_listed).collect(),
         })
+    }
+
+    pub(crate) fn version(&self, url: &Url) -> Option<EtcdVersion> {
+        self.ask::<serde_json::Value>(url, "GET /version", "")?["etcdserver"]
+            .as_str()?
+            .parse()
+            .ok()
     }
 
     /// Whether the member at this client URL has a leader, and can serve a read that the cluster agrees on.

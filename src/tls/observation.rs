@@ -1,5 +1,6 @@
 //! What one look at a port showed.
 
+use std::net::IpAddr;
 use std::net::SocketAddr;
 
 use data_encoding::BASE64;
@@ -9,6 +10,7 @@ use time::OffsetDateTime;
 
 use super::error::ProbeFailure;
 use crate::value::{Url, parse_time, show_time, whole_seconds};
+use crate::x509::Usage;
 use crate::x509::{Certificate, DistinguishedName};
 
 /// What a [`Probe`](super::Probe) saw at one URL.
@@ -54,6 +56,105 @@ pub(crate) struct Details {
     /// Asked only of a client port that has a CRL to enforce.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) serves_grpc: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) refusal: Option<Refused>,
+}
+
+/// Why a member refused the probe's identity, as far as the caller can tell.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub(crate) enum Refused {
+    OutOfDate,
+    NoClientUsage,
+    UnloadedCa {
+        issuer: String,
+    },
+    /// The handshake failed, though a CA with the issuer's name is loaded.
+    InHandshake,
+    /// The handshake passed, and the certificate is a peer's that lacks the caller's address.
+    SourceAddress {
+        source: IpAddr,
+    },
+    AfterHandshake,
+}
+
+impl Refused {
+    /// Go refuses a chain with an alert. etcd checks its CRL and a peer's address later, and just hangs up.
+    pub(super) fn of(
+        chain: &[Certificate],
+        seen: &Observation,
+        had_alert: bool,
+        source: Option<IpAddr>,
+    ) -> Self {
+        let (Some(leaf), Some(last)) = (chain.first(), chain.last()) else {
+            return Self::InHandshake;
+        };
+        let is_loaded = |ca: &DistinguishedName| {
+            chain
+                .iter()
+                .any(|each| each.issuer() == ca || each.subject() == ca)
+        };
+        let lacks = |source: &IpAddr| {
+            leaf.allows(Usage::ServerAuth)
+                && !leaf.hosts().is_empty()
+                && !leaf.covers(&(*source).into())
+        };
+        if !(leaf.not_before()..=leaf.not_after()).contains(&seen.time) {
+            Self::OutOfDate
+        } else if !leaf.allows(Usage::ClientAuth) {
+            Self::NoClientUsage
+        } else if seen
+            .loaded_cas()
+            .is_some_and(|cas| !cas.iter().any(is_loaded))
+        {
+            Self::UnloadedCa {
+                issuer: last.issuer().to_string(),
+            }
+        } else if had_alert {
+            Self::InHandshake
+        } else {
+            source
+                .filter(lacks)
+                .map_or(Self::AfterHandshake, |source| Self::SourceAddress {
+                    source,
+                })
+        }
+    }
+
+    /// The cause, to follow "refuses the certificate", and the fix.
+    pub(crate) fn cause_and_fix(&self) -> (String, String) {
+        let (cause, fix) = match self {
+            Self::OutOfDate => ("which is out of date", "renew it"),
+            Self::NoClientUsage => ("which lacks clientAuth", "reissue it with that usage"),
+            Self::UnloadedCa { issuer } => {
+                let fix = "reissue it from a CA that the member trusts; if this CA is the right one, put it in the member's CA file and restart the member";
+                return (
+                    format!("since it has not loaded the CA {issuer}"),
+                    fix.to_owned(),
+                );
+            }
+            Self::InHandshake => (
+                "though it has loaded a CA of the issuer's name: that CA has another key or has expired, or the member allows only other names",
+                "compare the member's CA file and allowed names with the certificate, and restart the member if they have changed since its start",
+            ),
+            Self::SourceAddress { source } => {
+                let fix = format!(
+                    "reissue it with the IP address {source}; if this is no peer port, look for it in the member's CRL"
+                );
+                return (
+                    format!(
+                        "since the call comes from {source}, which the certificate does not name"
+                    ),
+                    fix,
+                );
+            }
+            Self::AfterHandshake => (
+                "after the handshake, so it is revoked or the member cannot read its CRL",
+                "issue a new certificate for a new key, or mend the CRL",
+            ),
+        };
+        (cause.to_owned(), fix.to_owned())
+    }
 }
 
 /// A member, as the cluster itself lists it.

@@ -16,9 +16,9 @@ use time::OffsetDateTime;
 
 use super::connection::{Connection, Deadline};
 use super::error::{ProbeFailure, TlsError};
-use super::observation::{Observation, Served};
+use super::observation::{Observation, Refused, Served};
 use super::rustls_0_23::{builder, certified_key, provider};
-use crate::value::Url;
+use crate::value::{PROBE_SERVER_NAME, Url};
 use crate::x509::{Certificate, DistinguishedName, Identity};
 
 /// The client preface and an empty SETTINGS frame (RFC 9113, section 3.4).
@@ -49,6 +49,7 @@ pub(super) const HTTP2_GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\
 pub struct Probe {
     pub(super) timeout: Duration,
     pub(super) identity: Option<Arc<CertifiedKey>>,
+    chain: Vec<Certificate>,
 }
 
 impl Probe {
@@ -57,6 +58,7 @@ impl Probe {
         Self {
             timeout: Duration::from_secs(5),
             identity: None,
+            chain: Vec::new(),
         }
     }
 
@@ -70,6 +72,7 @@ impl Probe {
     /// Presents `identity`, to learn whether the member [accepts](Observation::accepted) it.
     pub fn identity(mut self, identity: &Identity) -> Result<Self, TlsError> {
         self.identity = Some(Arc::new(certified_key(identity)?));
+        self.chain = identity.chain().to_vec();
         Ok(self)
     }
 
@@ -85,22 +88,40 @@ impl Probe {
             Ok(connection) => connection,
             Err(failure) => return Observation::failed(url.clone(), failure, now),
         };
-        let mut seen = Observation::new(url.clone(), now, self.observe(url, &mut connection));
+        let (served, had_alert) = self.observe(url, &mut connection);
+        let mut seen = Observation::new(url.clone(), now, served);
+        if seen.accepted() == Some(false) {
+            seen.details.refusal = Some(Refused::of(
+                &self.chain,
+                &seen,
+                had_alert,
+                connection.source(),
+            ));
+        }
         seen.details.address = Some(connection.address());
         seen
     }
 
-    fn observe(&self, url: &Url, connection: &mut Connection) -> Result<Served, ProbeFailure> {
+    /// Also says whether the server refused the identity with an alert.
+    fn observe(
+        &self,
+        url: &Url,
+        connection: &mut Connection,
+    ) -> (Result<Served, ProbeFailure>, bool) {
         let recorder = Recorder::new(self.identity.clone());
-        let accepted = match self.handshake_and_ask(url, Http::One, &recorder, connection) {
+        let answer = self.handshake_and_ask(url, Http::One, &recorder, connection);
+        let accepted = match &answer {
             Ok(()) => true,
-            Err(error) if recorder.is_complete() && is_alert(&error) => false,
-            Err(error) if recorder.is_complete() && is_hang_up(&error) => {
+            Err(error) if recorder.is_complete() && is_alert(error) => false,
+            Err(error) if recorder.is_complete() && is_hang_up(error) => {
                 self.identity.is_some() && self.answers_http2(url, connection)
             }
-            Err(error) => return Err(diagnose(&error, url, connection)),
+            Err(error) => return (Err(diagnose(error, url, connection)), false),
         };
-        recorder.served(self.identity.as_ref().map(|_| accepted))
+        (
+            recorder.served(self.identity.as_ref().map(|_| accepted)),
+            answer.is_err_and(|error| is_alert(&error)),
+        )
     }
 
     /// A port that serves gRPC alone hangs up on any caller that has not asked for HTTP/2. It
@@ -135,7 +156,8 @@ impl Probe {
         // certificate, and in any version etcd checks its CRL and a peer's address afterwards, and
         // then just hangs up. Only an answer shows acceptance, and any answer does.
         let mut stream = Stream::new(&mut tls, tcp);
-        stream.write_all(&request)?;
+        // The server may have hung up already, with an alert that is still to be read.
+        let _ = stream.write_all(&request);
         stream.read_exact(&mut [0])
     }
 }
@@ -239,7 +261,7 @@ impl Recorder {
         config.resumption = Resumption::disabled();
         config.alpn_protocols.extend(alpn.map(<[u8]>::to_vec));
         // Go dials names that rustls cannot send, such as `etcd.0`. etcd needs none.
-        let name = ServerName::try_from(url.host().to_string())
+        let name = ServerName::try_from(url.host().dns().unwrap_or(PROBE_SERVER_NAME).to_owned())
             .unwrap_or_else(|_| tcp.address().ip().into());
         ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)
     }

@@ -7,6 +7,10 @@ use std::str::FromStr;
 use super::word::{ValueError, serde_as_text};
 use crate::text::hide_secrets;
 
+/// The server name that a probe sends when it dials an address. etcd logs it, which tells the
+/// probe's own lines from a client's.
+pub(crate) const PROBE_SERVER_NAME: &str = "probe.etcd-pki.invalid";
+
 /// An IP address or a DNS name, as a certificate lists it or a client dials it.
 ///
 /// DNS names are kept in lower case without a final dot. The first label may be `*`.

@@ -9,6 +9,7 @@ mod version;
 mod word;
 
 pub use access::{FileMode, FileOwner};
+pub(crate) use address::PROBE_SERVER_NAME;
 pub use address::{Host, Url};
 pub use dates::{Lifetime, parse_time};
 pub(crate) use dates::{show_date, show_time, whole_seconds};

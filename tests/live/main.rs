@@ -25,6 +25,8 @@ mod company_root;
 #[cfg(feature = "kubernetes")]
 mod controller;
 mod deployments;
+#[cfg(target_os = "linux")]
+mod doctor;
 mod driven;
 mod emergencies;
 mod fixture;

@@ -11,7 +11,7 @@ const PATRONI: &str =
     "scope: pg\netcd3: {hosts: [HOST], protocol: https, cacert: CA, cert: CRT, key: KEY}";
 
 /// Each client's file, its text, and its name for the setting of the CA.
-const CLIENTS: [(&str, &str, &str); 13] = [
+const CLIENTS: [(&str, &str, &str); 17] = [
     (
         "etc/systemd/system/kube-apiserver.service",
         "[Service]\nExecStart=/bin/kube-apiserver --etcd-servers=https://HOST:2379 --etcd-cafile=CA --etcd-certfile=CRT --etcd-keyfile=KEY",
@@ -20,7 +20,7 @@ const CLIENTS: [(&str, &str, &str); 13] = [
     (
         "etc/systemd/system/flanneld.service",
         "[Service]\nExecStart=/bin/flanneld -etcd-endpoints=https://HOST:2379 -etcd-cafile=CA -etcd-certfile=CRT -etcd-keyfile=KEY",
-        "--etcd-cafile",
+        "-etcd-cafile",
     ),
     (
         "etc/profile.d/etcdctl.sh",
@@ -40,7 +40,7 @@ const CLIENTS: [(&str, &str, &str); 13] = [
     (
         "etc/cni/net.d/10-calico.conflist",
         r#"{"plugins": [{"type": "portmap"}, {"etcd_endpoints": "https://HOST:2379", "etcd_ca_cert_file": "CA", "etcd_cert_file": "CRT", "etcd_key_file": "KEY"}]}"#,
-        "plugins.etcd_ca_cert_file",
+        "plugins.1.etcd_ca_cert_file",
     ),
     (
         "etc/cilium/etcd.config",
@@ -59,18 +59,38 @@ const CLIENTS: [(&str, &str, &str); 13] = [
     ),
     ("etc/patroni.yml", PATRONI, "etcd3.cacert"),
     (
+        "etc/vault.d/vault.hcl",
+        "listener \"tcp\" {\n tls_cert_file = \"/absent.crt\"\n}\nstorage \"etcd\" {\n address = \"https://HOST:2379\"\n tls_ca_file = \"CA\"\n tls_cert_file = \"CRT\"\n tls_key_file = \"KEY\"\n}",
+        "storage.etcd.tls_ca_file",
+    ),
+    (
+        "etc/traefik.toml",
+        "[tls]\ncert = \"/absent.crt\"\n[providers.etcd]\nendpoints = [\n \"HOST:2379\",\n]\n[providers.etcd.tls]\nca = \"CA\"\ncert = \"CRT\"\nkey = \"KEY\"",
+        "providers.etcd.tls.ca",
+    ),
+    (
+        "etc/systemd/system/k3s.service",
+        "[Service]\nExecStart=/bin/k3s server --tls-cert=/absent.crt --datastore-endpoint=https://HOST:2379 --datastore-cafile=CA --datastore-certfile=CRT --datastore-keyfile=KEY",
+        "--datastore-cafile",
+    ),
+    (
+        "var/snap/microk8s/args/flanneld",
+        "--etcd-endpoints=https://HOST:2379\n--etcd-cafile=CA\n--etcd-certfile=CRT\n--etcd-keyfile=KEY",
+        "--etcd-cafile",
+    ),
+    (
         "etc/patroni.env",
         "PATRONI_ETCD3_URL=https://HOST:2379\nPATRONI_ETCD3_CACERT=CA\nPATRONI_ETCD3_CERT=CRT\nPATRONI_ETCD3_KEY=KEY",
         "PATRONI_ETCD3_CACERT",
     ),
     (
         "etc/apisix/config.yaml",
-        "apisix: {ssl: {ssl_trusted_certificate: CA}}\ndeployment: {etcd: {host: ['https://HOST:2379'], tls: {cert: CRT, key: KEY}}}",
+        "apisix: {ssl: {ssl_trusted_certificate: CA}}\ndeployment: {etcd: {host: ['https://HOST:2379'], tls: {cert: CRT, key: KEY, sni: etcd.example.test}}}",
         "apisix.ssl.ssl_trusted_certificate",
     ),
     (
         "etc/apisix/old.yaml",
-        "apisix: {ssl: {ssl_trusted_certificate: CA}}\netcd: {host: 'https://HOST:2379', tls: {cert: CRT, key: KEY}}",
+        "apisix: {ssl: {ssl_trusted_certificate: CA}}\netcd: {host: 'https://HOST:2379', tls: {cert: CRT, key: KEY, sni: etcd.example.test}}",
         "apisix.ssl.ssl_trusted_certificate",
     ),
 ];
@@ -98,6 +118,12 @@ fn every_client_is_judged_both_ways_and_the_fix_names_the_wrong_setting() {
     let other = LaxCa::new("kubernetes", 500);
     for (path, text, trust_setting) in CLIENTS {
         let node = Node::running();
+        node.write_pair(
+            "pki/server",
+            &node.ca,
+            &[COVERED, "etcd.example.test"],
+            &[ServerAuth, ClientAuth],
+        );
         node.write("other/ca.crt", &other.pem);
         node.write_pair("other/client", &other, &[], &[ClientAuth]);
         let with = |ca, pair| node.write(path, fill(text, ca, pair)).survey();
@@ -217,5 +243,33 @@ fn a_client_cannot_use_the_peer_port_or_verify_a_self_made_certificate() {
         let report = node.survey_of("start.sh");
         assert_findings(&report, &[(Error, Code::BadSetting, "start.sh")]);
         assert_says(&report, cause);
+    }
+}
+
+#[test]
+fn a_client_whose_files_are_missed_or_unknown_does_not_pass_in_silence() {
+    let unit = |command: &str| format!("[Service]\nExecStart=/bin/{command}\n");
+    let cases = [
+        ("etc/systemd/system/wait.service", unit("curl -sf --cacert /pki/ca.crt https://HOST:2379/health"), Error, Code::BadSetting, "shows no certificate"),
+        ("etc/systemd/system/vtgate.service", unit("vtgate --topo_global_server_address HOST:2379 --topo_etcd_tls_ca /pki/ca.crt"), Error, Code::BadSetting, "ignores --topo_etcd_tls_ca"),
+        ("etc/app.env", "APP_ETCD_URL=http://HOST:2379".to_owned(), Error, Code::BadSetting, "speaks TLS"),
+        ("etc/store.yaml", "kind: DataStore\nspec: {endpoints: ['HOST:2379']}".to_owned(), Warning, Code::CannotJudge, "no setting for that was found"),
+        ("etc/app.xml", "<etcd url='https://HOST:2379'/>".to_owned(), Warning, Code::CannotJudge, "in a form that is not known"),
+        ("etc/monitor.yaml", "kind: ServiceMonitor\nmetadata: {name: etcd}\nspec: {endpoints: [{tlsConfig: {caFile: /a/ca.crt}}]}".to_owned(), Warning, Code::CannotJudge, "this ServiceMonitor"),
+        ("etc/apisix/config.yaml", "apisix: {ssl: {ssl_trusted_certificate: /pki/ca.crt}}\netcd: {host: 'https://HOST:2379', tls: {cert: /pki/client.crt, key: /pki/client.key}}".to_owned(), Error, Code::BadSetting, "tls.sni"),
+    ];
+    for (path, text, severity, code, words) in cases {
+        let report = Node::running()
+            .write(path, text.replace("HOST", COVERED))
+            .survey();
+        assert!(
+            report
+                .findings()
+                .iter()
+                .all(|each| (each.severity(), each.code()) == (severity, code)
+                    && each.file().ends_with(path)),
+            "{report}"
+        );
+        assert_says(&report, words);
     }
 }

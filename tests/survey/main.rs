@@ -21,6 +21,7 @@ mod issued;
 mod leaks;
 mod library;
 mod limits;
+mod logs;
 mod manifests;
 mod members;
 mod node;

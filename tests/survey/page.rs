@@ -273,7 +273,7 @@ fn the_command_prints_the_page_with_the_usual_exit_codes() {
     folder
         .pki("status --format html")
         .exits(2)
-        .says("only verify has --format html");
+        .says("only verify and doctor have --format html");
 }
 
 #[cfg(feature = "cli")]

@@ -203,8 +203,7 @@ fn values_in_memory_are_judged_like_files() {
 #[test]
 fn the_manual_has_a_row_for_every_code_and_no_other() {
     let manual = include_str!("../../docs/findings.md");
-    // The tables after this heading list settings, and not codes.
-    let (manual, _) = manual.split_once("## Settings on which").unwrap();
+    let (manual, _) = manual.split_once("## Log lines").unwrap();
     let rows = manual
         .lines()
         .filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));

@@ -46,9 +46,9 @@ pub(crate) enum Format {
     Text,
     /// For programs
     Json,
-    /// For node_exporter's textfile collector (status, verify and probe)
+    /// For node_exporter's textfile collector (status, verify, doctor and probe)
     Prometheus,
-    /// One page, to attach to a ticket (verify)
+    /// One page, to attach to a ticket (verify and doctor)
     Html,
 }
 

@@ -39,6 +39,7 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
         Remedy::NameHosts => {
             format!("{PROGRAM} verify --role ROLE --ca FILE --cert FILE --host HOST")
         }
+        Remedy::Doctor => format!("{PROGRAM} doctor"),
         Remedy::NameRoot => again_with("--root DIR"),
         Remedy::NameSpec => format!(
             "{PROGRAM}{} --spec FILE",

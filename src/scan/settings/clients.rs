@@ -1,9 +1,8 @@
-//! The programs that dial etcd, and their names for the settings that every client has.
-//!
-//! To add a client, add a row to [`CLIENTS`].
+//! The clients that the [general rule](super::dialler) would get wrong, each with its oddities.
 
 use std::fmt;
 
+use super::dialler;
 use super::flags::Recognised;
 use super::invocation::{Invocation, Style, Trigger};
 use super::value::{Environment, Origin, Setting};
@@ -17,8 +16,8 @@ pub(crate) enum Program {
     EtcdManager,
     Etcdctl,
     KubeApiserver,
-    /// Any other row of the table of clients, by name.
-    Client(&'static str),
+    /// Any other client.
+    Client,
 }
 
 impl fmt::Display for Program {
@@ -29,7 +28,7 @@ impl fmt::Display for Program {
             Self::EtcdManager => "etcd-manager",
             Self::Etcdctl => "etcdctl",
             Self::KubeApiserver => "kube-apiserver",
-            Self::Client(name) => name,
+            Self::Client => "client",
         })
     }
 }
@@ -40,6 +39,8 @@ type Names = &'static [&'static str];
 #[derive(Debug)]
 pub(crate) struct Client {
     pub(crate) program: Program,
+    /// What reports call a [`Program::Client`].
+    pub(crate) title: Option<&'static str>,
     pub(crate) form: Form,
     pub(crate) endpoints: Names,
     pub(crate) trust: Names,
@@ -55,6 +56,12 @@ pub(crate) struct Client {
     pub(crate) uses_gateway: bool,
     /// Whether the key may be in the certificate's file, and the port left out of an endpoint.
     pub(crate) is_lenient: bool,
+    /// Whether it ignores its CA file unless it has a certificate and a key too.
+    pub(crate) trusts_only_with_pair: bool,
+    /// Whether it compares even an address with the DNS names of etcd's certificate alone.
+    pub(crate) matches_only_names: bool,
+    /// Whether nothing is known of the program, which may have settings that were not found.
+    pub(crate) is_general: bool,
     /// Words in the names of its images. In such a container it is recognised with no TLS setting.
     pub(crate) images: Names,
 }
@@ -100,66 +107,21 @@ pub(crate) const GRPC_PROXY: Client = Client {
 pub(crate) const CLIENTS: &[Client] = &[
     Client {
         program: Program::KubeApiserver,
+        form: Form::Flags,
         endpoints: &["etcd-servers"],
-        ..KUBERNETES_FLAGS
-    },
-    Client {
-        program: Program::Client("flannel"),
-        endpoints: &["etcd-endpoints"],
-        ..KUBERNETES_FLAGS
-    },
-    Client {
-        program: Program::Client("Calico"),
-        form: Form::Variables(&["ETCD_", "CALICO_ETCD_"]),
-        endpoints: &["ENDPOINTS"],
-        trust: &["CA_CERT_FILE"],
-        certificate: &["CERT_FILE"],
-        key: &["KEY_FILE"],
-        images: &["calico/node", "calico/kube-controllers"],
-        ..BLANK
-    },
-    // calicoctl.cfg, and the configuration of the CNI plugin.
-    Client {
-        program: Program::Client("Calico"),
-        form: Form::Keys {
-            sections: &["spec", "plugins", ""],
-            marks: &[
-                "spec.etcdEndpoints",
-                "plugins.etcd_endpoints",
-                "etcd_endpoints",
-            ],
-        },
-        endpoints: &["etcdEndpoints", "etcd_endpoints"],
-        trust: &["etcdCACertFile", "etcd_ca_cert_file"],
-        certificate: &["etcdCertFile", "etcd_cert_file"],
-        key: &["etcdKeyFile", "etcd_key_file"],
+        trust: &["etcd-cafile"],
+        certificate: &["etcd-certfile"],
+        key: &["etcd-keyfile"],
         ..BLANK
     },
     Client {
-        program: Program::Client("Cilium"),
-        form: Form::Keys {
-            sections: &[""],
-            marks: &["trusted-ca-file", "ca-file", "cert-file"],
-        },
-        endpoints: &["endpoints"],
-        trust: &["trusted-ca-file", "ca-file"],
-        certificate: &["cert-file"],
-        key: &["key-file"],
-        unverified: Some(("insecure-skip-tls-verify", true)),
-        images: &["cilium"],
-        ..BLANK
-    },
-    // What kubeadm passes on to kube-apiserver.
-    Client {
-        program: Program::Client("kubeadm"),
-        form: Form::Keys {
-            sections: &["etcd.external"],
-            marks: &["etcd.external.caFile"],
-        },
-        endpoints: &["endpoints"],
-        trust: &["caFile"],
-        certificate: &["certFile"],
-        key: &["keyFile"],
+        title: Some("Vitess"),
+        form: Form::Flags,
+        endpoints: &["topo_global_server_address", "topo-global-server-address"],
+        trust: &["topo_etcd_tls_ca", "topo-etcd-tls-ca"],
+        certificate: &["topo_etcd_tls_cert", "topo-etcd-tls-cert"],
+        key: &["topo_etcd_tls_key", "topo-etcd-tls-key"],
+        trusts_only_with_pair: true,
         ..BLANK
     },
     PATRONI,
@@ -172,17 +134,14 @@ pub(crate) const CLIENTS: &[Client] = &[
         uses_gateway: false,
         ..PATRONI
     },
+    PATRONI_VARIABLES,
     Client {
-        form: Form::Variables(&["PATRONI_ETCD3_"]),
-        endpoints: &["PROXY", "URL", "HOSTS", "HOST"],
-        trust: &["CACERT"],
-        certificate: &["CERT"],
-        key: &["KEY"],
-        scheme: &["PROTOCOL"],
-        ..PATRONI
+        form: Form::Variables(&["PATRONI_ETCD_"]),
+        uses_gateway: false,
+        ..PATRONI_VARIABLES
     },
     Client {
-        program: Program::Client("APISIX"),
+        title: Some("APISIX"),
         form: Form::Keys {
             sections: &["deployment.etcd", "etcd"],
             marks: &["apisix", "deployment.etcd", "etcd.tls"],
@@ -195,22 +154,24 @@ pub(crate) const CLIENTS: &[Client] = &[
         unverified: Some(("tls.verify", false)),
         uses_gateway: true,
         images: &["apisix"],
+        matches_only_names: true,
         ..BLANK
     },
 ];
 
-const KUBERNETES_FLAGS: Client = Client {
-    form: Form::Flags,
-    trust: &["etcd-cafile"],
-    certificate: &["etcd-certfile"],
-    key: &["etcd-keyfile"],
-    ..BLANK
+/// The names under which the general rule files what it finds.
+pub(crate) const GENERAL: Client = Client {
+    program: Program::Client,
+    scheme: &["scheme"],
+    server_name: &["server-name"],
+    is_general: true,
+    ..GRPC_PROXY
 };
 
 const PATRONI_MARKS: Names = &["scope", "restapi", "postgresql"];
 
 const PATRONI: Client = Client {
-    program: Program::Client("Patroni"),
+    title: Some("Patroni"),
     form: Form::Keys {
         sections: &["etcd3"],
         marks: &["etcd3"],
@@ -226,8 +187,22 @@ const PATRONI: Client = Client {
     ..BLANK
 };
 
+const PATRONI_VARIABLES: Client = Client {
+    form: Form::Variables(&["PATRONI_ETCD3_"]),
+    endpoints: &["PROXY", "URL", "HOSTS", "HOST"],
+    trust: &["CACERT"],
+    certificate: &["CERT"],
+    key: &["KEY"],
+    scheme: &["PROTOCOL"],
+    ..PATRONI
+};
+
 const BLANK: Client = Client {
-    program: Program::Client(""),
+    program: Program::Client,
+    title: None,
+    is_general: false,
+    trusts_only_with_pair: false,
+    matches_only_names: false,
     form: Form::Command,
     endpoints: &[],
     trust: &[],
@@ -264,7 +239,7 @@ impl Client {
 // Finds the clients that take their settings from variables or from a YAML file.
 
 /// The clients that `environment` configures. `image` is empty outside a container.
-pub(crate) fn in_variables(environment: &Environment, image: &str) -> Vec<Invocation> {
+pub(crate) fn in_variables(title: &str, environment: &Environment, image: &str) -> Vec<Invocation> {
     let read = |client: &'static Client| {
         let Form::Variables(prefixes) = client.form else {
             return None;
@@ -278,7 +253,12 @@ pub(crate) fn in_variables(environment: &Environment, image: &str) -> Vec<Invoca
         // Other programs use these names for their endpoints too.
         (run.has_tls_setting() || client.is_in_image(image)).then_some(run)
     };
-    CLIENTS.iter().filter_map(read).collect()
+    let known = Vec::from_iter(CLIENTS.iter().filter_map(read));
+    if known.is_empty() {
+        dialler::in_variables(title, environment)
+    } else {
+        known
+    }
 }
 
 /// What etcdctl would run with, if `ETCDCTL_` variables give it a certificate or a CA.
@@ -291,8 +271,17 @@ pub(crate) fn etcdctl_by_hand(environment: &Environment) -> Option<Invocation> {
     run.has_tls_setting().then_some(run)
 }
 
-/// The client that a document of `file` configures.
-pub(crate) fn in_document(file: &str, document: &Node, image: &str) -> Option<Invocation> {
+/// The clients that a document of `file` configures.
+pub(crate) fn in_document(file: &str, document: &Node, image: &str) -> Vec<Invocation> {
+    match known_in_document(file, document, image) {
+        Some(run) => vec![run],
+        // A spec names endpoints too, and dials none.
+        None if document.get("layout").is_some() && document.get("version").is_some() => Vec::new(),
+        None => dialler::in_document(file, document),
+    }
+}
+
+fn known_in_document(file: &str, document: &Node, image: &str) -> Option<Invocation> {
     let origin = Origin::start_of(file);
     CLIENTS.iter().find_map(|client| {
         let Form::Keys { sections, marks } = client.form else {
@@ -330,7 +319,7 @@ fn collect(
     let mut endpoints = client.endpoints.iter().filter_map(|name| find(name));
     let endpoints = endpoints.find(|setting| !setting.text().is_empty())?;
     let mut run = Invocation::new(client.program, &endpoints.origin, None);
-    run.client = Some(client);
+    (run.client, run.title) = (Some(client), client.title.map(str::to_owned));
     run.style = Style::Prefixed(prefix);
     let settings = client
         .names()

@@ -8,7 +8,7 @@ use super::invocation::Invocation;
 use super::shell::{Shell, Variables};
 use super::value::{Environment, Origin, Word, assignment, file_name};
 use super::workload::{Container, Kind, User, Workload};
-use super::{config_file, docker};
+use super::{config_file, dialler, docker};
 use crate::scan::documents::parse_documents;
 use crate::scan::entry::File;
 use crate::secret::checks::ManifestError;
@@ -48,6 +48,8 @@ pub(crate) struct Search<'a> {
     pub(crate) runs: Vec<Invocation>,
     /// The containers that it starts.
     pub(crate) engine_runs: Vec<EngineRun>,
+    /// Whether a script loads variables from a file that is not at hand.
+    pub(crate) lacks_variables: bool,
     files: Files<'a>,
     version: Option<EtcdVersion>,
     /// How many known programs and scripts it has met.
@@ -67,6 +69,7 @@ impl<'a> Search<'a> {
         Self {
             runs: Vec::new(),
             engine_runs: Vec::new(),
+            lacks_variables: false,
             files,
             version,
             steps: 0,
@@ -193,7 +196,18 @@ impl<'a> Search<'a> {
                 }
             });
             let Some(program) = Recognised::by_name(name, arguments).or(by_flags) else {
-                return false;
+                let is_program = !PRINTERS.contains(&name)
+                    && name != "etcd"
+                    && name != "etcdctl"
+                    && name.starts_with(char::is_alphabetic);
+                let clients = if is_program {
+                    dialler::in_arguments(name, arguments)
+                } else {
+                    Vec::new()
+                };
+                let is_client = !clients.is_empty();
+                self.runs.extend(clients);
+                return is_client;
             };
             let run = self.add(&program, &word.origin, arguments, &environment());
             if depth == 0 {
@@ -263,6 +277,8 @@ impl<'a> Search<'a> {
                         self.files.note_loaded(&file, "variables");
                         let variables = std::mem::take(&mut shell.variables);
                         shell.variables = self.read_script(&file, variables, arguments, depth + 1);
+                    } else {
+                        self.lacks_variables = true;
                     }
                 }
                 _ => self.follow(&words, &shell.variables, depth),

@@ -3,6 +3,7 @@
 use super::clients::{self, Program};
 use super::command::Search;
 use super::config_file;
+use super::dialler;
 use super::faults::FaultKind;
 use super::files::{Files, Machine, text_of};
 use super::flags::{Recognised, configure_server};
@@ -11,6 +12,7 @@ use super::mounts::Mounts;
 use super::pod::HookKind;
 use super::value::{Environment, Origin, Setting, Word, file_name};
 use super::workload::{Container, User};
+use crate::scan::documents::may_name_etcd;
 use crate::scan::documents::parse_documents;
 use crate::text::yaml::{Entry, Node, Value};
 use crate::value::EtcdVersion;
@@ -28,6 +30,8 @@ pub(crate) struct ContainerSpec {
     /// The commands of its probes and hooks.
     pub(crate) hooks: Vec<Hook>,
     pub(crate) launcher: Launcher,
+    /// Whether it gets no variables but those of `environment` and of its image.
+    pub(crate) has_all_variables: bool,
 }
 
 pub(crate) struct Hook {
@@ -62,6 +66,7 @@ impl ContainerSpec {
             user: None,
             hooks: Vec::new(),
             launcher,
+            has_all_variables: false,
         }
     }
 
@@ -150,6 +155,12 @@ impl ContainerSpec {
         }
 
         search.command(&words, environment, is_from_shell);
+        if self.has_all_variables && !search.lacks_variables {
+            search.runs.iter_mut().for_each(Invocation::refuse_unset);
+        }
+        if search.runs.is_empty() && self.entrypoint.is_empty() {
+            search.runs = dialler::in_arguments(self.image_name(), &self.arguments);
+        }
         if search.runs.is_empty()
             && self.launcher != Launcher::KubeletInit
             && environment.contains_key("ETCD_LISTEN_CLIENT_URLS")
@@ -167,28 +178,38 @@ impl ContainerSpec {
             clients.extend(clients::etcdctl_by_hand(&self.environment));
         }
         if runs.is_empty() && !configure_server(&self.environment) {
-            clients.extend(clients::in_variables(&self.environment, &self.image));
+            let mut found =
+                clients::in_variables(self.image_name(), &self.environment, &self.image);
+            // The variables of etcdctl already say how this container dials.
+            found.retain(|run| clients.is_empty() || !run.is_bare_endpoint());
+            clients.append(&mut found);
             for file in files.mounted_settings(self.launcher != Launcher::Kubelet) {
                 let text = text_of(&file);
-                if !text.contains("etcd") && !text.contains("endpoints") {
+                if !may_name_etcd(&text) && !text.contains("endpoints") {
                     continue;
                 }
                 let documents = parse_documents(&text).unwrap_or_default();
                 let read = |node| clients::in_document(&file.name, node, &self.image);
-                if let Some(client) = documents.iter().find_map(read) {
+                let mut found = Vec::from_iter(documents.iter().flat_map(read));
+                if documents.iter().all(|node| node.entries().is_empty()) {
+                    found = dialler::in_keys(&file.name, &text);
+                }
+                if !found.is_empty() {
                     files.note_loaded(&file, "a client's configuration");
-                    clients.push(client);
+                    clients.append(&mut found);
                 }
             }
         }
-
         // A pod's containers often share variables and settings that only one of them uses.
         clients.retain(|run| {
             let is_its_image = run
                 .client
                 .is_some_and(|client| client.is_in_image(&self.image));
             let is_beside_etcd = runs.iter().any(|run| run.program == Program::Etcd);
-            is_its_image || is_beside_etcd || run.files().any(|file| files.is_mounted(file.text()))
+            is_its_image
+                || is_beside_etcd
+                || run.is_bare_endpoint()
+                || run.files().any(|file| files.is_mounted(file.text()))
         });
         clients
     }

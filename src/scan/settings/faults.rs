@@ -56,6 +56,8 @@ pub(crate) enum FaultKind {
     Overridden { setting: String, by: String },
     /// A setting with a `$` in it that nothing replaces.
     Unexpanded { setting: String, reference: String },
+    /// A script takes a setting from a variable that its container does not have.
+    Unset { setting: String, name: String },
     /// A probe uses a variable that the kubelet replaces with nothing.
     EmptyInProbe(String),
     /// Bitnami's health check has no CA to verify etcd with.

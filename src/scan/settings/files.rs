@@ -268,7 +268,14 @@ impl<'a> Machine<'a> {
     /// `member` is the name of the etcd member that runs on it, or empty if that is not known.
     pub(crate) fn new(site: &'a Site<'a>, manifest: &'a str, member: &'a str) -> Self {
         let storage = site.storage_for(manifest);
-        let given = choose_root(site, manifest, member);
+        let process = site
+            .inputs()
+            .running
+            .iter()
+            .find(|process| process.name == manifest);
+        let given = process
+            .and_then(|process| process.root.clone())
+            .or_else(|| choose_root(site, manifest, member));
         let is_root_given = given.is_some();
         let root = match (given, site.copy_around(manifest)) {
             // The root that was given holds a copy of each node.
@@ -308,7 +315,12 @@ impl<'a> Machine<'a> {
         let before_etc = above
             .find(|each| each.ends_with("etc"))
             .and_then(Path::parent);
-        self.root.as_deref().or(before_etc)
+        let root = self.root.as_deref().or(before_etc)?;
+        Some(if root.starts_with("/proc") {
+            Path::new("/")
+        } else {
+            root
+        })
     }
 
     /// Opens a certificate, a key or a CRL by its absolute path on the node.
@@ -410,10 +422,16 @@ impl<'a> Machine<'a> {
             None => path.to_owned(),
         };
         // A link that works here too goes by its own name, as it does among the inputs.
-        let written = root.map(|root| under(root, path));
+        // So does a file that a container has at the same path as its node.
+        let on_node = root
+            .filter(|root| root.starts_with("/proc"))
+            .map(|_| path.to_owned());
+        let mut written = on_node
+            .into_iter()
+            .chain(root.map(|root| under(root, path)));
         let is_same =
             |written: &PathBuf| *written != here && self.storage.is_same_file(written, &here);
-        let shown = written.filter(is_same).unwrap_or_else(|| here.clone());
+        let shown = written.find(is_same).unwrap_or_else(|| here.clone());
         match self.storage.read(&shown) {
             Ok(file) => Ok(NodeFile {
                 file,

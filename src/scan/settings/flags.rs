@@ -181,6 +181,10 @@ impl Recognised {
     ) -> Invocation {
         let mut run = Invocation::new(self.program, origin, version);
         run.client = self.client;
+        run.title = self
+            .client
+            .and_then(|client| client.title)
+            .map(str::to_owned);
         let config_file = environment.get("ETCD_CONFIG_FILE");
         let has_config_file = config_file.is_some_and(|path| !path.text.is_empty())
             || arguments

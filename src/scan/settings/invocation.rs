@@ -17,6 +17,8 @@ const DISCOVERY_FLAGS: [&str; 3] = ["discovery", "discovery-srv", "discovery-end
 #[derive(Clone, Debug)]
 pub(crate) struct Invocation {
     pub(crate) program: Program,
+    /// What to call it, if its program's name says too little.
+    pub(crate) title: Option<String>,
     pub(crate) trigger: Trigger,
     /// Where its command, or its file of settings, starts.
     pub(crate) origin: Origin,
@@ -53,6 +55,7 @@ impl Invocation {
     pub(crate) fn new(program: Program, origin: &Origin, version: Option<EtcdVersion>) -> Self {
         Self {
             program,
+            title: None,
             trigger: Trigger::Start,
             origin: origin.clone(),
             version,
@@ -68,6 +71,17 @@ impl Invocation {
         let mut run = Self::new(Program::Etcd, origin, None);
         run.add_fault(FaultKind::Opaque, origin);
         run
+    }
+
+    pub(crate) fn title(&self) -> String {
+        self.title
+            .clone()
+            .unwrap_or_else(|| self.program.to_string())
+    }
+
+    /// Whether only an endpoint of it is known, so that the rest of its settings may be elsewhere.
+    pub(crate) fn is_bare_endpoint(&self) -> bool {
+        self.client.is_some_and(|client| client.is_general) && self.settings.len() == 1
     }
 
     /// The release whose rules apply.
@@ -149,6 +163,12 @@ impl Invocation {
     pub(crate) fn spelling(&self, flag: &str) -> String {
         match (self.settings.get(flag), &self.style) {
             (Some(setting), _) => setting.name.clone(),
+            (None, _) if self.client.is_some_and(|client| client.is_general) => match flag {
+                "cacert" => "setting for a CA file",
+                "cert" => "a client certificate",
+                _ => "its key",
+            }
+            .to_owned(),
             (None, Style::Flags) => format!("--{flag}"),
             (None, Style::Prefixed(prefix)) => match flag.strip_prefix('/') {
                 Some(from_top) => from_top.to_owned(),
@@ -205,7 +225,7 @@ impl Invocation {
     /// Whether a fault says that the setting of that name has a variable left in it.
     pub(crate) fn has_unexpanded(&self, name: &str) -> bool {
         let mut kinds = self.faults.iter().map(|fault| &fault.kind);
-        kinds.any(|kind| matches!(kind, FaultKind::Unexpanded { setting, .. } if setting == name))
+        kinds.any(|kind| matches!(kind, FaultKind::Unexpanded { setting, .. } | FaultKind::Unset { setting, .. } if setting == name))
     }
 
     pub(crate) fn add_fault(&mut self, kind: FaultKind, origin: &Origin) {
@@ -245,6 +265,21 @@ impl Invocation {
                 }
             }
         }
+    }
+
+    /// For a script whose every variable is known: notes each file that one of etcd's would have named.
+    pub(crate) fn refuse_unset(&mut self) {
+        let faults = Vec::from_iter(self.files().filter_map(|setting| {
+            let reference = unexpanded(&setting.value)?;
+            let name = reference.trim_matches(['$', '{', '}']).to_owned();
+            name.starts_with("ETCD").then(|| FaultKind::Unset {
+                setting: setting.name.clone(),
+                name,
+            })
+        }));
+        let origin = self.origin.clone();
+        self.faults
+            .extend(faults.into_iter().map(|kind| kind.at(&origin)));
     }
 
     /// For a program that no shell starts: notes each path or URL with a variable left in it.
@@ -390,7 +425,7 @@ impl Invocation {
             || self.switch("insecure-transport") == Some(false);
         let scheme = match self.first(client.scheme) {
             Some(scheme) => scheme.text(),
-            None if has_tls && client.scheme.is_empty() => "https",
+            None if has_tls && (client.scheme.is_empty() || client.is_general) => "https",
             None => "http",
         };
         let endpoints_setting = self.first(client.endpoints);

@@ -160,6 +160,7 @@ impl PodReader<'_> {
         spec.arguments = variables.words(items(node, &["args"]), &environment);
         spec.mounts = mounts(self.pod, node, |text| variables.expand(text, &environment));
         spec.user = self.user(node);
+        spec.has_all_variables = !variables.has_unknown_source;
         for (kind, path) in HOOKS {
             let command = items(node, &[path, &["exec", "command"]].concat());
             // The kubelet expands nothing in the command of a lifecycle hook.
@@ -392,6 +393,15 @@ impl<'a> PodVariables<'a> {
         let text = match word(source, &["fieldRef", "fieldPath"])? {
             "metadata.name" => self.name,
             "metadata.namespace" => self.namespace,
+            "metadata.labels['statefulset.kubernetes.io/pod-name']" => self.name,
+            "metadata.labels['apps.kubernetes.io/pod-index']" => self.name?.rsplit('-').next(),
+            path if path.ends_with("']") => {
+                let (map, key) = path
+                    .strip_prefix("metadata.")?
+                    .trim_end_matches("']")
+                    .split_once("['")?;
+                word(self.pod, &["metadata", map, key])
+            }
             // A Pod that was read back from a cluster has such fields as `status.podIP`.
             path => word(self.pod, &path.split('.').collect::<Vec<_>>()),
         };

@@ -13,8 +13,8 @@ use super::mounts::Mounts;
 use super::uses::TlsUse;
 use super::value::{Environment, Lookup, Origin, Site};
 use super::workload::{Container, Kind, Pod, Server, Workload};
-use super::{compose, config_file, docker, pod, shell, unit};
-use crate::scan::documents::{Body, Document, Object, mentions_etcd};
+use super::{compose, config_file, dialler, docker, pod, shell, unit};
+use crate::scan::documents::{Body, Document, Object, endpoint_in, mentions_etcd};
 use crate::scan::entry::Group;
 use crate::scan::index::Index;
 use crate::scan::inputs::{InputError, Inputs, PassedOver, Skip};
@@ -34,6 +34,8 @@ pub(crate) struct Scan<'a> {
     pub(crate) passed_over: Vec<PassedOver>,
     /// Where a limit kept settings that may be etcd's from being read.
     pub(crate) overruns: Vec<Overrun>,
+    /// Objects that give a client of etcd its files, and do not say what it dials, each with its kind.
+    pub(crate) unknown_objects: Vec<(Origin, String)>,
     pub(crate) site: Site<'a>,
 }
 
@@ -63,8 +65,16 @@ impl<'a> Scan<'a> {
             workloads: Vec::new(),
             passed_over: Vec::new(),
             overruns: Vec::new(),
+            unknown_objects: Vec::new(),
             site,
         };
+        this.workloads.extend(
+            index
+                .inputs()
+                .running
+                .iter()
+                .map(|process| process.workload(&this.site)),
+        );
         let mut in_order: Vec<_> = documents.iter().collect();
         in_order.sort_by_cached_key(|document| stage(document));
         let replaced = find(&this.site, documents);
@@ -113,6 +123,11 @@ impl<'a> Scan<'a> {
             Body::Unit => (unit::read(site, file), "systemd unit"),
             Body::Script => (script(site, document), "script"),
             Body::Variables => (variables(site, document), "variables"),
+            Body::Arguments => (arguments(site, document), "arguments"),
+            Body::Keys => (
+                of_runs(&file.name, dialler::in_keys(&file.name, &text_of(file))),
+                "configuration file",
+            ),
             Body::Objects(_) => (Vec::new(), "manifest"),
         };
         for object in document.objects() {
@@ -125,9 +140,19 @@ impl<'a> Scan<'a> {
             } else if let Some(container) = inspected(site, name, node) {
                 what = "description of a container";
                 found.push(container);
-            } else if let Some(workload) = standalone_document(site, name, node) {
+            } else if let workloads @ [_, ..] = &standalone_document(site, name, node)[..] {
                 what = "configuration file";
-                found.push(workload);
+                found.extend_from_slice(workloads);
+            } else if !object.kind.is_empty()
+                && dialler::has_files(node)
+                && node
+                    .text_at(&["metadata", "name"])
+                    .is_some_and(mentions_etcd)
+            {
+                self.unknown_objects.push((
+                    Origin::start_of(name).at(node.line),
+                    node.text_at(&["kind"]).unwrap_or_default().to_owned(),
+                ));
             }
         }
 
@@ -153,7 +178,13 @@ impl<'a> Scan<'a> {
         if !found.is_empty() {
             self.site.note_loaded(file, what);
             self.workloads.append(&mut found);
-        } else if !has_services && !document.has_data {
+        } else if !has_services
+            && !document.has_data
+            && self
+                .unknown_objects
+                .last()
+                .is_none_or(|(origin, _)| *origin.file != file.name)
+        {
             self.skip(document, reason);
         }
     }
@@ -206,7 +237,8 @@ fn stage(document: &Document) -> Stage {
         Body::Unit if unit::is_drop_in(file) => Stage::Addition,
         Body::Unit => Stage::Launcher,
         Body::Script => Stage::Script,
-        Body::Variables => Stage::Variables,
+        Body::Variables | Body::Arguments => Stage::Variables,
+        Body::Keys => Stage::Settings,
         Body::Objects(objects) if !objects.iter().any(launches) => Stage::Settings,
         Body::Objects(_) if file.file_name.contains(".override.") => Stage::Addition,
         Body::Objects(_) => Stage::Launcher,
@@ -217,7 +249,16 @@ fn stage(document: &Document) -> Stage {
 fn why_unread(document: &Document) -> Skip {
     let is_named = document.file.is_named;
     if !document.mentions_tls || (matches!(document.body, Body::Script) && !is_named) {
-        return Skip::Irrelevant;
+        let text = document.text();
+        let is_spec = document
+            .objects()
+            .iter()
+            .any(|object| object.node.get("layout").is_some());
+        return endpoint_in(&text)
+            .filter(|_| !is_spec)
+            .map_or(Skip::Irrelevant, |endpoint| {
+                Skip::NamesEndpoint(endpoint.to_owned())
+            });
     }
     // An object such as a ServiceMonitor has a known form, and only its meaning is out of reach.
     let is_object = document
@@ -439,19 +480,41 @@ pub(crate) fn variables(site: &Site<'_>, document: &Document) -> Vec<Workload> {
             search.add(&program, &value.origin, &arguments, &Environment::new());
         }
     }
-    let runs = search.runs.into_iter().map(|run| of_run(name, run));
-    runs.chain(clients(name, &environment)).collect()
+    let mut workloads = [of_runs(name, search.runs), clients(name, &environment)].concat();
+    if workloads.is_empty() && environment.is_empty() {
+        // A shell takes no spaces around the sign, and other syntaxes do.
+        workloads = of_runs(name, dialler::in_keys(name, &text_of(&document.file)));
+    }
+    workloads
+}
+
+/// The program that a file of flags is for.
+fn arguments(site: &Site<'_>, Document { file, .. }: &Document) -> Vec<Workload> {
+    let (machine, mounts) = (Machine::new(site, &file.name, ""), Mounts::of_host(None));
+    let mut search = Search::new(Files::on_host(&machine, &mounts), site.lookup.version);
+    let (origin, text) = (Origin::start_of(&file.name), text_of(file));
+    let lines = text
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| !line.trim_start().starts_with('#'));
+    let words = lines.flat_map(|(line, number)| unit::split(&origin.at(number).word(line)));
+    search.command(
+        &Vec::from_iter([origin.word(&file.file_name)].into_iter().chain(words)),
+        &Environment::new(),
+        true,
+    );
+    of_runs(&file.name, search.runs)
 }
 
 /// What a YAML or JSON document configures or describes, if it is no Kubernetes object.
-pub(crate) fn standalone_document(site: &Site<'_>, file: &str, node: &Node) -> Option<Workload> {
+pub(crate) fn standalone_document(site: &Site<'_>, file: &str, node: &Node) -> Vec<Workload> {
     let origin = Origin::start_of(file);
     if is_etcd_config(node) {
         let mut run = Invocation::new(Program::Etcd, &origin, site.lookup.version);
         config_file::apply(&mut run, file, Some(node));
-        return Some(of_run(file, run));
+        return of_runs(file, vec![run]);
     }
-    Some(of_run(file, clients::in_document(file, node, "")?))
+    of_runs(file, clients::in_document(file, node, ""))
 }
 
 /// A container that `docker inspect` describes.
@@ -471,15 +534,23 @@ pub(crate) fn inspected(site: &Site<'_>, file: &str, node: &Node) -> Option<Work
 fn clients(file: &str, environment: &Environment) -> Vec<Workload> {
     let mut runs = Vec::from_iter(clients::etcdctl_by_hand(environment));
     if !configure_server(environment) {
-        runs.extend(clients::in_variables(environment, ""));
+        runs.extend(clients::in_variables(
+            &dialler::title_of(file),
+            environment,
+            "",
+        ));
     }
+    of_runs(file, runs)
+}
+
+fn of_runs(file: &str, runs: Vec<Invocation>) -> Vec<Workload> {
     runs.into_iter().map(|run| of_run(file, run)).collect()
 }
 
 fn of_run(file: &str, run: Invocation) -> Workload {
     let name = match run.program {
         Program::Etcd => run.get("name").unwrap_or("default").to_owned(),
-        program => program.to_string(),
+        _ => run.title(),
     };
     let container = Container::on_host(vec![run], Mounts::of_host(None), None);
     Workload::on_host(file, Kind::ConfigFile, &name, vec![container])

@@ -106,7 +106,9 @@ impl<'a> Unit<'a> {
             } else if self.stem() == "etcd" {
                 search.runs.push(Invocation::opaque_server(&origin));
             } else {
-                search.runs.extend(clients::in_variables(&environment, ""));
+                search
+                    .runs
+                    .extend(clients::in_variables(self.stem(), &environment, ""));
             }
         }
         for run in &mut search.runs {

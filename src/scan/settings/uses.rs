@@ -33,6 +33,8 @@ pub(crate) struct TlsUse {
     /// The place of its program among all the runs of the scan. `None` if only names suggest the use.
     pub(crate) run: Option<usize>,
     pub(crate) program: Program,
+    /// What reports call the program.
+    pub(crate) title: String,
     /// The file that starts the program.
     pub(crate) manifest: String,
     /// The member that the program is, or runs beside.
@@ -79,6 +81,7 @@ impl TlsUse {
             job,
             run: None,
             program,
+            title: program.to_string(),
             manifest: manifest.to_owned(),
             member: member.map(str::to_owned),
             urls: Vec::new(),
@@ -269,6 +272,7 @@ impl UseReader<'_> {
     fn with_pair(&self, job: Job, pair: &Pair<'_>) -> TlsUse {
         TlsUse {
             run: self.place,
+            title: self.run.title(),
             certificate: self.file(pair.certificate),
             key: self.file(pair.key),
             user: self.user.map(str::to_owned),

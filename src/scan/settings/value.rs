@@ -21,6 +21,7 @@ use crate::x509::Role;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub(crate) file: Arc<str>,
+    /// Zero for a process, which has no lines.
     pub(crate) line: usize,
 }
 
@@ -28,6 +29,14 @@ impl Origin {
     pub(crate) fn start_of(file: &str) -> Self {
         let file = file.into();
         Self { file, line: 1 }
+    }
+
+    /// Puts the line before a message about this place.
+    pub(crate) fn say(&self, message: impl fmt::Display) -> String {
+        match self.line {
+            0 => message.to_string(),
+            line => format!("line {line}: {message}"),
+        }
     }
 
     /// Another line of the same file.
@@ -46,6 +55,16 @@ impl Origin {
     /// The text of a YAML value in the same file.
     pub(crate) fn word_of(&self, node: &Node) -> Option<Word> {
         Some(self.at(node.line).word(node.text()?))
+    }
+}
+
+/// Such as `etcd.yaml, line 12`.
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => f.write_str(&self.file),
+            line => write!(f, "{}, line {line}", self.file),
+        }
     }
 }
 
@@ -125,8 +144,7 @@ impl Setting {
 /// Its name and its place, such as `--cert-file (etcd.yaml, line 12)`.
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Origin { file, line } = &self.origin;
-        write!(f, "{} ({file}, line {line})", self.name)
+        write!(f, "{} ({})", self.name, self.origin)
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) enum Kind {
     Compose,
     /// A systemd unit, a script or a container that Docker describes.
     Service,
+    /// A process that runs on this machine.
+    Process,
     /// A file of settings, with nothing that says how its program is started.
     ConfigFile,
 }

@@ -43,7 +43,9 @@ pub(super) fn check(
             let (blocked, permissions) = file.obstacle(&ids, *folders)?;
 
             // A copy that was made without its owners shows root, or whoever made it, on every file.
-            let is_certain = file.root == Some(Path::new("/"))
+            let is_certain = file
+                .root
+                .is_some_and(|root| root == Path::new("/") || root.starts_with("/proc"))
                 || (file.root.is_some() && (permissions.owner != 0 || !accounts.passwd.is_empty()));
             let (severity, doubt) = if is_certain && ids.user.is_some() {
                 (Severity::Error, "")
@@ -60,8 +62,8 @@ pub(super) fn check(
                 ("enter", blocked.display().to_string())
             };
             let message = format!(
-                "{program} runs as {} ({}, line {}) and cannot {verb} it, with owner {owner}:{group} and mode {mode:04o}{doubt}",
-                user.name, user.origin.file, user.origin.line
+                "{program} runs as {} ({}) and cannot {verb} it, with owner {owner}:{group} and mode {mode:04o}{doubt}",
+                user.name, user.origin
             );
             let fix = format!(
                 "give it to {0}, or let a group that {0} is in {verb} it",

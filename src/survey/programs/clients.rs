@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::ports::{Gateway, Listener, Socket, server_trust};
 use super::process::{Place, Process};
+use crate::error::Remedy;
 use crate::keyset::is_same_ca;
 use crate::report::{Code, Finding, Severity};
 use crate::scan::{
@@ -41,7 +42,9 @@ pub(super) fn check<'a>(
             unknown.push(url.to_string());
         }
         for target in targets {
-            if client.check_scheme(&url, target, verdicts) && url.is_tls() {
+            if process.run.is_bare_endpoint() {
+                client.check_bare_endpoint(&url, target, verdicts);
+            } else if client.check_scheme(&url, target, verdicts) && url.is_tls() {
                 client.check_server(&url, target, verdicts);
                 client.check_gateway(target, verdicts);
                 is_identity_judged |= client.check_identity(target, verdicts);
@@ -81,6 +84,38 @@ struct Client<'p, 'a> {
 }
 
 impl Client<'_, '_> {
+    /// Its files may be set in a place that was not read, so only what no file can mend is an error.
+    fn check_bare_endpoint(&self, url: &Url, target: &Listener<'_>, verdicts: &mut Verdicts) {
+        let has_scheme = self
+            .settings
+            .endpoints_setting
+            .is_some_and(|setting| setting.text().contains("://"));
+        if (has_scheme && !self.check_scheme(url, target, verdicts))
+            || !target.sockets_for(url).any(|socket| socket.tls)
+        {
+            return;
+        } else if target.certificate.is_none() && target.run.port(Side::Client).has_auto_tls {
+            return self.check_server(url, target, verdicts);
+        }
+        let origin = &self.process.run.origin;
+        let needs = if target.demands_certificate {
+            "a CA and a client certificate"
+        } else {
+            "a CA"
+        };
+        let message = format!(
+            "{} dials {}, where {} takes {needs}, and no setting for that was found",
+            self.title,
+            url.authority(),
+            target.title()
+        );
+        let fix = "give it those if it has none, or else judge its certificates one by one";
+        verdicts.report.push(
+            Finding::warning(Code::CannotJudge, &origin.file, origin.say(message), fix)
+                .with_remedy(Remedy::NameHosts),
+        );
+    }
+
     /// Whether both sides speak TLS, or both do not.
     fn check_scheme(&self, url: &Url, target: &Listener<'_>, verdicts: &mut Verdicts) -> bool {
         let mut sockets = target.sockets_for(url).peekable();
@@ -152,6 +187,35 @@ impl Client<'_, '_> {
         case.version = server.version;
         self.process
             .judge(&case, &format!("as {title} dials {url}"), verdicts);
+        let oddities = self.process.run.client;
+        let names_address = |leaf: &Certificate| leaf.dns_names().contains(&url.host().to_string());
+        if oddities.is_some_and(|client| client.matches_only_names)
+            && case.hosts[0].ip().is_some()
+            && !case.chain().first().is_some_and(names_address)
+        {
+            let message = format!(
+                "{title} dials {url}, and compares even an address with the DNS names of etcd's certificate"
+            );
+            self.refuse(
+                message,
+                &format!(
+                    "set {} to one of those names, or dial one",
+                    self.process.run.spelling("tls.sni")
+                ),
+                verdicts,
+            );
+        }
+        if oddities.is_some_and(|client| client.trusts_only_with_pair)
+            && self.settings.trust.is_some()
+            && self.identity.is_none()
+        {
+            let [certificate, key] = &self.settings.identity.names;
+            self.refuse(
+                format!("{title} ignores {trust_name} unless it has a certificate and a key too"),
+                &format!("give {certificate} and {key}"),
+                verdicts,
+            );
+        }
         if self.settings.trust.is_none() {
             verdicts.report.push(Finding::warning(
                 Code::CannotJudge,

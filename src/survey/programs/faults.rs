@@ -19,7 +19,7 @@ pub(super) fn report(
 
 fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -> Finding {
     let bad = |severity, message: String, fix: &str| {
-        let message = format!("line {}: {message}", origin.line);
+        let message = origin.say(message);
         Finding::new(severity, Code::BadSetting, &origin.file, message, fix)
     };
     let error = |message, fix: &str| bad(Severity::Error, message, fix);
@@ -72,7 +72,8 @@ fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -
             format!("nothing replaces `{reference}` in {setting}, so {program} gets it as it is"),
             "write the value out, or use the syntax for variables that this file has",
         ),
-        FaultKind::LostFlag(flag) => error(
+        FaultKind::Unset { setting, name } => error(format!("{program} takes {setting} from {name}, which {} does not set", workload.name), &format!("add {name} to the container's `env`")),
+FaultKind::LostFlag(flag) => error(
             format!("systemd drops this line, so {program} runs without {flag} and the flags after it"),
             "end the line before it, and each but the last of the command, with a backslash",
         ),
@@ -128,7 +129,7 @@ fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -
             format!("{program} in {} gets settings from a script, a file or a variable that cannot be read here", workload.name),
             "give that file as well, or judge the running member",
         )
-        .with_remedy(Remedy::Probe),
+        .with_remedy(Remedy::Doctor),
     }
 }
 

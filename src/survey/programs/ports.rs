@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::process::{Place, Process};
 use super::rules;
+use crate::report::Severity;
 use crate::report::{Code, Finding};
 use crate::scan::{Authority, Invocation, Job, Kind, Origin, Setting, Side, Workload};
 use crate::survey::catalog::{Case, CrlFile};
@@ -230,6 +231,27 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
         verdicts.report.push_all(rules::check_ciphers(etcd, case));
         case.gateway = has_gateway && demands_certificate && caller.is_none();
         case.hosts = tls_hosts(&advertised);
+        let is_unusable = |url: &&Url| {
+            url.is_tls()
+                && url.host().is_unspecified()
+                && !case
+                    .chain()
+                    .first()
+                    .is_some_and(|leaf| leaf.covers(url.host()))
+        };
+        if let Some(url) = advertised.iter().find(is_unusable) {
+            let message = format!(
+                "etcd advertises {url}, which its certificate does not name, so a client that dials what the member list gives fails"
+            );
+            verdicts.report.push(
+                etcd.refusal(
+                    port.advertise,
+                    message,
+                    "advertise a host that the certificate names",
+                )
+                .with_severity(Severity::Warning),
+            );
+        }
         case.trust = server_trust(etcd, case, trust.as_ref(), verdicts);
         etcd.judge(
             case,

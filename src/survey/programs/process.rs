@@ -73,8 +73,8 @@ impl<'a> Process<'a> {
     /// Such as `the livenessProbe's etcdctl`.
     pub(super) fn title(&self) -> String {
         match self.run.trigger {
-            Trigger::Hook(hook) => format!("the {hook}'s {}", self.run.program),
-            Trigger::Start | Trigger::ByHand => self.run.program.to_string(),
+            Trigger::Hook(hook) => format!("the {hook}'s {}", self.run.title()),
+            Trigger::Start | Trigger::ByHand => self.run.title(),
         }
     }
 
@@ -92,7 +92,7 @@ impl<'a> Process<'a> {
         fix: &str,
     ) -> Finding {
         let origin = self.origin(setting);
-        let message = format!("line {}: {message}", origin.line);
+        let message = origin.say(message);
         Finding::error(Code::BadSetting, &origin.file, message, fix)
     }
 
@@ -290,6 +290,9 @@ impl<'a> Process<'a> {
 
     /// Whether etcd's data directory is at hand and has a log, or is closed to this user.
     pub(super) fn has_data(&self) -> bool {
+        if self.place.workload.kind == Kind::Process {
+            return true;
+        }
         let log = match (self.run.get("wal-dir"), self.run.get("data-dir")) {
             (Some(log), _) => log.to_owned(),
             (None, Some(data)) => format!("{}/member/wal", data.trim_end_matches('/')),
@@ -322,8 +325,10 @@ impl<'a> Process<'a> {
 
     /// Warns of the key of the trust file at `path`, if etcd's container mounts it from the node.
     fn check_mounted_key(&self, path: &str, trust: &File, verdicts: &mut Verdicts) {
-        let is_on_node = matches!(self.place.workload.kind, Kind::ConfigFile | Kind::Service)
-            && self.container.image.is_empty();
+        let is_on_node = matches!(
+            self.place.workload.kind,
+            Kind::ConfigFile | Kind::Service | Kind::Process
+        ) && self.container.image.is_empty();
         // The API server's folder has the CA keys by design, for the controllers beside it.
         if is_on_node || self.run.program == Program::KubeApiserver {
             return;
@@ -376,10 +381,7 @@ pub(super) fn finding(cause: &Missing, origin: &Origin, setting: &str, path: &st
         Missing::OnNode { path, has_root } => {
             let file = path.display().to_string();
             let message = format!("{manifest} names it, and there is no such file");
-            let fix = format!(
-                "put the file there, or correct {setting} on line {}",
-                origin.line
-            );
+            let fix = format!("put the file there, or correct {setting} ({origin})");
             if *has_root {
                 return missing(&file, message, &fix);
             }

@@ -2,6 +2,7 @@
 
 mod apply;
 mod deploy;
+mod doctor;
 mod import;
 mod init;
 mod inspect;
@@ -41,6 +42,8 @@ pub(crate) enum Command {
     Migrate(migrate::Args),
     /// Tell what etcd will make of certificates, Secrets or manifests
     Verify(verify::Args),
+    /// Find what is wrong with the etcd that runs on this machine
+    Doctor(doctor::Args),
     /// Describe certificates, keys, Secrets or keysets
     Inspect(inspect::Args),
     /// Ask running members what they serve and which CAs they have loaded
@@ -68,16 +71,16 @@ impl Command {
     pub(crate) fn run(self, context: &Context, cli: fn() -> clap::Command) -> Outcome {
         match (context.format, &self) {
             (Format::Text | Format::Json, _)
-            | (_, Self::Verify(_))
+            | (_, Self::Verify(_) | Self::Doctor(_))
             | (Format::Prometheus, Self::Status { .. } | Self::Probe(_)) => {}
             (Format::Prometheus, _) => {
                 return Err(
-                    "only status, verify and probe have --format prometheus; use text or json"
+                    "only status, verify, doctor and probe have --format prometheus; use text or json"
                         .into(),
                 );
             }
             (Format::Html, _) => {
-                return Err("only verify has --format html; use text or json".into());
+                return Err("only verify and doctor have --format html; use text or json".into());
             }
         }
         match self {
@@ -88,6 +91,7 @@ impl Command {
             Self::Deploy(args) => args.run(context),
             Self::Migrate(args) => args.run(context),
             Self::Verify(args) => args.run(context),
+            Self::Doctor(args) => args.run(context),
             Self::Inspect(args) => args.run(context),
             Self::Probe(args) => args.run(context),
             Self::Import(args) => args.run(context),

@@ -9,8 +9,8 @@ use crate::progress::Meter;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Folders, PEM, DER, PKCS#7 or PKCS#12 files, Secrets, kOps keysets, manifests, units or
-    /// configuration files; `-` is standard input.
+    /// Folders, PEM, DER, PKCS#7 or PKCS#12 files, Secrets, kOps keysets, manifests, units,
+    /// configuration files or logs; `-` is standard input.
     /// With none, the spec's outputs
     #[arg(value_name = "PATH", conflicts_with = "identity")]
     paths: Vec<PathBuf>,
@@ -22,18 +22,13 @@ pub(crate) struct Args {
     /// the newest]
     #[arg(long, value_name = "VERSION")]
     etcd_version: Option<EtcdVersion>,
-    /// Exit 1 on a warning too
-    #[arg(long)]
-    strict: bool,
-    /// Warn this long before a chain expires
-    #[arg(long, value_name = "DURATION", default_value = "30d")]
-    expiry_window: Lifetime,
+    #[command(flatten)]
+    verdict: Verdict,
     #[command(flatten)]
     passphrase: Passphrase,
     #[command(flatten)]
     at: At,
-    #[command(flatten)]
-    cluster: Cluster,
+
     #[command(flatten)]
     identity: Option<IdentityArgs>,
 }
@@ -64,7 +59,7 @@ struct IdentityArgs {
 
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let (now, window) = (self.at.time(), self.expiry_window.duration());
+        let (now, window) = (self.at.time(), self.verdict.expiry_window.duration());
         let report: Report = if let Some(identity) = &self.identity {
             let ca = Named::read(&identity.ca)?;
             let verifier = Verifier::from_file(ca.raw(), now).expiry_window(window);
@@ -83,6 +78,25 @@ impl Args {
             })?
         };
 
+        self.verdict.print(report, context)
+    }
+}
+
+/// The flags of a command that ends in a report.
+#[derive(Debug, clap::Args)]
+pub(super) struct Verdict {
+    /// Exit 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Warn this long before a chain expires
+    #[arg(long, value_name = "DURATION", default_value = "30d")]
+    pub(super) expiry_window: Lifetime,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+impl Verdict {
+    pub(super) fn print(&self, report: Report, context: &Context) -> Outcome {
         let report = if self.strict { report.strict() } else { report };
         let report = self.cluster.name(report, Report::cluster);
         let report = report.with_commands(|remedy| context.command(remedy));
