@@ -99,14 +99,18 @@ pub enum ErrorKind {
     NotEncrypted,
     /// No identity at hand would open the store once it is encrypted as the spec says.
     LockedOut,
-    /// Outputs hold something that this store never wrote.
+    /// Outputs, or files on a node, hold something that this store never wrote.
     Edited,
-    /// Other tools own Secrets that were to be deployed.
+    /// Other tools own Secrets that were to be deployed, or another store has installed a node's files.
     Owned,
     /// The Secrets have been deployed before, and never to this cluster.
     OtherCluster,
     /// Secrets in the cluster come from a commit that the store does not have.
     NewerSecrets,
+    /// Files on a node come from a commit that the store does not have.
+    NewerFiles,
+    /// The machine that was reached does not seem to be the member's node.
+    OtherNode,
     /// A CA would have to be made, and this call makes none.
     NoCa,
     /// The key of a request was revoked.
@@ -527,7 +531,7 @@ pub enum Remedy {
     UseThisSpec,
     /// Apply the spec with [`ApplyOptions::use_this_store`](crate::ApplyOptions::use_this_store).
     UseThisStore,
-    /// Apply the spec, or take the rotation step, although it can cut someone off.
+    /// Apply the spec, install its files or take the rotation step, although it can cut someone off.
     Force,
     /// Apply the spec with [`ApplyOptions::new_ca`](crate::ApplyOptions::new_ca).
     #[non_exhaustive]
@@ -537,9 +541,9 @@ pub enum Remedy {
     },
     /// Deploy again, and add this cluster to those that the store deploys to.
     NewCluster,
-    /// Deploy again, and replace the Secrets that a later state of the store wrote.
+    /// Deploy or install again, and replace what a later state of the store wrote.
     ReplaceNewer,
-    /// Deploy again, and take over the Secrets that other tools own.
+    /// Deploy or install again, and take over what other tools or stores own.
     TakeOver,
     /// Deploy again, and delete the Secrets that have left the spec.
     Prune,
@@ -559,7 +563,13 @@ pub enum Remedy {
     Plan,
     /// Apply the spec.
     Apply,
-    /// Apply the spec with [`ApplyOptions::overwrite`](crate::ApplyOptions::overwrite).
+    /// Install the files on the nodes.
+    Install,
+    /// Record that the outputs were handed out in another way, as [`Engine::mark_delivered`](crate::Engine::mark_delivered) does.
+    MarkDelivered,
+    /// Deploy the Secrets.
+    Deploy,
+    /// Apply the spec, or install its files, with [`overwrite`](crate::ApplyOptions::overwrite).
     Overwrite,
     /// Apply the spec with [`ApplyOptions::drop_unlisted`](crate::ApplyOptions::drop_unlisted).
     DropUnlisted,

@@ -6,7 +6,8 @@
 //! | Issue, renew, import, rotate and revoke a whole deployment's PKI | [`Spec`], [`Engine`], [`Store`] |
 //! | The same with `pki.yaml`, `pki.lock` and an `out` folder | [`Project`] |
 //! | The same in a controller | [`Checkpoint`], [`Engine::advance_rotation`] |
-//! | Issue one once, for a test or a build | [`Pki`], [`PkiFolder`] |
+//! | Take a cluster over, and put files on its nodes | [`Project::adopt`], [`Engine::install`], [`Nodes`] |
+//! | Issue a PKI once, for a test or a build | [`Pki`], [`PkiFolder`] |
 //! | Learn what etcd will make of one identity | [`Verifier`] |
 //! | The same for folders, Secrets and manifests | [`Inputs`], [`Survey`], [`Inspection`] |
 //! | Ask a running member | [`Probe`] |
@@ -38,7 +39,7 @@
 //!
 //! The library never reads the clock for a verdict or a certificate: `now` is an argument. Only
 //! [`Project`], [`FolderStore`], [`Inputs`], [`Survey`] and [`Doctor`] touch files, and only a
-//! [`Probe`], a [`Doctor`], a store in S3 or Kubernetes, and deploying open a socket. No private key appears in an error or in
+//! [`Probe`], a [`Doctor`], a store in S3 or Kubernetes, installing and deploying open a socket. No private key appears in an error or in
 //! `Debug`; a method that hands one out says so. No message names a flag of the command: what can
 //! be done about it is a [`Remedy`].
 //!
@@ -103,10 +104,10 @@ pub use notice::{Notice, NoticeKind};
 #[cfg(feature = "kubernetes")]
 pub use ops::DeployOptions;
 pub use ops::{
-    Action, ApplyOptions, LeafState, Plan, ProbeReport, Progress, Reason, Revocation, Rotation,
-    RotationRun, RunStep, Status, Step, Target,
+    Action, ApplyOptions, InstallOptions, LeafState, Plan, ProbeReport, Progress, Reason,
+    Revocation, Rotation, RotationRun, RunStep, Status, Step, Target,
 };
-pub use output::{Output, Pki, PkiFolder};
+pub use output::{Nodes, Output, Pki, PkiFolder};
 pub use report::{Code, Finding, Report, Severity};
 pub use scan::Inputs;
 pub use secret::{Secret, SecretError};
@@ -146,7 +147,9 @@ pub mod parts {
     pub use crate::engine::{Delivery, InMemory, OnDisk};
     pub use crate::keyset::{CaState, Generation};
     pub use crate::notice::Advice;
-    pub use crate::ops::{CaStatus, KeysetStatus, LeafStatus, OneStep, UnmanagedLeaf, WholeRun};
+    pub use crate::ops::{
+        CaStatus, KeysetStatus, LeafStatus, OneStep, Undelivered, UnmanagedLeaf, WholeRun,
+    };
     pub use crate::output::TlsFiles;
     pub use crate::report::{
         CertificateFacts, CheckedCertificate, FileNote, PeerConnection, PeerMatrix, PeerVerdict,

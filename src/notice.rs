@@ -42,9 +42,9 @@ impl Notice {
 
     /// Whether it says why an operation fell short.
     pub(crate) fn is_shortfall(&self) -> bool {
-        use NoticeKind::{CrlUndelivered, LeftEdited, NoCrl, NotIssued};
+        use NoticeKind::{CrlUndelivered, LeftEdited, NoCrl, NodeFailed, NotIssued};
         self.leaves_work_undone
-            || [CrlUndelivered, LeftEdited, NoCrl, NotIssued].contains(&self.kind)
+            || [CrlUndelivered, LeftEdited, NoCrl, NodeFailed, NotIssued].contains(&self.kind)
     }
 
     pub(crate) fn suggest(&mut self, remedy: impl Into<Option<Remedy>>) {
@@ -98,6 +98,12 @@ pub enum NoticeKind {
     NotEncrypted,
     /// Leaves could not be deployed, since they are not issued yet.
     NotIssued,
+    /// A node could not be reached, or its files could not be written.
+    NodeFailed,
+    /// Files are for a machine that is no member's, so the spec does not say how to reach it.
+    NotInstalled,
+    /// The store could not record what was delivered.
+    NotRecorded,
     /// Secrets that have left the spec are still in the cluster.
     NotPruned,
     /// A Secret belongs to an operator, and must be patched.
@@ -146,6 +152,10 @@ pub enum NoticeKind {
     OperatorOverwrites,
     /// The installer may replace the outputs.
     InstallerReissues,
+    /// A leaf is its own CA.
+    SelfSigned,
+    /// etcd would refuse some of the files that were adopted.
+    AlreadyFaulty,
     /// Only one member was found.
     OneMember,
     /// The settings of some members were not found.

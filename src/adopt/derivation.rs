@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::layouts::deriving;
+use super::nodes;
 use super::{inferred, leaves, members, outputs};
 use crate::error::Remedy;
 use crate::notice::{Notice, NoticeKind};
@@ -40,7 +41,8 @@ use crate::x509::Certificate;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Derivation {
-    roots: Vec<PathBuf>,
+    pub(crate) roots: Vec<PathBuf>,
+    name: Option<Name>,
     members: Vec<(Name, Vec<Host>)>,
 }
 
@@ -52,7 +54,15 @@ impl Derivation {
         self
     }
 
-    /// Adds a member, or hosts to one that is found. A kOps task list names no members, so without
+    /// Sets the spec's name, in place of the one that the files suggest.
+    #[must_use]
+    pub fn name(mut self, name: Name) -> Self {
+        self.name = Some(name);
+        self
+    }
+
+    /// Adds a member, or hosts to one that is found. If the files describe several clusters, it
+    /// chooses the one that has this member. A kOps task list names no members, so without
     /// its Cluster spec they must be given here.
     #[must_use]
     pub fn member(mut self, name: Name, hosts: impl IntoIterator<Item = Host>) -> Self {
@@ -63,7 +73,8 @@ impl Derivation {
     /// The spec, and what to know before using it, such as that an installer reissues the leaves.
     pub fn spec_for(&self, inputs: &Inputs) -> Result<(Spec, Vec<Notice>), SpecError> {
         let lookup = Lookup::under(&self.roots);
-        derive_spec(inputs, &lookup, &self.members)
+        let (spec, notices) = derive_spec(inputs, &lookup, &self.members)?;
+        Ok((self.name.iter().cloned().fold(spec, Spec::name), notices))
     }
 }
 
@@ -170,7 +181,7 @@ pub(crate) fn member_name(file: &str, text: &str) -> Result<Name, SpecError> {
 
 pub(crate) fn two_clusters(a: impl fmt::Display, b: impl fmt::Display) -> SpecError {
     SpecError::new(format!(
-        "the files describe both {a} and {b}; give those of one cluster"
+        "the files describe both {a} and {b}; give those of one cluster, or name one of its members"
     ))
 }
 
@@ -181,7 +192,8 @@ pub(crate) fn derive_spec(
     members: &[(Name, Vec<Host>)],
 ) -> Result<(Spec, Vec<Notice>), SpecError> {
     let index = Index::new(inputs);
-    let scan = Scan::read(&index, lookup);
+    let mut scan = Scan::read(&index, lookup);
+    let left_out = members::keep_one_cluster(&mut scan, members)?;
     let documents = inputs.documents().iter();
     let documents = documents.filter(|document| matches!(document.body, Body::Objects(_)));
     let files = documents.map(|document| {
@@ -199,6 +211,7 @@ pub(crate) fn derive_spec(
     };
 
     let mut notices = unread(inputs, &scan.overruns);
+    notices.extend(left_out);
     let mut spec = match from_own_files(&manifests)? {
         Some(spec) => spec,
         None => from_settings(&mut manifests, lookup, &mut notices)?,
@@ -214,6 +227,17 @@ pub(crate) fn derive_spec(
     notices.extend(installer_notices(&manifests));
     notices.extend(members::notice(&spec, &manifests));
     Ok((spec.checked()?, notices))
+}
+
+/// The uses of the one cluster that a spec is derived for.
+pub(crate) fn uses_of_cluster(
+    index: &Index<'_>,
+    derivation: &Derivation,
+) -> Result<Vec<TlsUse>, SpecError> {
+    let lookup = Lookup::under(&derivation.roots);
+    let mut scan = Scan::read(index, &lookup);
+    members::keep_one_cluster(&mut scan, &derivation.members)?;
+    Ok(scan.uses())
 }
 
 fn from_own_files(manifests: &Manifests<'_>) -> Result<Option<Spec>, SpecError> {
@@ -258,6 +282,7 @@ fn from_settings(
     leaves::record_habits(&mut spec, manifests)?;
     let matches = leaves::assign(&mut spec, manifests, notices)?;
     outputs::add(&mut spec, manifests, &matches, notices)?;
+    nodes::record(&mut spec, manifests);
     Ok(spec)
 }
 

@@ -253,7 +253,7 @@ fn used_file(file: &File, lookup: &Lookup) -> UsedFile {
 }
 
 /// What follows a root, or else the path from its last folder such as `etc` on, or else its name.
-fn path_on_node(path: &Path, lookup: &Lookup) -> String {
+pub(super) fn path_on_node(path: &Path, lookup: &Lookup) -> String {
     let in_root = lookup
         .roots
         .iter()

@@ -313,6 +313,10 @@ fn choice_in(uses: &[&TlsUse], manifests: &Manifests<'_>) -> LeafChoice {
 /// Goes by the certificates, or else by the files that the two ports trust.
 fn have_one_ca(server: &TlsUse, peer: &TlsUse) -> bool {
     if let (Some(a), Some(b)) = (server.leaf(), peer.leaf()) {
+        // Two leaves that sign themselves may have one name.
+        if a.is_own_ca() || b.is_own_ca() {
+            return a.public_key() == b.public_key();
+        }
         let key_ids = a.authority_key_id().zip(b.authority_key_id());
         return a.issuer() == b.issuer() && key_ids.is_none_or(|(a, b)| a == b);
     }

@@ -1,11 +1,13 @@
 //! The layout, and each member once with its hosts and URLs.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use super::derivation::{Manifests, member_name, name_in, two_clusters};
 use super::layouts::{Derive, deriving};
 use crate::notice::{Notice, NoticeKind};
-use crate::scan::{Kind, Server, Side, Workload};
+use crate::scan::Scan;
+use crate::scan::{Kind, Server, Side};
 use crate::spec::layouts::Layout;
 use crate::spec::{Member, PortKind, Spec, SpecError};
 use crate::text::list_some;
@@ -19,13 +21,6 @@ pub(crate) fn from_servers(manifests: &Manifests<'_>) -> Result<Spec, SpecError>
         return Ok(Spec::new(Layout::Etcd, name_in("", "etcd")?));
     };
     let (layout, workload) = (layout_of(first), first.workload);
-    let mut servers = manifests.servers.iter();
-    if let Some(other) = servers.find(|other| layout_of(other) != layout || are_apart(first, other))
-    {
-        let describe = |w: &Workload| format!("{} in {}", w.name, w.file);
-        return Err(two_clusters(describe(workload), describe(other.workload)));
-    }
-
     let name = deriving(&mut layout.default_section()).derive_name(workload);
     let mut spec = Spec::new(layout, name_in(&workload.file, name)?);
     if workload.namespace.as_deref() != Some(layout.default_namespace()) {
@@ -37,6 +32,63 @@ pub(crate) fn from_servers(manifests: &Manifests<'_>) -> Result<Spec, SpecError>
     }
     spec.common.members = members.list;
     Ok(spec)
+}
+
+/// Drops the etcds that are not of the cluster that is meant: the one with a member that the caller
+/// has named, or else the only one with TLS.
+pub(crate) fn keep_one_cluster(
+    scan: &mut Scan<'_>,
+    named: &[(Name, Vec<Host>)],
+) -> Result<Option<Notice>, SpecError> {
+    let servers = scan.servers();
+    let mut clusters = Vec::<Vec<&Server<'_>>>::new();
+    for server in &servers {
+        let belongs = |cluster: &&mut Vec<&Server<'_>>| {
+            layout_of(cluster[0]) == layout_of(server)
+                && cluster.iter().any(|other| !are_apart(other, server))
+        };
+        match clusters.iter_mut().find(belongs) {
+            Some(cluster) => cluster.push(server),
+            None => clusters.push(vec![server]),
+        }
+    }
+    if clusters.len() < 2 {
+        return Ok(None);
+    }
+    let is_named =
+        |server: &&Server<'_>| named.iter().any(|(name, _)| name.as_str() == server.name);
+    let rank = |cluster: &Vec<&Server<'_>>| {
+        Reverse((
+            cluster.iter().any(is_named),
+            cluster
+                .iter()
+                .any(|server| server.run.has_tls_setting() || server.run.is_opaque()),
+        ))
+    };
+    clusters.sort_by_key(rank);
+    let describe =
+        |server: &Server<'_>| format!("{} in {}", server.workload.name, server.workload.file);
+    if rank(&clusters[0]) == rank(&clusters[1]) {
+        return Err(two_clusters(
+            describe(clusters[0][0]),
+            describe(clusters[1][0]),
+        ));
+    }
+    let others = clusters[1..].concat();
+    let message = format!(
+        "left out as another cluster: {}",
+        list_some(&Vec::from_iter(
+            others.iter().map(|server| describe(server))
+        ))
+    );
+    let kept = Vec::from_iter(scan.workloads.iter().map(|workload| {
+        !others
+            .iter()
+            .any(|server| std::ptr::eq(server.workload, workload))
+    }));
+    let mut kept = kept.into_iter();
+    scan.workloads.retain(|_| kept.next() == Some(true));
+    Ok(Some(Notice::new(NoticeKind::LeftOut, message)))
 }
 
 /// An etcd that no layout recognizes is plain etcd.
@@ -57,6 +109,34 @@ fn are_apart(a: &Server<'_>, b: &Server<'_>) -> bool {
     });
     if ours.len() > 1 && theirs.len() > 1 {
         return ours.is_disjoint(&theirs);
+    }
+    // One file that starts two members would say that they belong together.
+    let is_alone = |server: &Server<'_>, urls: &HashSet<&str>| {
+        urls.len() <= 1
+            && server.run.discovery().is_none()
+            && !server.run.is_opaque()
+            && !server
+                .run
+                .get("initial-cluster")
+                .is_some_and(|list| list.contains('$'))
+    };
+    let joins = |server: &Server<'_>, other: &Server<'_>| {
+        server
+            .run
+            .initial_cluster()
+            .any(|(name, _)| name == other.name)
+            || server
+                .run
+                .get("initial-cluster")
+                .is_some_and(|list| list.contains('$'))
+    };
+    if a.workload.file == b.workload.file
+        && !std::ptr::eq(a.workload, b.workload)
+        && (is_alone(a, &ours) || is_alone(b, &theirs))
+        && !joins(a, b)
+        && !joins(b, a)
+    {
+        return true;
     }
     let id = |server: &Server<'_>| {
         (

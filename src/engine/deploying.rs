@@ -7,6 +7,7 @@ use super::{Delivery, Engine, Outcome};
 use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
 use crate::ops::{self, Context, DeployOptions, Plan, checkout};
 use crate::output::{ClusterChanges, cannot_deploy};
+use crate::state::Deliveries;
 use crate::state::{ClusterId, Lineage};
 use crate::store::Interrupted;
 use crate::store::kubernetes::KubernetesClient;
@@ -43,28 +44,33 @@ impl<D: Delivery> Engine<D> {
         };
         loop {
             match self.locked(run, |cx| self.try_deploying(cx, run, cluster, options))? {
-                Some(plan) => return Ok(Outcome { plan, pki: None }.finished()?.plan),
+                Some((mut plan, news)) => {
+                    self.try_recording(news, &mut plan, now);
+                    return Ok(Outcome { plan, pki: None }.finished()?.plan);
+                }
                 None => run = Run::writing(now),
             }
         }
     }
 
-    /// Returns `None` if it must write to the store, and `run` only reads.
+    /// Returns the plan, and what the store has yet to record. It is `None` if it must write to the store, and `run` only reads.
     fn try_deploying(
         &self,
         cx: &Context<'_>,
         run: Run,
         client: &KubernetesClient,
         options: &DeployOptions,
-    ) -> Result<Option<Plan>, Interrupted> {
+    ) -> Result<Option<(Plan, Option<Deliveries>)>, Interrupted> {
         let (mut transaction, mut state) = self.load(cx, run, Ok)?;
         let mut plan = ops::deploy::begin(cx, &state)?;
         let lineage = checkout::lineage_mut(cx, &mut state)?.clone();
         let mut changes = ClusterChanges::find(client, cx, &state, lineage.clone(), options)?;
         changes.describe(cx, &mut plan);
         plan.is_applied = !options.dry_run;
+        let news = Some(ops::deploy::in_secrets(cx, &state))
+            .filter(|news| !options.dry_run && !state.knows_of(news));
         if plan.steps().is_empty() && changes.newer.is_empty() {
-            return Ok(Some(plan));
+            return Ok(Some((plan, news)));
         }
 
         // What seems newer than the store may come from a run that committed while we were reading.
@@ -99,7 +105,7 @@ impl<D: Delivery> Engine<D> {
                 .suggest([Remedy::TakeOver])
                 .into());
         } else if options.dry_run {
-            return Ok(Some(plan));
+            return Ok(Some((plan, news)));
         } else if new_cluster.is_some() && cx.is_preview {
             return Ok(None);
         }
@@ -116,7 +122,7 @@ impl<D: Delivery> Engine<D> {
         changes.make()?;
         // A later run may have found nothing to do just before we wrote.
         transaction.check_is_current()?;
-        Ok(Some(plan))
+        Ok(Some((plan, news)))
     }
 }
 

@@ -2,11 +2,14 @@
 //! one operation, commits, and delivers the outputs. [`Engine`] hands them back as values, and
 //! [`Project`] writes them to a folder.
 
+mod adopting;
 #[cfg(feature = "kubernetes")]
 mod deploying;
+mod installing;
 mod lockfile;
 mod migration;
 mod project;
+mod rollout;
 mod rotation;
 mod run;
 mod stepping;

@@ -68,13 +68,7 @@ impl Project {
         let path = path.as_ref();
         spec.wanted()?;
         disk::create_new(path, spec.to_yaml().as_bytes()).map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists if path.symlink_metadata().is_ok() => {
-                let message = format!(
-                    "{} exists and is left as it is; edit it, or choose another path",
-                    shown(path)
-                );
-                ErrorKind::Spec.error(message).suggest([Remedy::NameSpec])
-            }
+            io::ErrorKind::AlreadyExists if path.symlink_metadata().is_ok() => spec_exists(path),
             _ => ProjectError::write(path, error),
         })
     }
@@ -94,14 +88,15 @@ impl Project {
             }
             _ => ProjectError::read(path, source),
         })?;
-        let invalid = |cause: SpecError| {
-            let message = format!("{}: {cause}", shown(path));
-            ErrorKind::Spec
-                .error(message)
-                .suggest(cause.remedies())
-                .caused_by(cause)
-        };
-        let spec = Spec::read(&bytes).map_err(invalid)?;
+        Self::of_spec(
+            path,
+            Spec::read(&bytes).map_err(|cause| invalid_spec(path, cause))?,
+        )
+    }
+
+    /// The project that `spec` makes if it lies at `path`.
+    pub(super) fn of_spec(path: &Path, spec: Spec) -> Result<Self, ProjectError> {
+        let invalid = |cause| invalid_spec(path, cause);
         let mut wanted = spec.wanted().map_err(invalid)?;
 
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -249,6 +244,22 @@ impl OnDisk {
             written => written,
         }
     }
+}
+
+pub(super) fn spec_exists(path: &Path) -> ProjectError {
+    let message = format!(
+        "{} exists and is left as it is; edit it, or choose another path",
+        shown(path)
+    );
+    ErrorKind::Spec.error(message).suggest([Remedy::NameSpec])
+}
+
+fn invalid_spec(path: &Path, cause: SpecError) -> ProjectError {
+    let message = format!("{}: {cause}", shown(path));
+    ErrorKind::Spec
+        .error(message)
+        .suggest(cause.remedies())
+        .caused_by(cause)
 }
 
 /// A single file that is mounted into a container is busy, and cannot be replaced.

@@ -15,26 +15,28 @@ use super::stepping::{NextAction, Turn, WaitsFor, not_ready};
 use super::{Delivery, Engine, Outcome, Project};
 use crate::error::{ErrorKind, ProjectError, Refusal};
 use crate::ops::{Position, Progress, RotationRun, RunStep};
+use crate::output::Nodes;
 use crate::store::{Access, Lease};
 use crate::text::printable;
 use crate::value::Name;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The pause between two looks at the members.
-const PAUSE: Duration = Duration::from_millis(250);
+pub(super) const PAUSE: Duration = Duration::from_millis(250);
 
 /// How long a member that is down when a run begins gets to come up by itself. The run before may
 /// have been cut short while it was restarting.
 const GRACE: Duration = Duration::from_secs(10);
 
 impl<D: Delivery> Engine<D> {
-    /// Runs the rotation, and returns the steps that it took.
+    /// Runs the rotation, and returns the steps that it took. `check` may refuse it before it begins.
     pub(crate) fn drive(
         &self,
         run: &RotationRun,
         deploy: &mut dyn FnMut(&Outcome) -> io::Result<()>,
         restart: &mut dyn FnMut(&str) -> io::Result<()>,
+        check: &dyn Fn() -> Result<(), ProjectError>,
         now: OffsetDateTime,
     ) -> Result<Vec<RunStep>, ProjectError> {
         let mut driver = Driver {
@@ -52,6 +54,7 @@ impl<D: Delivery> Engine<D> {
             return driver.preview(&position);
         }
 
+        check()?;
         // The lease is taken by the first action, so a run that is refused leaves none in the store.
         let on_wait = || (self.observer)(Progress::WatchingLease);
         let lease = Mutex::new(Lease::wait_for(&*self.store, on_wait)?);
@@ -99,9 +102,10 @@ impl<D: Delivery> Driver<'_, D> {
         if !under_way.is_empty() {
             self.begin_action(RunStep::Resume(under_way))?;
         }
-        let (mut delivered, mut restarted) = (None, HashSet::new());
+        let (mut delivered, mut restarted, mut repeated) = (None, HashSet::new(), HashSet::new());
         let mut since = Instant::now();
         loop {
+            let mut token_delivered = None;
             let mut patience = self.run.extent.patience.unwrap_or(PATIENCE);
             // What to fail with if nothing has changed by the time that the patience runs out.
             let fault = match self.with_turn(|turn| turn.take(&position, delivered.as_ref()))? {
@@ -112,11 +116,20 @@ impl<D: Delivery> Driver<'_, D> {
                 NextAction::Deliver(outcome) => {
                     self.begin_action(RunStep::Deploy)?;
                     (self.deploy)(&outcome).map_err(|error| stopped(RunStep::Deploy, error))?;
-                    delivered = outcome.stamp();
+                    token_delivered = outcome.pki().map(|pki| position.token_of(&pki.state));
                     None
                 }
                 NextAction::Restart { member, token, .. }
                     if restarted.insert((member.clone(), token.clone())) =>
+                {
+                    self.restart(&member)?;
+                    None
+                }
+                // A new pod may have been given the Secret as its node last saw it.
+                NextAction::Restart { member, token, .. }
+                    if since.elapsed() >= patience / 2
+                        && self.is_pod(&member)
+                        && repeated.insert((member.clone(), token.clone())) =>
                 {
                     self.restart(&member)?;
                     None
@@ -167,6 +180,10 @@ impl<D: Delivery> Driver<'_, D> {
                 }
             }
             position = self.engine.look(self.run, self.now())?;
+            // Recording a delivery is a commit too, so the outputs' own stamp is out of date.
+            if token_delivered.as_ref() == Some(&position.token) {
+                delivered.clone_from(&position.stamp);
+            }
         }
     }
 
@@ -187,6 +204,14 @@ impl<D: Delivery> Driver<'_, D> {
             begin,
             now,
         })
+    }
+
+    fn is_pod(&self, name: &Name) -> bool {
+        let spec = &self.engine.spec;
+        spec.common
+            .members
+            .iter()
+            .any(|member| member.name == *name && spec.runs_as_pod(member))
     }
 
     fn restart(&mut self, member: &Name) -> Result<(), ProjectError> {
@@ -331,7 +356,16 @@ impl Engine {
         mut restart: impl FnMut(&str) -> io::Result<()>,
         now: OffsetDateTime,
     ) -> Result<Vec<RunStep>, ProjectError> {
-        self.drive(run, &mut deploy, &mut restart, now)
+        self.drive(
+            run,
+            &mut |outcome| {
+                deploy(outcome)?;
+                self.mark_delivered(now).map(drop).map_err(io::Error::other)
+            },
+            &mut restart,
+            &|| Ok(()),
+            now,
+        )
     }
 }
 
@@ -344,6 +378,12 @@ impl Project {
         mut restart: impl FnMut(&str) -> io::Result<()>,
         now: OffsetDateTime,
     ) -> Result<Vec<RunStep>, ProjectError> {
-        self.drive(run, &mut |_| deploy(self.out()), &mut restart, now)
+        self.run_rotation_with(
+            run,
+            &Nodes::from_env(),
+            Some(&mut || deploy(self.out())),
+            Some(&mut restart),
+            now,
+        )
     }
 }

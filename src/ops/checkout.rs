@@ -38,7 +38,6 @@ pub(crate) fn check_owner(cx: &Context<'_>, state: &State) -> Result<(), Project
 }
 
 /// The edits in the store that this checkout has not seen, and that its spec would undo.
-#[cfg(feature = "kubernetes")]
 pub(crate) fn missed_edits(cx: &Context<'_>, state: &State) -> Vec<MissedEdit> {
     missed_by(cx, state, &statements(cx))
 }

@@ -93,7 +93,6 @@ pub(crate) fn check(
 }
 
 /// The same for outputs that are made from the store as it is, under a spec that may have changed.
-#[cfg(feature = "kubernetes")]
 pub(crate) fn check_unchanged(cx: &Context<'_>, state: &State) -> Result<(), ProjectError> {
     let pending = Decisions::default();
     refuse(&Comparison::new(cx, state, &pending, None)?.breaks(&Asked::default()))

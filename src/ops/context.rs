@@ -111,7 +111,7 @@ impl Context<'_> {
     }
 
     /// Refuses a store that is behind `pki.lock` or has lost a keyset.
-    pub(super) fn check_store(&self, state: &State) -> Result<(), ProjectError> {
+    pub(crate) fn check_store(&self, state: &State) -> Result<(), ProjectError> {
         self.check_keysets(state, self.wanted.keyset_refs())
     }
 

@@ -1,4 +1,6 @@
-//! What deploying is asked to do, and whether the store is fit for it.
+//! What deploying is asked to do, and whether the store is fit to deliver from.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::checkout::{missed_edits, stale_spec};
 use super::connections;
@@ -7,11 +9,14 @@ use super::plan::Plan;
 use super::step::Action;
 use crate::error::{ProjectError, Remedy};
 use crate::notice::NoticeKind;
+use crate::spec::LeafRef;
+use crate::state::{Deliveries, OFF_NODES};
 use crate::state::{MissedEdit, State};
 use crate::text::list_some;
 
 /// What [`Project::deploy`](crate::Project::deploy) does beyond writing the Secrets that differ.
 /// The default is nothing.
+#[cfg(feature = "kubernetes")]
 #[derive(Clone, Debug, Default)]
 pub struct DeployOptions {
     pub(crate) dry_run: bool,
@@ -21,6 +26,7 @@ pub struct DeployOptions {
     pub(crate) replace_newer: bool,
 }
 
+#[cfg(feature = "kubernetes")]
 impl DeployOptions {
     /// Only finds the drift, and changes nothing.
     #[must_use]
@@ -72,7 +78,7 @@ pub(crate) fn begin(cx: &Context<'_>, state: &State) -> Result<Plan, ProjectErro
     if !leaves.is_empty() {
         plan.has_failed = true;
         let text = format!(
-            "not issued yet, and so not deployed: {}",
+            "not issued yet, and so not delivered: {}",
             list_some(&leaves)
         );
         plan.note(NoticeKind::NotIssued, text)
@@ -101,4 +107,89 @@ pub(crate) fn check_spec(cx: &Context<'_>, state: &State, plan: &Plan) -> Result
         return Err(stale_spec(&missed));
     }
     Ok(())
+}
+
+/// The record of each of `leaves` in its place, as the store has it now.
+pub(crate) fn delivered<'a>(
+    cx: &Context<'_>,
+    state: &State,
+    leaves: impl IntoIterator<Item = (LeafRef, &'a str)>,
+) -> Deliveries {
+    let mut deliveries = Deliveries::new();
+    for (leaf, place) in leaves {
+        let id = &cx.wanted[leaf].id;
+        if let Some(stored) = state.leaf(id.as_str()) {
+            deliveries
+                .entry(id.clone())
+                .or_default()
+                .insert(place.to_owned(), stored.certificate().into());
+        }
+    }
+    deliveries
+}
+
+/// The nodes that hold each leaf.
+pub(crate) fn nodes_of_leaves<'a>(cx: &Context<'a>) -> HashMap<LeafRef, BTreeSet<&'a str>> {
+    let mut nodes = HashMap::<_, BTreeSet<_>>::new();
+    for node in cx.spec.nodes(cx.wanted) {
+        for leaf in node.leaves() {
+            nodes.entry(leaf).or_default().insert(node.name);
+        }
+    }
+    nodes
+}
+
+/// The places that should have each leaf, as far as deliveries are recorded. Once any node has a
+/// record, a leaf that is new is waiting too.
+pub(crate) fn tracked_places<'a>(cx: &Context<'a>, state: &State) -> Vec<(LeafRef, &'a str)> {
+    let deliveries = &state.records().deliveries;
+    if deliveries.is_empty() {
+        return Vec::new();
+    }
+    let mut recorded = deliveries.values().flat_map(BTreeMap::keys);
+    let mut nodes = HashMap::new();
+    if recorded.any(|place| place != OFF_NODES) {
+        nodes = nodes_of_leaves(cx);
+    }
+    let places = cx.wanted.leaf_refs().flat_map(|leaf| {
+        let is_off_nodes = deliveries
+            .get(&cx.wanted[leaf].id)
+            .is_some_and(|places| places.contains_key(OFF_NODES));
+        let places = nodes
+            .remove(&leaf)
+            .into_iter()
+            .flatten()
+            .chain(is_off_nodes.then_some(OFF_NODES));
+        places.map(move |place| (leaf, place))
+    });
+    places.collect()
+}
+
+/// The record of a deployment of the Secrets. The layout's own Secrets copy the leaves that members
+/// have as files, and nothing shows that those copies are in use.
+#[cfg(feature = "kubernetes")]
+pub(crate) fn in_secrets(cx: &Context<'_>, state: &State) -> Deliveries {
+    use crate::spec::{Content, Shape};
+
+    let on_nodes = nodes_of_leaves(cx);
+    let secrets = cx
+        .wanted
+        .outputs
+        .iter()
+        .filter(|output| matches!(output.shape, Shape::Secret { .. }));
+    let leaves = secrets.flat_map(|output| {
+        let is_stated = output.stated.is_some();
+        let on_nodes = &on_nodes;
+        output
+            .shape
+            .contents()
+            .into_iter()
+            .filter_map(move |content| match content {
+                Content::Chain(leaf) if is_stated || !on_nodes.contains_key(&leaf) => {
+                    Some((leaf, OFF_NODES))
+                }
+                _ => None,
+            })
+    });
+    delivered(cx, state, leaves)
 }

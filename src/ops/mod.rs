@@ -6,9 +6,9 @@ mod ca_keys;
 pub(crate) mod checkout;
 pub(crate) mod connections;
 mod context;
-#[cfg(feature = "kubernetes")]
 pub(crate) mod deploy;
 mod evidence;
+pub(crate) mod install;
 pub(crate) mod next_step;
 pub(crate) mod parents;
 mod plan;
@@ -30,12 +30,15 @@ pub(crate) use context::{
 #[cfg(feature = "kubernetes")]
 pub use deploy::DeployOptions;
 pub use evidence::ProbeReport;
+pub use install::InstallOptions;
 pub(crate) use next_step::DeliveredOutputs;
 pub use plan::{Plan, Progress, RunStep};
 pub(crate) use prospect::assume_holders;
-pub(crate) use reconcile::{Choices, Decisions, reconcile};
+pub(crate) use reconcile::{Choices, Decisions, reconcile, without_issuing};
 pub use revoke::Revocation;
 pub use rotate::{OneStep, Rotation, RotationRun, WholeRun};
 pub(crate) use rotate::{Position, Sighting, cas_ever_trusted, check_foreign_ca, end_run};
-pub use status::{CaStatus, KeysetStatus, LeafState, LeafStatus, Status, UnmanagedLeaf};
+pub use status::{
+    CaStatus, KeysetStatus, LeafState, LeafStatus, Status, Undelivered, UnmanagedLeaf,
+};
 pub use step::{Action, Reason, Step, Target};

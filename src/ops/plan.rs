@@ -266,7 +266,7 @@ fn plural(target: &Target) -> &'static str {
         Target::Keyset(_) => "keysets",
         Target::Leaf(_) => "leaves",
         Target::Serial(_) => "serials",
-        Target::File(_) => "files",
+        Target::File(_) | Target::NodeFile { .. } => "files",
         Target::Secret { .. } => "Secrets",
     }
 }

@@ -66,6 +66,14 @@ pub enum Target {
     Serial(Serial),
     /// An output, `pki.lock` or a file of the store.
     File(PathBuf),
+    /// A file on a node.
+    #[non_exhaustive]
+    NodeFile {
+        /// The node's name.
+        node: String,
+        /// The file's path there.
+        path: String,
+    },
     /// A Secret in a cluster.
     #[non_exhaustive]
     Secret {
@@ -83,6 +91,7 @@ impl fmt::Display for Target {
             Self::Leaf(id) => id.fmt(f),
             Self::Serial(serial) => serial.fmt(f),
             Self::File(path) => path.display().fmt(f),
+            Self::NodeFile { node, path } => write!(f, "{node}:{path}"),
             Self::Secret { namespace, name } => write!(f, "{namespace}/{name}"),
         }
     }
@@ -126,6 +135,8 @@ pub enum Action {
     RequestCa,
     /// Withdraws such a request. Its key is kept.
     WithdrawRequest,
+    /// Records that a leaf has reached its holders.
+    MarkDelivered,
 }
 
 /// Why a [`Step`](crate::Step) is taken.
@@ -177,7 +188,7 @@ pub enum Reason {
     Outdated,
     /// The file holds a key and others may read it.
     Exposed,
-    /// The file holds someone else's work, which is saved in the store first.
+    /// The file holds someone else's work, of which a copy is kept.
     Edited,
     /// A keyset moves on in its rotation, or back.
     Rotation {
@@ -234,7 +245,7 @@ impl fmt::Display for Reason {
             Self::NotInSpec => write!(f, "no longer in the spec"),
             Self::Outdated => write!(f, "out of date"),
             Self::Exposed => write!(f, "others can read its key"),
-            Self::Edited => write!(f, "not written by etcd-pki; saved in the store first"),
+            Self::Edited => write!(f, "not written by etcd-pki; a copy is kept"),
             Self::Rotation { phase } => write!(f, "to {phase}"),
             Self::RecipientsChanged => write!(f, "the spec has new recipients"),
             Self::Differs { fields } => write!(f, "differs in {}", printable(&fields.join(", "))),

@@ -342,6 +342,33 @@ impl<'a> ClusterChanges<'a> {
     }
 }
 
+/// Patches the Secrets that belong to the deployment's operator. One that is not there is left out.
+pub(crate) fn patch_secrets(
+    client: &KubernetesClient,
+    cx: &Context<'_>,
+    state: &State,
+    dry_run: bool,
+) -> Result<(), ProjectError> {
+    let (renderer, namespace) = (Renderer::new(cx.wanted, state), cx.spec.secret_namespace());
+    for output in &cx.wanted.outputs {
+        if let Shape::Patch { name, .. } = &output.shape
+            && let Some(patch) = renderer.render(&output.shape)?
+        {
+            let sent = serde_json::from_slice(&patch)
+                .map_err(io::Error::other)
+                .and_then(|patch| {
+                    client.write(&Request::merge(namespace, name, &patch).dry_run(dry_run))
+                });
+            if let Err(error) = sent
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(failed(&(namespace.to_owned(), name.clone()))(error));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The Secrets with our label. `everywhere` also looks in other namespaces, if that is allowed.
 fn list_marked(
     client: &KubernetesClient,

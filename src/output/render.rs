@@ -140,7 +140,7 @@ impl<'a> Renderer<'a> {
         Ok(secret)
     }
 
-    fn payload(&self, payload: &Payload) -> Result<Option<Wiped>, ProjectError> {
+    pub(super) fn payload(&self, payload: &Payload) -> Result<Option<Wiped>, ProjectError> {
         match (&payload.form, &payload.parts[..]) {
             (Form::Pkcs12(stated), [Content::Chain(leaf), ..]) => {
                 self.pkcs12(*leaf, stated.as_ref())

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind, Read};
+use std::path::Component;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -83,6 +84,10 @@ impl<'a> Storage<'a> {
             read.is_ok() && start == *b"#!"
         };
         self.is_local && path.metadata().is_ok_and(|each| each.len() > SMALL_BYTES) && !is_script()
+    }
+
+    pub(crate) fn is_node(&self, folder: &Path) -> bool {
+        is_node(folder, |top| self.is_folder(top))
     }
 
     pub(crate) fn is_folder(&self, path: &Path) -> bool {
@@ -314,6 +319,8 @@ fn children(folder: &Path, limit: usize) -> io::Result<Vec<DirEntry>> {
 fn is_excluded(child: &DirEntry) -> bool {
     match &*child.file_name().to_string_lossy() {
         ".git" | ".gitignore" | "lost+found" => true,
+        // What an installation has replaced.
+        ".etcd-pki" => true,
         // A store's record of what was issued and saved. Nothing runs on it.
         "etcd-pki" => child.path().join("state.json").is_file(),
         // The draft of a file that a killed run left behind.
@@ -321,4 +328,45 @@ fn is_excluded(child: &DirEntry) -> bool {
         // A mounted Secret's files are links into `..data`, and macOS leaves `._` twins of files.
         name => name.starts_with("..") || name.starts_with("._"),
     }
+}
+
+/// Whether a folder seems to be a node's `/`.
+pub(crate) fn is_node(folder: &Path, is_folder: impl Fn(&Path) -> bool) -> bool {
+    ["etc", "var", "srv", "opt"]
+        .iter()
+        .any(|top| is_folder(&folder.join(top)))
+}
+
+/// `path` on a node whose `/` is `root`. Neither `..` nor a link can lead out of `root`.
+pub(crate) fn within_root(
+    root: &Path,
+    path: &Path,
+    read_link: impl Fn(&Path) -> Option<PathBuf>,
+) -> io::Result<PathBuf> {
+    /// How many links one path may lead through, as in Linux.
+    const LINKS: usize = 40;
+
+    let mut pending = Vec::from_iter(path.iter().rev().map(PathBuf::from));
+    let (mut inner, mut links) = (PathBuf::new(), 0);
+    while let Some(part) = pending.pop() {
+        match part.components().next() {
+            Some(Component::Normal(name)) => inner.push(name),
+            Some(Component::ParentDir) => drop(inner.pop()),
+            Some(Component::RootDir) => inner.clear(),
+            _ => {}
+        }
+        if inner.file_name().is_some()
+            && let Some(target) = read_link(&root.join(&inner))
+        {
+            links += 1;
+            if links > LINKS {
+                return Err(io::Error::other(format!(
+                    "it leads through more than {LINKS} links"
+                )));
+            }
+            inner.pop();
+            pending.extend(target.iter().rev().map(PathBuf::from));
+        }
+    }
+    Ok(root.join(inner))
 }

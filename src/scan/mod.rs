@@ -12,7 +12,8 @@ mod naming;
 mod recognize;
 mod settings;
 
-pub(crate) use disk::{Permissions, Storage};
+pub(crate) use content::Content;
+pub(crate) use disk::{Permissions, Storage, is_node, within_root};
 pub(crate) use documents::{Body, mentions_etcd, parse_documents};
 pub(crate) use entry::{Entry, File, Group, closeness};
 pub(crate) use index::{CANDIDATES, Found, Index};

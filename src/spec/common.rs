@@ -13,6 +13,7 @@ use super::layouts::Profile;
 use super::layouts::kops::EtcdCluster;
 use super::outputs::Outputs;
 use super::store::{Encryption, StoreAddress};
+use super::{FileOwner, NodeFolder, Service, SshTarget};
 use crate::secret::checks::{SecretError, check_namespace};
 use crate::text::yaml::{Line, is_default};
 use crate::value::{Host, Lifetime, Name, TokenUri, Url, ValueError, serde_as_text};
@@ -158,6 +159,18 @@ pub struct Member {
     /// For kOps, where etcd-manager's own port is dialled, for each etcd cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub manager_url: PerCluster<Url>,
+    /// How ssh reaches its node, if not at its first host.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ssh: Option<SshTarget>,
+    /// What is restarted for it: its own unit or pod, and then those of the clients on its node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restart: Vec<Service>,
+    /// The folder on its node that its files are installed in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub folder: Option<NodeFolder>,
+    /// The user that etcd runs as on its node, who is given each new file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub user: Option<FileOwner>,
 }
 
 impl Member {
@@ -173,6 +186,10 @@ impl Member {
             client_url: PerCluster::default(),
             peer_url: PerCluster::default(),
             manager_url: PerCluster::default(),
+            ssh: None,
+            restart: Vec::new(),
+            folder: None,
+            user: None,
         }
     }
 

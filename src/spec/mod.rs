@@ -7,6 +7,7 @@ mod document;
 mod error;
 mod holders;
 pub(crate) mod layouts;
+mod nodes;
 mod outputs;
 #[cfg(feature = "schemars")]
 mod schema;
@@ -29,6 +30,8 @@ pub use layouts::karmada::{Domain, Settings as KarmadaSettings};
 pub use layouts::kops::{Clusters, EtcdCluster, Settings as KopsSettings};
 pub use layouts::kubeadm::Settings as KubeadmSettings;
 pub use layouts::{Layout, Section};
+pub(crate) use nodes::Node;
+pub use nodes::{NodeFolder, Process, Service, SshTarget, UnitName};
 pub use outputs::{
     Contents, FileOutput, Format, LeafPart, OutputPath, Outputs, Passphrase, SecretOutput, Source,
 };

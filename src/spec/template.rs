@@ -43,7 +43,7 @@ impl Display for Template<'_> {
         write_fields(f, head.iter().flatten())?;
 
         writeln!(f, "\n# {}", profile.members_comment)?;
-        f.write_str("# `clientUrl` and `peerUrl` say where to probe a member.\n")?;
+        f.write_str("# `clientUrl` and `peerUrl` say where to probe a member, `ssh` how to reach its node,\n# and `restart` which unit, static pod or pod it is.\n")?;
         write_fields(f, &members)?;
 
         f.write_str(

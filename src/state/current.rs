@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use time::serde::rfc3339;
 use time::{Duration, OffsetDateTime};
 
+use super::Deliveries;
 use super::editions::Editions;
 use super::holders::Holders;
 use super::inherited::Inherited;
@@ -44,6 +45,7 @@ pub(crate) struct Records {
     pub(crate) ledgers: BTreeMap<Name, Ledger>,
     pub(crate) outputs: WrittenOutputs,
     pub(crate) holders: Holders,
+    pub(crate) deliveries: Deliveries,
     pub(crate) clock: Option<Clock>,
     /// `None` until the first write, and in a store of format 1 or 2.
     pub(crate) lineage: Option<Lineage>,

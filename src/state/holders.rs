@@ -38,6 +38,10 @@ impl Holders {
         self.trust.get(number).map_or(&[], |cas| &cas.0)
     }
 
+    pub(crate) fn cas(&self) -> impl Iterator<Item = &Certificate> {
+        self.trust.iter().flat_map(|cas| &cas.0)
+    }
+
     /// The records of members' ports.
     pub(crate) fn ports(&self) -> impl Iterator<Item = (&PortRecord, &HolderRecord)> {
         self.list

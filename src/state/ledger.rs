@@ -101,6 +101,13 @@ impl Ledger {
         self.anchors.iter().chain(&self.former_anchors)
     }
 
+    /// Every CA outside the keyset that an output has had: in a bundle, or above a leaf.
+    pub(crate) fn other_cas(&self) -> impl Iterator<Item = &Certificate> {
+        self.anchors_ever()
+            .chain(&self.issuers)
+            .chain(&self.cross_certificates)
+    }
+
     pub(crate) fn remember_anchor(&mut self, ca: &Certificate) {
         if !self.former_anchors.contains(ca) {
             self.former_anchors.push(ca.clone());

@@ -51,7 +51,6 @@ pub struct Commit {
 
 impl Commit {
     /// Reads what `Display` writes.
-    #[cfg(feature = "kubernetes")]
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (number, token) = text.split_once('-')?;
         Some(Self {

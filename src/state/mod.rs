@@ -3,6 +3,7 @@
 //! Other modules read and change it through methods, and only [`State::settle`] raises a revision.
 
 mod current;
+mod deliveries;
 mod editions;
 mod holders;
 mod inherited;
@@ -13,6 +14,7 @@ mod upgrade;
 mod written;
 
 pub(crate) use current::{Clock, Leaf, Material, Records, State};
+pub(crate) use deliveries::{Deliveries, OFF_NODES};
 pub(crate) use editions::{EQUALS, EditSource, Editions, MissedEdit};
 pub(crate) use holders::{Files, HolderRecord, Holders, PortRecord};
 pub(crate) use inherited::{Inherited, without};

@@ -13,6 +13,7 @@ use super::blobs::malformed;
 use super::encryption::Cipher;
 use crate::error::ProjectError;
 use crate::spec::Recipients;
+use crate::state::Deliveries;
 use crate::state::{
     Clock, Editions, Holders, Inherited, Leaf, Ledger, Lineage, Material, Records, State,
     WrittenOutputs,
@@ -88,6 +89,8 @@ struct Body<Ledgers, Leaves, Outputs> {
     outputs: Outputs,
     #[serde(default, skip_serializing_if = "is_default")]
     holders: Holders,
+    #[serde(default, skip_serializing_if = "is_default")]
+    deliveries: Deliveries,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     clock: Option<Clock>,
     #[serde(default, skip_serializing_if = "Journal::is_empty")]
@@ -217,6 +220,7 @@ fn to_json(state: &State, storage: &Storage) -> Result<Wiped, serde_json::Error>
         leaves: LeafRecords(state, storage),
         outputs: &records.outputs,
         holders: records.holders.clone(),
+        deliveries: records.deliveries.clone(),
         clock: records.clock,
         pending_keysets: storage.journal.clone(),
         encryption: storage.encryption.clone(),
@@ -277,6 +281,7 @@ pub(super) fn decode(
         ledgers: body.keysets,
         outputs: body.outputs,
         holders: body.holders,
+        deliveries: body.deliveries,
         clock: body.clock,
         lineage: body.lineage,
         editions: body.editions,

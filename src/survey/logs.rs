@@ -127,9 +127,10 @@ impl<'a> Evidence<'a> {
 
     fn is_history(&self, log: &Log, event: &Event) -> bool {
         let Some(time) = event.time else { return false };
-        // A copy may give every file a late time. One that is older than the line shows that it has not.
-        let is_rewritten =
-            self.written.iter().any(|at| *at > time) && self.written.iter().any(|at| *at <= time);
+        // Away from the node, a copy may have given every file a late time. One that is older than
+        // the line shows that it has not.
+        let has_true_times = self.read_at.is_some() || self.written.iter().any(|at| *at <= time);
+        let is_rewritten = has_true_times && self.written.iter().any(|at| *at > time);
         // Whoever pastes a line means it, and its zone is not known.
         let slack = if log.is_excerpt {
             Duration::DAY

@@ -276,30 +276,56 @@ impl Probe {
         }
     }
 
-    /// The JSON of a successful answer. HTTP/1.0 keeps the server from sending it in chunks.
+    /// Whether the API server at `url` is ready. One that lets no stranger ask is at least up.
+    pub(crate) fn is_ready(&self, url: &Url) -> bool {
+        let is_ready = |status: &str, _: &mut dyn BufRead| {
+            ["200", "401", "403"].contains(&status).then_some(())
+        };
+        self.without_identity()
+            .request(url, "GET /readyz", "", is_ready)
+            .is_some()
+    }
+
+    /// The JSON of a successful answer. It stops reading at the end of the JSON, since a peer port
+    /// may keep the connection open for seconds.
     fn ask<T: DeserializeOwned>(&self, url: &Url, request: &str, body: &str) -> Option<T> {
+        self.request(url, request, body, |status, answer| {
+            (status == "200")
+                .then(|| T::deserialize(&mut serde_json::Deserializer::from_reader(answer)).ok())?
+        })
+    }
+
+    /// `read` gets the answer's status and its body. HTTP/1.0 keeps the server from sending that in chunks.
+    fn request<T>(
+        &self,
+        url: &Url,
+        request: &str,
+        body: &str,
+        read: impl FnOnce(&str, &mut dyn BufRead) -> Option<T>,
+    ) -> Option<T> {
         let (host, length) = (url.authority(), body.len());
         let request =
             format!("{request} HTTP/1.0\r\nHost: {host}\r\nContent-Length: {length}\r\n\r\n{body}");
         let mut tcp = Connection::open(url, Deadline::after(self.timeout)).ok()?;
         if !url.is_tls() {
-            return exchange(tcp, &request);
+            return exchange(tcp, &request, read);
         }
         let mut tls = Recorder::new(self.identity.clone())
             .start(url, &tcp, None)
             .ok()?;
-        exchange(Stream::new(&mut tls, &mut tcp), &request)
+        exchange(Stream::new(&mut tls, &mut tcp), &request, read)
     }
 }
 
-/// Stops reading at the end of the JSON, since a peer port may keep the connection open for seconds.
-fn exchange<T: DeserializeOwned>(mut stream: impl Read + Write, request: &str) -> Option<T> {
+fn exchange<T>(
+    mut stream: impl Read + Write,
+    request: &str,
+    read: impl FnOnce(&str, &mut dyn BufRead) -> Option<T>,
+) -> Option<T> {
     stream.write_all(request.as_bytes()).ok()?;
     let mut answer = BufReader::new(stream.take(ANSWER_BYTES));
     let mut head = answer.by_ref().lines().map_while(Result::ok);
-    if head.next()?.split(' ').nth(1) != Some("200") {
-        return None;
-    }
+    let first = head.next()?;
     head.find(String::is_empty)?;
-    T::deserialize(&mut serde_json::Deserializer::from_reader(answer)).ok()
+    read(first.split(' ').nth(1)?, &mut answer)
 }

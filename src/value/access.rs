@@ -47,6 +47,9 @@ impl fmt::Display for FileOwner {
 pub struct FileMode(u32);
 
 impl FileMode {
+    pub(crate) const PRIVATE: Self = Self(0o600);
+    pub(crate) const PUBLIC: Self = Self(0o644);
+
     /// `None` unless the owner can read the file, the group has no right that the owner lacks, and
     /// others have none that the group lacks.
     ///

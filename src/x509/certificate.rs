@@ -291,6 +291,11 @@ impl Certificate {
         self.is_ca() || (self.is_self_issued() && self.may_sign())
     }
 
+    /// Whether it is a leaf that has signed itself, and can sign no other.
+    pub(crate) fn is_own_ca(&self) -> bool {
+        !self.may_sign() && self.is_signed_by(self)
+    }
+
     /// Whether it is a CA for certificates and CRLs and nothing else, as kOps makes them.
     pub(crate) fn has_kops_ca_usages(&self) -> bool {
         self.is_ca() && self.0.extensions.key_usage == CERT_SIGN | CRL_SIGN && !self.limits_usage()

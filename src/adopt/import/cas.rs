@@ -105,6 +105,7 @@ impl<'a> Importer<'a> {
         // A CA that has expired or has lost its key must come in before it can be mended.
         let checked = match check_signer(ca, key, self.cx.now) {
             Err(KeysetError::Expired { .. } | KeysetError::NoKey) => check_certificate(ca),
+            Err(KeysetError::NotACa { .. }) if ca.is_own_ca() && self.stands_for_leaf(ca) => Ok(()),
             checked => checked,
         };
         checked.map_err(|cause| unusable(source, cause))?;
@@ -141,7 +142,17 @@ impl<'a> Importer<'a> {
             );
             self.plan.note(NoticeKind::SharedCa, text).suggest(remedy);
         }
-        if key.is_none() {
+        if ca.is_own_ca() {
+            let text = format!(
+                "{} is a leaf that has signed itself, and is trusted as it is. Nothing can renew it, so give {name} a real CA before it ends",
+                ca.subject()
+            );
+            self.plan
+                .note(NoticeKind::SelfSigned, text)
+                .suggest(Remedy::Stage {
+                    keysets: vec![name.clone()],
+                });
+        } else if key.is_none() {
             let text = format!(
                 "the key of {} was not found. Its leaves keep working, but {name} can renew none until a rotation has brought a new CA. If you do have the key, import it",
                 ca.subject()
@@ -157,6 +168,12 @@ impl<'a> Importer<'a> {
         }
         self.state.put_keyset(name.clone(), adopted);
         Ok(())
+    }
+
+    fn stands_for_leaf(&self, certificate: &Certificate) -> bool {
+        self.matches
+            .iter()
+            .any(|each| each.found.certificate == certificate)
     }
 
     fn writes_bundle_in_place(&self, keyset: KeysetRef) -> bool {
@@ -182,7 +199,8 @@ impl<'a> Importer<'a> {
             .flat_map(Keyset::generations);
         let lacking = generations
             .filter(|generation| !generation.has_private_key())
-            .filter_map(Generation::certificate);
+            .filter_map(Generation::certificate)
+            .filter(|ca| !ca.is_own_ca());
         let mut keys: Vec<(&str, &PrivateKey)> = Vec::new();
         for found in lacking.filter_map(|ca| self.index.get(ca.fingerprint())) {
             match self.key_of(found)? {
@@ -381,6 +399,7 @@ impl<'a> Importer<'a> {
         let mut generations = Vec::new();
         for (position, ca) in cas.iter().enumerate() {
             let key = match self.key_of(ca)? {
+                _ if ca.certificate.is_own_ca() => None,
                 Ok(key) => Some(key.duplicate()),
                 Err((file, cause)) if position == primary && cause != KeysetError::NoKey => {
                     return Err(unusable(file, cause));

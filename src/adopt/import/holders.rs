@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::Importer;
 use crate::adopt::outputs::payload_at;
 use crate::keyset::Keyset;
+use crate::ops::deploy;
 use crate::scan::{Found, Job, Side, TlsUse, UsedFile};
 use crate::spec::{KeysetRef, LeafRef, Place, Port, PortKind};
+use crate::state::OFF_NODES;
 use crate::state::{Files, HolderRecord, PortRecord};
 use crate::x509::Certificate;
 
@@ -76,6 +78,21 @@ impl<'a> Importer<'a> {
         holders
             .unfound
             .extend(unfound.map(|keyset| wanted[keyset].name.clone()));
+    }
+
+    /// Records that the imported leaves are in use. A program that has its own engine delivers in
+    /// its own way, and so does a deployment whose members issue their own leaves.
+    pub(crate) fn record_deliveries(&mut self) {
+        if self.cx.checkout.is_none() || self.cx.spec.how_members_reissue().is_some() {
+            return;
+        }
+        let mut nodes = deploy::nodes_of_leaves(self.cx);
+        let places = self.stored.keys().flat_map(|&leaf| {
+            let places = nodes.remove(&leaf).unwrap_or_else(|| [OFF_NODES].into());
+            places.into_iter().map(move |place| (leaf, place))
+        });
+        let deliveries = deploy::delivered(self.cx, &self.state, places);
+        self.state.record_deliveries(deliveries);
     }
 
     /// Those in the file that a setting names, or else in the one beside the leaf. With neither, the

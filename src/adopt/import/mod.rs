@@ -213,6 +213,7 @@ pub(crate) fn import_into(
     }
 
     importer.record_holders(&absent);
+    importer.record_deliveries();
 
     let skipped = skipped(&importer).map(|(found, why)| (found.to_string(), why.to_owned()));
     let skipped: Vec<_> = skipped.chain(unread(index)).collect();

@@ -29,10 +29,11 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
     };
     let fixed = |words: &str| on_spec(words.to_owned());
     match remedy {
+        Remedy::Init if arguments().any(|word| word == "adopt") => fixed("init --from PATH"),
         Remedy::Init | Remedy::NameLayout => {
             fixed("init --layout LAYOUT --name NAME --member NAME=HOST")
         }
-        Remedy::NameMembers if arguments().any(|word| word == "init") => {
+        Remedy::NameMembers if arguments().any(|word| word == "init" || word == "adopt") => {
             again_with("--member NAME=HOST")
         }
         Remedy::NameMembers => format!("${{EDITOR:-vi}} {}", quote(spec.display())),
@@ -56,7 +57,7 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
         Remedy::HandOver => fixed("apply --hand-over"),
         Remedy::UseThisSpec => fixed("apply --use-this-spec"),
         Remedy::UseThisStore => fixed("apply --use-this-store"),
-        Remedy::Force if arguments().any(|word| ["apply", "plan"].contains(&&*word)) => {
+        Remedy::Force if arguments().any(|word| ["apply", "install", "plan"].contains(&&*word)) => {
             again_with("--force")
         }
         Remedy::Force
@@ -77,6 +78,10 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
         Remedy::Status => fixed("status"),
         Remedy::Plan => fixed("plan"),
         Remedy::Apply => fixed("apply"),
+        Remedy::Install => fixed("install"),
+        Remedy::MarkDelivered => fixed("install --by-hand"),
+        Remedy::Deploy => fixed("deploy"),
+        Remedy::Overwrite if arguments().any(|word| word == "install") => again_with("--overwrite"),
         Remedy::Overwrite => fixed("apply --overwrite"),
         Remedy::DropUnlisted => fixed("apply --drop-unlisted"),
         Remedy::Import => fixed("import PATH"),

@@ -14,6 +14,7 @@ use super::next_step::NextStep;
 use super::parents;
 use super::plan::{Plan, Progress};
 use super::step::{Action, Reason, Target};
+use super::{Changed, OutputScope};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{CaKey, Keyset, KeysetError, Phase};
 use crate::notice::NoticeKind;
@@ -50,6 +51,32 @@ pub(crate) fn reconcile(
         cx.set_anchors(state);
     }
     Ok(pending)
+}
+
+/// Ends an operation with every output made from the leaves as they are. Only the CRLs are signed.
+pub(crate) fn without_issuing(
+    cx: &Context<'_>,
+    mut state: State,
+    mut plan: Plan,
+) -> Result<Changed, ProjectError> {
+    cx.set_anchors(&mut state);
+    state.share_revocations();
+    let mut decisions = Decisions::default();
+    for keyset in cx
+        .wanted
+        .keyset_refs()
+        .filter(|keyset| cx.stored_keyset(&state, *keyset).is_ok())
+    {
+        decisions.update_crl(cx, &state, keyset, &mut plan);
+    }
+    let pending = execute(cx, &mut state, decisions)?;
+    Ok(Changed::new(
+        cx,
+        state,
+        plan,
+        OutputScope::All { overwrite: false },
+        pending,
+    ))
 }
 
 /// What reconciling would do, without changing the state.

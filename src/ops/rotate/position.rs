@@ -108,7 +108,7 @@ impl Position {
                     .is_ok_and(|ca| state.ledger(name).has_unfinished_run(ca))
                 || relying.any(|each| each.has_retired_ca(stored, &bundle));
             position.keysets.push(name.clone());
-            position.token += &CaStates::of(stored).digest().to_string();
+
             let is_signing =
                 stored.phase() == Phase::Promoted || (stored.phase() == Phase::Steady && is_ending);
             if run.rekey
@@ -133,7 +133,7 @@ impl Position {
             }
         }
 
-        position.token = format!("{:.16}", Fingerprint::of(position.token.as_bytes()));
+        position.token = position.token_of(state);
 
         let mut places = HashMap::new();
         for sighting in sightings {
@@ -169,6 +169,14 @@ impl Position {
             }
         }
         Ok(position)
+    }
+
+    /// The token that the run's keysets have in `state`.
+    pub(crate) fn token_of(&self, state: &State) -> String {
+        let keysets = self.keysets.iter().filter_map(|name| state.keyset(name));
+        let digests =
+            String::from_iter(keysets.map(|keyset| CaStates::of(keyset).digest().to_string()));
+        format!("{:.16}", Fingerprint::of(digests.as_bytes()))
     }
 
     /// The keysets whose rotation has begun.

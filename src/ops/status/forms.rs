@@ -15,6 +15,7 @@ impl fmt::Display for Status {
         let page = &mut Page::new(f);
         keysets(page, &self.keysets)?;
         leaves(page, &self.leaves)?;
+        undelivered(page, &self.leaves)?;
         unmanaged(page, "SIGNED OUTSIDE THE SPEC", &self.signed)?;
         unmanaged(page, "LEFT THE SPEC, STILL VALID", &self.removed)?;
 
@@ -66,7 +67,7 @@ impl Status {
     fn deadline(&self) -> String {
         let cas = self.keysets.iter().flat_map(|keyset| &keyset.cas);
         let cas = cas.filter(|ca| ca.state == CaState::Primary);
-        let leaves = self.leaves.iter().filter_map(|leaf| leaf.not_after);
+        let leaves = self.leaves.iter().filter_map(LeafStatus::end_in_use);
         let leaves = leaves.chain(self.signed.iter().map(|each| each.not_after));
         match cas.map(|ca| ca.not_after).chain(leaves).min() {
             Some(end) if end < self.now => {
@@ -151,6 +152,34 @@ fn leaves(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
     page.table(&table)?;
     for (count, state) in counts {
         page.say(format_args!("and {count} more leaves that are {state}"))?;
+    }
+    Ok(())
+}
+
+fn undelivered(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
+    let mut places = Vec::from_iter(
+        leaves
+            .iter()
+            .flat_map(|leaf| leaf.undelivered.iter().map(|place| (&leaf.id, place))),
+    );
+    if places.is_empty() {
+        return Ok(());
+    }
+    places.sort_by_key(|(_, place)| place.not_after);
+    let (shown, rest) = page.shorten(&places);
+    let mut table =
+        Table::with_heading(["ISSUED, NOT DELIVERED", "NODE", "THE ONE IN USE EXPIRES"]);
+    for (id, place) in shown {
+        let end = place.not_after.map_or("-".to_owned(), show_date);
+        table.row([id.as_str(), place.node.as_deref().unwrap_or("-"), &end]);
+    }
+    page.gap();
+    page.table(&table)?;
+    if !rest.is_empty() {
+        page.say(format_args!(
+            "and {} more, which expire no sooner",
+            rest.len()
+        ))?;
     }
     Ok(())
 }
@@ -250,6 +279,11 @@ impl Status {
             "etcd_pki_leaf_expiry_timestamp_seconds",
             "When a stored leaf ends.",
             leaves(|leaf| leaf.not_after),
+        );
+        metrics.gauge(
+            "etcd_pki_leaf_undelivered_expiry_timestamp_seconds",
+            "When the leaf in use ends, where a newer one has yet to be delivered.",
+            leaves(|leaf| leaf.end_in_use().filter(|_| !leaf.undelivered.is_empty())),
         );
         metrics.gauge(
             "etcd_pki_leaf_renewal_timestamp_seconds",

@@ -10,6 +10,7 @@ use time::OffsetDateTime;
 use time::serde::rfc3339;
 
 use super::context::Context;
+use super::deploy;
 use super::next_step::{self, NextStep};
 use super::reconcile;
 use super::step::Target;
@@ -17,6 +18,7 @@ use crate::error::{ProjectError, Remedy};
 use crate::keyset::{CaState, Keyset, Phase};
 use crate::notice::Advice;
 use crate::spec::WantedLeaf;
+use crate::state::OFF_NODES;
 use crate::state::{Ledger, Stamp, State};
 use crate::text::{counted, group_by, list_first};
 use crate::value::{LeafId, Name};
@@ -66,19 +68,36 @@ pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectE
         }
     }
 
+    let mut leaves = Vec::from_iter(
+        cx.wanted
+            .leaves
+            .iter()
+            .map(|leaf| leaf_status(cx, state, leaf)),
+    );
+    for (leaf, place) in deploy::tracked_places(cx, state) {
+        let leaf = &mut leaves[leaf.0];
+        let delivered = state
+            .records()
+            .deliveries
+            .get(&leaf.id)
+            .and_then(|places| places.get(place));
+        if leaf.serial.is_some() && leaf.serial.as_ref() != delivered.map(|each| &each.serial) {
+            leaf.undelivered.push(Undelivered {
+                node: (place != OFF_NODES).then(|| place.to_owned()),
+                serial: delivered.map(|each| each.serial.clone()),
+                not_after: delivered.map(|each| each.not_after),
+            });
+        }
+    }
+
     Ok(Status {
         version: 1,
         store: state.stamp(),
         cluster: Some(cx.spec.name.to_string()),
-        leaf_advice: leaf_advice(cx, state),
+        leaf_advice: [leaf_advice(cx, state), delivery_advice(cx, state, &leaves)].concat(),
         now: cx.now,
         keysets: keysets.into_values().collect(),
-        leaves: cx
-            .wanted
-            .leaves
-            .iter()
-            .map(|leaf| leaf_status(cx, state, leaf))
-            .collect(),
+        leaves,
         signed,
         removed: removed.into_values().collect(),
         next_due: next_step::next_due(cx, state),
@@ -130,6 +149,49 @@ fn leaf_advice(cx: &Context<'_>, state: &State) -> Vec<Advice> {
     advice
 }
 
+/// How the leaves that were issued get to where they are used.
+fn delivery_advice(cx: &Context<'_>, state: &State, leaves: &[LeafStatus]) -> Vec<Advice> {
+    let waiting = |is_for_node: bool| {
+        let waiting = leaves.iter().filter(|leaf| {
+            leaf.undelivered
+                .iter()
+                .any(|each| each.node.is_some() == is_for_node)
+        });
+        let ids = Vec::from_iter(waiting.map(|leaf| &leaf.id));
+        (!ids.is_empty()).then(|| {
+            format!(
+                "{} ({})",
+                counted(ids.len(), "leaf", "leaves"),
+                list_first(3, ids)
+            )
+        })
+    };
+    let deploys = !cx.spec.common.outputs.secrets.is_empty()
+        || state
+            .lineage()
+            .is_some_and(|lineage| !lineage.clusters.is_empty());
+    let mut advice = Vec::new();
+    if let Some(leaves) = waiting(true) {
+        advice.push(Advice::new(
+            format!("install {leaves}, which the nodes do not have yet"),
+            Some(Remedy::Install),
+        ));
+    }
+    if let Some(leaves) = waiting(false) {
+        advice.push(Advice::new(
+            format!("deploy {leaves}, which the holders do not have yet"),
+            deploys.then_some(Remedy::Deploy),
+        ));
+    }
+    if !advice.is_empty() {
+        advice.push(Advice::new(
+            "if you hand the outputs out in another way, record it once that is done",
+            Some(Remedy::MarkDelivered),
+        ));
+    }
+    advice
+}
+
 fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus {
     let stored = state.leaf(leaf.id.as_str());
     let certificate = stored.map(|stored| stored.certificate());
@@ -150,6 +212,7 @@ fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus
         serial: certificate.map(|certificate| certificate.serial().clone()),
         not_after,
         renew_after,
+        undelivered: Vec::new(),
     }
 }
 
@@ -253,14 +316,14 @@ impl Status {
         self.next_due
     }
 
-    /// Whether any leaf or CA is missing, or is due at `now`.
+    /// Whether any leaf or CA is missing, is due at `now`, or has yet to be delivered.
     pub fn is_anything_due(&self, now: OffsetDateTime) -> bool {
         self.next_due.is_some_and(|due| now >= due)
             || self.keysets.iter().any(|keyset| keyset.phase.is_none())
             || self
                 .leaves
                 .iter()
-                .any(|leaf| leaf.state != LeafState::Valid)
+                .any(|leaf| leaf.state != LeafState::Valid || !leaf.undelivered.is_empty())
     }
 
     /// Adds your own words for the [`Remedy`] of each next step, such as a command to paste.
@@ -371,9 +434,36 @@ pub struct LeafStatus {
     /// When it falls due.
     #[serde(with = "rfc3339::option")]
     pub renew_after: Option<OffsetDateTime>,
+    /// The places that do not have this certificate yet. They are known once the leaf has been
+    /// imported, installed or deployed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub undelivered: Vec<Undelivered>,
+}
+
+/// A place that lacks a leaf's newest certificate.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Undelivered {
+    /// The node, or `None` for a Secret or any other place.
+    pub node: Option<String>,
+    /// The serial of the certificate that it has instead, if it has one.
+    pub serial: Option<Serial>,
+    /// When that one ends.
+    #[serde(with = "rfc3339::option")]
+    pub not_after: Option<OffsetDateTime>,
 }
 
 impl LeafStatus {
+    /// When the first of its certificates that are in use ends.
+    fn end_in_use(&self) -> Option<OffsetDateTime> {
+        self.undelivered
+            .iter()
+            .filter_map(|each| each.not_after)
+            .chain(self.not_after)
+            .min()
+    }
+
     /// The field `state`.
     pub fn state(&self) -> LeafState {
         self.state

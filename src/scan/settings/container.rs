@@ -111,6 +111,7 @@ impl ContainerSpec {
             runs.extend(clients);
         }
         Container {
+            name: String::new(),
             invocations: runs,
             image: self.image,
             user: self.user,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::io;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use super::value::Site;
 use crate::scan::disk::Storage;
 use crate::scan::entry::{Entry, File, Group, closeness, extension};
 use crate::scan::inputs::InputError;
+use crate::scan::within_root;
 use crate::secret::DataObject;
 use crate::text::{HIDDEN_KEY, decode_lossy, hide_secrets, nearest};
 
@@ -153,8 +155,7 @@ impl<'a> Files<'a> {
         }
         let on_host = |path: &str| match Path::new(path) {
             _ if path.contains('$') || path.starts_with('~') => Err(Missing::Unknown),
-            path if path.has_root() => on_node(self.machine, path),
-            path => self.machine.open_beside(path),
+            path => on_node(self.machine, path),
         };
         let open = |location: Location| match location {
             Location::Object {
@@ -238,9 +239,6 @@ fn is_yaml(name: &str) -> bool {
 // From a path on a node to a file here: under a root, in a copy of the node, among the inputs, or
 // on this machine.
 
-/// How many links one path may lead through, as in Linux.
-const LINKS: usize = 40;
-
 /// The node that a manifest, unit or configuration file belongs to.
 #[derive(Clone)]
 pub(crate) struct Machine<'a> {
@@ -250,6 +248,8 @@ pub(crate) struct Machine<'a> {
     /// The folder that stands for its `/`, if that is known.
     pub(crate) root: Option<PathBuf>,
     is_root_given: bool,
+    /// The copy of a node that the manifest lies in, if that is not `root`.
+    own_copy: Option<PathBuf>,
     member: &'a str,
     /// The names of the other files that its programs open.
     expected: HashSet<&'a str>,
@@ -277,10 +277,11 @@ impl<'a> Machine<'a> {
             .and_then(|process| process.root.clone())
             .or_else(|| choose_root(site, manifest, member));
         let is_root_given = given.is_some();
-        let root = match (given, site.copy_around(manifest)) {
+        let copy = site.copy_around(manifest);
+        let root = match (given, copy.clone()) {
             // The root that was given holds a copy of each node.
             (Some(given), Some(copy))
-                if copy.parent() == Some(&given) && !is_node(storage, &given) =>
+                if copy.parent() == Some(&given) && !storage.is_node(&given) =>
             {
                 Some(copy)
             }
@@ -290,6 +291,7 @@ impl<'a> Machine<'a> {
             site,
             storage,
             manifest,
+            own_copy: copy.filter(|copy| process.is_none() && Some(copy) != root.as_ref()),
             root,
             is_root_given,
             member,
@@ -323,12 +325,29 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// Opens a certificate, a key or a CRL by its absolute path on the node.
+    /// Opens a certificate, a key or a CRL by its path on the node.
     pub(crate) fn open(&self, path: &Path) -> Result<NodeFile, Missing> {
         let has_folder = |root: &Path| {
-            let folder = path.parent().and_then(|folder| self.resolve(root, folder));
+            let folder = path
+                .parent()
+                .and_then(|folder| self.resolve(root, folder).ok());
             folder.is_some_and(|folder| self.storage.is_folder(&folder))
         };
+        if !path.has_root() {
+            // The outputs have such a file at the same relative path below the member's folder.
+            let other_root = self.root.as_ref().filter(|root| {
+                self.is_root_given
+                    && !Path::new(self.manifest).starts_with(root)
+                    && !root.starts_with("/proc")
+            });
+            let is_members = |root: &PathBuf| !self.site.lookup.roots.contains(root);
+            return match other_root.filter(|root| {
+                is_members(root) || (path.parent() != Some(Path::new("")) && has_folder(root))
+            }) {
+                Some(root) => self.read(Some(root), path),
+                None => self.open_beside(path),
+            };
+        }
         if let Some(root) = &self.root
             && (self.is_root_given || has_folder(root) || self.site.copies.len() > 1)
         {
@@ -348,9 +367,11 @@ impl<'a> Machine<'a> {
 
     /// Opens a file of settings. In a copy of a node, no other file stands in for it.
     pub(crate) fn open_settings(&self, path: &Path) -> Result<NodeFile, Missing> {
-        let in_root = match &self.root {
-            Some(root) => self.read(Some(root), path),
-            None => return self.named_beside(path).or_else(|_| self.open(path)),
+        if !path.has_root() {
+            return self.open_beside(path);
+        }
+        let Some(in_root) = self.read_settings(path) else {
+            return self.named_beside(path).or_else(|_| self.open(path));
         };
         in_root.or_else(|missing| self.named_beside(path).map_err(|_| missing))
     }
@@ -372,7 +393,7 @@ impl<'a> Machine<'a> {
     }
 
     /// Opens a path that is relative to the manifest's folder.
-    pub(crate) fn open_beside(&self, path: &Path) -> Result<NodeFile, Missing> {
+    fn open_beside(&self, path: &Path) -> Result<NodeFile, Missing> {
         let beside = self.beside(path);
         let has_folder = beside
             .parent()
@@ -395,29 +416,43 @@ impl<'a> Machine<'a> {
             .collect()
     }
 
-    /// The names in one of the node's folders. Empty unless it is known where the node's files are.
+    /// The names in one of the node's folders of settings. Empty unless it is known where the node's files are.
     pub(crate) fn list(&self, folder: &Path) -> Vec<String> {
-        let folder = self
-            .root
-            .as_ref()
-            .and_then(|root| self.resolve(root, folder));
-        folder.map_or_else(Vec::new, |folder| self.storage.list(&folder))
+        let folders = self
+            .roots_of_settings()
+            .flat_map(|root| self.resolve(root, folder));
+        let mut lists = folders.map(|folder| self.storage.list(&folder));
+        lists.find(|names| !names.is_empty()).unwrap_or_default()
+    }
+
+    /// A root may hold only certificates, as the outputs do. The settings are then in the copy that
+    /// the manifest lies in.
+    fn roots_of_settings(&self) -> impl Iterator<Item = &Path> {
+        self.root.iter().chain(&self.own_copy).map(PathBuf::as_path)
+    }
+
+    /// Reads a file of settings by its absolute path, if it is known where the node's files are.
+    pub(crate) fn read_settings(&self, path: &Path) -> Option<Result<NodeFile, Missing>> {
+        let results = self
+            .roots_of_settings()
+            .map(|root| self.read(Some(root), path));
+        results.reduce(|first, second| first.or_else(|missing| second.map_err(|_| missing)))
     }
 
     /// Whether a path of the node is a large file and no script.
     pub(crate) fn is_binary(&self, path: &Path) -> bool {
         let root = self.root.as_deref().unwrap_or(Path::new("/"));
         let here = self.resolve(root, path);
-        here.is_some_and(|here| self.storage.is_binary(&here))
+        here.is_ok_and(|here| self.storage.is_binary(&here))
     }
 
     pub(crate) fn read(&self, root: Option<&Path>, path: &Path) -> Result<NodeFile, Missing> {
         let here = match root {
             Some(root) => self
                 .resolve(root, path)
-                .ok_or_else(|| Missing::Unreadable {
+                .map_err(|error| Missing::Unreadable {
                     file: under(root, path).display().to_string(),
-                    reason: format!("it leads through more than {LINKS} links"),
+                    reason: error.to_string(),
                 })?,
             None => path.to_owned(),
         };
@@ -453,32 +488,12 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// `path` on a node whose `/` is `root`. Neither `..` nor a link can lead out of `root`.
-    /// `None` if it leads through more links than the node would follow.
-    fn resolve(&self, root: &Path, path: &Path) -> Option<PathBuf> {
-        let mut pending = Vec::from_iter(path.iter().rev().map(PathBuf::from));
-        let (mut inner, mut links) = (PathBuf::new(), 0);
-        while let Some(part) = pending.pop() {
-            match part.components().next() {
-                Some(Component::Normal(name)) => inner.push(name),
-                Some(Component::ParentDir) => drop(inner.pop()),
-                Some(Component::RootDir) => inner.clear(),
-                _ => {}
-            }
-            let here = root.join(&inner);
-            if inner.file_name().is_some()
-                && let Some(target) = self.storage.link(&here)
-            {
-                self.site.note_link(&here);
-                links += 1;
-                if links > LINKS {
-                    return None;
-                }
-                inner.pop();
-                pending.extend(target.iter().rev().map(PathBuf::from));
-            }
-        }
-        Some(root.join(inner))
+    fn resolve(&self, root: &Path, path: &Path) -> io::Result<PathBuf> {
+        within_root(root, path, |here| {
+            self.storage
+                .link(here)
+                .inspect(|_| self.site.note_link(here))
+        })
     }
 
     /// The file of that name in the folder that stands for `path`'s, or where it should have been.
@@ -540,13 +555,24 @@ fn choose_root(site: &Site<'_>, manifest: &str, member: &str) -> Option<PathBuf>
         .or(roots.first())?;
 
     // A member may be called `etc` or `var`, but a node's own folders do not hold `etc` again.
-    let own = under(root, Path::new(member));
     let storage = site.storage_for(manifest);
-    let is_member_folder = is_node(storage, &own) && !is_node(storage, root);
-    Some(if is_member_folder { own } else { root.clone() })
-}
-
-fn is_node(storage: &Storage<'_>, folder: &Path) -> bool {
-    let mut tops = ["etc", "var", "srv", "opt"].into_iter();
-    tops.any(|top| storage.is_folder(&folder.join(top)))
+    if storage.is_node(root) {
+        return Some(root.clone());
+    }
+    let copy = site.copy_around(manifest);
+    let neighbour = copy.as_ref().and_then(|copy| site.members.get(copy));
+    let names = [
+        Some(Path::new(member)),
+        neighbour.map(Path::new),
+        copy.as_ref()
+            .and_then(|copy| copy.file_name())
+            .map(Path::new),
+    ];
+    let mut folders = names.into_iter().flatten().map(|name| under(root, name));
+    // The manifest may lie in the root, beside a folder of data that is named after the member.
+    let is_outside = !Path::new(manifest).starts_with(root);
+    let own = folders.find(|own| {
+        own != root && (storage.is_node(own) || (is_outside && storage.is_folder(own)))
+    });
+    Some(own.unwrap_or_else(|| root.clone()))
 }

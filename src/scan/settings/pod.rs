@@ -90,6 +90,7 @@ pub(crate) fn read(
         kind,
         name: name.to_owned(),
         namespace: reader.namespace.map(str::to_owned),
+        unit: None,
         service_name: word(node, &["spec", "serviceName"]).map(str::to_owned),
         services: names.map(str::to_owned).collect(),
         host_network: reader.has_host_network(),
@@ -126,6 +127,9 @@ impl PodReader<'_> {
                     of_etcd.get_or_insert((containers.len(), spec.origin.clone()));
                 }
                 let mut container = spec.start(&machine, self.namespace);
+                word(node, &["name"])
+                    .unwrap_or_default()
+                    .clone_into(&mut container.name);
                 container.probes = HOOKS
                     .iter()
                     .filter_map(|hook| self.probe(node, hook))

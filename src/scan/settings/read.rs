@@ -105,6 +105,11 @@ impl<'a> Scan<'a> {
             .map(|each| each.file.clone())
             .collect();
         this.site.manifests.dedup();
+        let servers = this.servers().into_iter();
+        let members = servers.filter_map(|server| {
+            Some((this.site.copy_around(&server.workload.file)?, server.name))
+        });
+        this.site.members = members.collect();
         this
     }
 

@@ -119,6 +119,7 @@ impl<'a> Unit<'a> {
 
         let mut workload = command::workload(self.stem(), search, files, user);
         workload.faults.append(&mut faults);
+        workload.unit = Some(self.name.to_owned());
         if workload.runs(Program::Etcdctl).next().is_none()
             && let Some(run) = clients::etcdctl_by_hand(&environment)
         {
@@ -303,10 +304,9 @@ impl<'a> Unit<'a> {
     }
 
     fn hostname(&self) -> Option<String> {
-        let root = self.machine.root.as_deref()?;
         let opened = self
             .machine
-            .read(Some(root), Path::new("/etc/hostname"))
+            .read_settings(Path::new("/etc/hostname"))?
             .ok()?;
         Some(text_of(&opened.file).lines().next()?.trim().to_owned())
     }
@@ -497,20 +497,26 @@ pub(crate) fn is_drop_in(file: &File) -> bool {
 
 /// The files of the unit `name` in the order that they apply in. `file` is one of them.
 pub(crate) fn find(machine: &Machine<'_>, file: &File, name: &str) -> Vec<File> {
-    let root = machine.root.as_deref();
-    let open = |root, path: &Path| Some(machine.read(root, path).ok()?.file);
+    let open = |is_on_node: bool, path: &Path| {
+        let opened = if is_on_node {
+            machine.read_settings(path)?
+        } else {
+            machine.read(None, path)
+        };
+        Some(opened.ok()?.file)
+    };
     let folders = drop_in_folders(name);
     let mut drop_ins = BTreeMap::new();
-    let mut add = |root, folder: &Path, names: Vec<String>| {
+    let mut add = |is_on_node, folder: &Path, names: Vec<String>| {
         for name in names.into_iter().filter(|name| name.ends_with(".conf")) {
-            if let Some(drop_in) = open(root, &folder.join(&name)) {
+            if let Some(drop_in) = open(is_on_node, &folder.join(&name)) {
                 drop_ins.entry(name).or_insert(drop_in);
             }
         }
     };
     for place in FOLDERS {
         for folder in folders.iter().map(|folder| Path::new(place).join(folder)) {
-            add(root, &folder, machine.list(&folder));
+            add(true, &folder, machine.list(&folder));
         }
     }
     // Away from systemd's folders, the drop-ins lie beside the unit.
@@ -519,7 +525,7 @@ pub(crate) fn find(machine: &Machine<'_>, file: &File, name: &str) -> Vec<File> 
         .nth(1 + usize::from(is_drop_in(file)))
         .unwrap_or(Path::new(""));
     for folder in folders.iter().map(|folder| beside.join(folder)) {
-        add(None, &folder, machine.storage.list(&folder));
+        add(false, &folder, machine.storage.list(&folder));
     }
 
     let mut own = Some(file.clone());
@@ -529,7 +535,7 @@ pub(crate) fn find(machine: &Machine<'_>, file: &File, name: &str) -> Vec<File> 
             .or_insert_with(|| file.clone());
         own = FOLDERS
             .iter()
-            .find_map(|place| open(Some(root?), &Path::new(place).join(name)));
+            .find_map(|place| open(true, &Path::new(place).join(name)));
     }
     own.into_iter().chain(drop_ins.into_values()).collect()
 }

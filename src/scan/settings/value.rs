@@ -238,6 +238,8 @@ pub(crate) struct Site<'a> {
     pub(crate) manifests: Vec<String>,
     /// The copies of nodes that those files lie in.
     pub(crate) copies: HashSet<PathBuf>,
+    /// The member that runs in each of them, once all settings are read.
+    pub(crate) members: HashMap<PathBuf, String>,
     pub(crate) overruns: Overruns,
     secrets: HashMap<&'a str, Vec<&'a DataObject>>,
     config_maps: HashMap<&'a str, Vec<&'a DataObject>>,
@@ -269,6 +271,7 @@ impl<'a> Site<'a> {
             lookup,
             manifests: Vec::new(),
             copies,
+            members: HashMap::new(),
             overruns: Overruns::default(),
             secrets: by_name(index.inputs().secrets()),
             config_maps: by_name(index.inputs().config_maps()),

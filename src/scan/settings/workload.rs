@@ -36,6 +36,8 @@ pub(crate) struct Workload {
     pub(crate) kind: Kind,
     pub(crate) name: String,
     pub(crate) namespace: Option<String>,
+    /// The name of its systemd unit.
+    pub(crate) unit: Option<String>,
     /// A StatefulSet's headless Service.
     pub(crate) service_name: Option<String>,
     /// The names of the Services that select its pods, or its names on a Compose network.
@@ -59,6 +61,8 @@ pub(crate) struct Pod {
 /// Programs that see the same files: those of one container, or of one unit.
 #[derive(Clone, Debug)]
 pub(crate) struct Container {
+    /// Empty outside a pod.
+    pub(crate) name: String,
     pub(crate) invocations: Vec<Invocation>,
     /// Empty outside a container.
     pub(crate) image: String,
@@ -108,6 +112,7 @@ impl Workload {
             kind,
             name: name.clone(),
             namespace: None,
+            unit: None,
             service_name: None,
             services: Vec::new(),
             host_network: true,
@@ -168,6 +173,7 @@ impl Container {
         user: Option<User>,
     ) -> Self {
         Self {
+            name: String::new(),
             invocations,
             image: String::new(),
             user,

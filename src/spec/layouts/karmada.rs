@@ -9,6 +9,7 @@ use crate::spec::builder::{DefaultKeysets, LayoutBuilder, secret_name};
 use crate::spec::common::Fields;
 use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, PortKind};
+use crate::spec::{Member, Process, Service};
 use crate::value::{Host, Name, Party};
 use crate::x509::KeyAlgorithm;
 
@@ -115,6 +116,10 @@ impl Rules for Settings {
             builder.ports(member, pod, &ports)?;
         }
         Ok(DefaultKeysets::single(ca))
+    }
+
+    fn services_of(&self, member: &Member) -> Vec<Service> {
+        vec![Process::Pod(member.name.clone()).into()]
     }
 
     fn instructions(&self, name: &Name, common: &Fields, rollout: &Rollout<'_>) -> Vec<Advice> {

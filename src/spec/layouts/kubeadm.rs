@@ -9,6 +9,8 @@ use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
 use crate::spec::common::Fields;
 use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, PortKind};
+use crate::spec::{Member, Process, Service};
+use crate::value::Url;
 use crate::value::{Name, Party};
 
 const PROFILE: Profile = Profile {
@@ -85,6 +87,23 @@ impl Rules for Settings {
             builder.ports(member, &own_host, &ports)?;
         }
         Ok(DefaultKeysets::single(ca))
+    }
+
+    fn services_of(&self, member: &Member) -> Vec<Service> {
+        let host = member
+            .hosts
+            .first()
+            .cloned()
+            .or_else(|| member.name.as_str().parse().ok());
+        let services = [("etcd", None), ("kube-apiserver", host)]
+            .into_iter()
+            .flat_map(|(name, host)| {
+                name.parse().map(|name| Service {
+                    ready: host.map(|host| Url::https(host, 6443)),
+                    ..Process::StaticPod(name).into()
+                })
+            });
+        services.collect()
     }
 
     fn instructions(&self, _: &Name, _: &Fields, rollout: &Rollout<'_>) -> Vec<Advice> {

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use super::builder::{DefaultKeysets, LayoutBuilder};
 use super::common::Fields;
 use super::error::SpecError;
+use super::{Member, Service};
 use crate::notice::{Advice, Notice};
 use crate::text::TextError;
 use crate::text::yaml::Node;
@@ -247,6 +248,11 @@ pub(crate) trait Rules {
 
     /// How the changes of a run reach the cluster, beyond copying files and restarting.
     fn instructions(&self, _name: &Name, _: &Fields, _: &Rollout<'_>) -> Vec<Advice> {
+        Vec::new()
+    }
+
+    /// What is restarted for a member that has no `restart`.
+    fn services_of(&self, _: &Member) -> Vec<Service> {
         Vec::new()
     }
 

@@ -194,6 +194,33 @@ impl KubernetesClient {
         Ok(none_if(ErrorKind::AlreadyExists, none_if(ErrorKind::NotFound, sent))?.is_some())
     }
 
+    pub(crate) fn pod(&self, namespace: &str, name: &str) -> io::Result<Option<Object>> {
+        let request = Request::new(
+            Method::GET,
+            format!("/api/v1/namespaces/{namespace}/pods/{name}"),
+        );
+        none_if(ErrorKind::NotFound, self.send(&request))
+    }
+
+    /// It is no fault if the pod is gone, or if another has taken its place.
+    pub(crate) fn delete_pod(&self, pod: &Object) -> io::Result<()> {
+        let metadata = &pod.metadata;
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{}",
+            metadata.namespace, metadata.name
+        );
+        let request = Request::new(Method::DELETE, path)
+            .body(JSON, &json!({ "preconditions": { "uid": metadata.uid } }));
+        none_if(
+            ErrorKind::AlreadyExists,
+            none_if(
+                ErrorKind::NotFound,
+                self.send::<serde::de::IgnoredAny>(&request),
+            ),
+        )
+        .map(drop)
+    }
+
     /// A namespace that does not exist has no Secrets, and so would pass for an empty one.
     pub(crate) fn check_namespace(&self, namespace: &str) -> io::Result<()> {
         let ask = |request: Request| self.send::<serde::de::IgnoredAny>(&request).map(drop);

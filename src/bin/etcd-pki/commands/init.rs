@@ -112,7 +112,7 @@ fn layouts() -> String {
     format!("One of {}", names.join(", "))
 }
 
-fn member(text: &str) -> Result<(Name, Vec<Host>), ValueError> {
+pub(super) fn member(text: &str) -> Result<(Name, Vec<Host>), ValueError> {
     match text.split_once('=') {
         Some((name, hosts)) => Ok((
             name.parse()?,

@@ -1,11 +1,13 @@
 //! The commands. Each turns its flags into one call of the library.
 
+mod adopt;
 mod apply;
 mod deploy;
 mod doctor;
 mod import;
 mod init;
 mod inspect;
+mod install;
 mod migrate;
 mod probe;
 mod revoke;
@@ -22,13 +24,15 @@ use crate::context::{Answer, At, Cluster, Context, Format, Outcome};
 pub(crate) enum Command {
     /// Write a commented pki.yaml
     Init(init::Args),
+    /// Take over a cluster that already runs: write its spec, store and outputs
+    Adopt(adopt::Args),
     /// Show what apply would change, and why
     Plan(apply::PlanArgs),
     /// Issue what is missing or due, and write the outputs
     Apply(apply::Args),
     /// Describe the store: phases, next steps and expiry
     Status {
-        /// Exit with 1 if any leaf or CA is missing or due
+        /// Exit with 1 if any leaf or CA is missing, due or not yet delivered
         #[arg(long)]
         check: bool,
         #[command(flatten)]
@@ -36,6 +40,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         cluster: Cluster,
     },
+    /// Put each member's files on its node
+    Install(install::Args),
     /// Put the Secrets in a Kubernetes cluster
     Deploy(deploy::Args),
     /// Copy the store to another place
@@ -48,7 +54,7 @@ pub(crate) enum Command {
     Inspect(inspect::Args),
     /// Ask running members what they serve and which CAs they have loaded
     Probe(probe::Args),
-    /// Adopt the CAs and leaves of a cluster that already runs
+    /// Take existing CAs and leaves into the store
     Import(import::Args),
     /// Take one step of a CA rotation
     #[command(subcommand)]
@@ -85,6 +91,8 @@ impl Command {
         }
         match self {
             Self::Init(args) => args.run(context),
+            Self::Adopt(args) => args.run(context),
+            Self::Install(args) => args.run(context),
             Self::Plan(args) => args.run(context),
             Self::Apply(args) => args.run(context),
             Self::Status { check, at, cluster } => status(check, at, &cluster, context),

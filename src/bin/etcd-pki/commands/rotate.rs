@@ -11,7 +11,7 @@ use crate::files::{self, Passphrase};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Step {
-    /// Drive a whole rotation, with your commands to deploy and to restart a member
+    /// Drive a whole rotation: deliver each step's files, and restart the members one by one
     Run(rotate_run::Args),
     /// Add a new CA to the trust bundles
     Stage {

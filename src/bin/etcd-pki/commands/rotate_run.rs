@@ -1,5 +1,5 @@
 use clap::builder::NonEmptyStringValueParser;
-use etcd_pki::{Lifetime, Party, Plan, Progress, RotationRun, RunStep};
+use etcd_pki::{Lifetime, Nodes, Party, Plan, Progress, RotationRun, RunStep};
 use serde_json::json;
 use time::OffsetDateTime;
 
@@ -14,11 +14,11 @@ pub(crate) struct Args {
     /// The keysets [default: all of the spec's]
     #[arg(value_name = "KEYSET")]
     keysets: Vec<String>,
-    /// Hands out the outputs, which are in $PKI_OUT; runs under `sh -c`
-    #[arg(long, value_name = "CMD", required_unless_present = "dry_run", value_parser = NonEmptyStringValueParser::new())]
+    /// Hands out the outputs, which are in $PKI_OUT; runs under `sh -c` [default: install and deploy]
+    #[arg(long, value_name = "CMD", value_parser = NonEmptyStringValueParser::new())]
     deploy: Option<String>,
-    /// Restarts the member $PKI_MEMBER; runs under `sh -c`
-    #[arg(long, value_name = "CMD", required_unless_present = "dry_run", value_parser = NonEmptyStringValueParser::new())]
+    /// Restarts the member $PKI_MEMBER; runs under `sh -c` [default: as the spec's `restart` says]
+    #[arg(long, value_name = "CMD",  value_parser = NonEmptyStringValueParser::new())]
     restart: Option<String>,
     /// Take the short rotation, with one restart for each member
     #[arg(long)]
@@ -85,13 +85,21 @@ impl Args {
             }
         });
         let shell = Shell::new(std::path::absolute(project.out())?, is_json)?;
-        let steps = project.run_rotation(
+        let mut deploy = self
+            .deploy
+            .as_deref()
+            .map(|script| || shell.run(script, None));
+        let mut restart = self
+            .restart
+            .as_deref()
+            .map(|script| |member: &str| shell.run(script, Some(member)));
+        let steps = project.run_rotation_with(
             &run.stop_on(shell.stop.clone()),
-            |_| shell.run(self.deploy.as_deref().unwrap_or_default(), None),
-            |member| shell.run(self.restart.as_deref().unwrap_or_default(), Some(member)),
+            &Nodes::from_env(),
+            deploy.as_mut().map(|each| each as _),
+            restart.as_mut().map(|each| each as _),
             OffsetDateTime::now_utc(),
         )?;
-
         let restarts = steps
             .iter()
             .filter(|step| matches!(step, RunStep::Restart(_)))
