@@ -302,7 +302,7 @@ fn the_commands_in_the_manual_are_accepted() {
         project.pki("apply").ok();
         let blocks = shell_blocks("rotation.md");
         let blocks = Vec::from_iter(blocks.iter().filter(|block| block.contains("rotate run")));
-        assert_eq!(blocks.len(), 4);
+        assert_eq!(blocks.len(), 2);
         for block in blocks {
             let words = shlex::split(block).unwrap();
             run(project.command(BINARY).args(&words[1..]).arg("--dry-run"))

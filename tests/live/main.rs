@@ -35,6 +35,8 @@ mod kubeadm;
 mod kubernetes;
 mod layouts;
 mod monitoring;
+#[cfg(target_os = "linux")]
+mod nodes;
 mod peers;
 mod probe;
 mod reloading;

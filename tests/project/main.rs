@@ -19,6 +19,8 @@ mod guards;
 mod hierarchy;
 mod importing;
 mod installations;
+#[cfg(unix)]
+mod installing;
 mod keeping;
 mod outputs;
 mod revoking;

@@ -20,5 +20,5 @@ pub use daemon::{Daemon, eventually, free_port, take_turn};
 pub use errors::assert_error;
 pub use folder::{Folder, copy_tree, snapshot};
 pub use minio::Minio;
-pub use programs::{example, kubeadm_config, program, softhsm, system_program};
+pub use programs::{example, is_root, kubeadm_config, openssh, program, softhsm, system_program};
 pub use run::{BINARY, Outcome, command, run, run_with_input};

@@ -21,6 +21,20 @@ pub fn softhsm() -> Option<(PathBuf, PathBuf)> {
     ))
 }
 
+/// The folder with `ssh`, `sshd` and `ssh-keygen`, and the library that sshd needs.
+pub fn openssh() -> Option<PathBuf> {
+    Some(fetched("ssh", "sshd")?.parent()?.to_owned())
+}
+
+/// For a test that needs root, which is missed as a program is.
+pub fn is_root() -> Option<()> {
+    let id = super::run(super::command("id").arg("-u")).stdout;
+    if id.trim() != "0" {
+        missing("it needs root")?;
+    }
+    Some(())
+}
+
 /// A program that the system is expected to have, such as `openssl`.
 pub fn system_program(name: &str) -> Option<PathBuf> {
     let folders = env::var_os("PATH").unwrap_or_default();
