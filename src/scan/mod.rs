@@ -26,8 +26,8 @@ pub(crate) use recognize::{
     Authority, LooseLeaf, Recognizer, address_in_name, is_for_kubernetes, is_kubernetes, is_marked,
 };
 pub(crate) use settings::{
-    Address, BadValue, ClientSettings, Container, EtcdUrl, Fault, FaultKind, Files, Home, HookKind,
-    Invocation, Job, Kind, LISTEN_FLAGS, Lookup, Machine, Missing, NetworkProbe, Opened, Origin,
-    Overrun, Pair, Pod, PortSettings, Program, Protocol, Provenance, Reason, Running, Scan, Server,
-    Setting, Side, Site, TlsUse, Trigger, UNIT_FOLDERS, UsedFile, User, Workload,
+    Address, Api, BadValue, ClientSettings, Container, EtcdUrl, Fault, FaultKind, Files, Home,
+    HookKind, Invocation, Job, Kind, LISTEN_FLAGS, Lookup, Machine, Missing, NetworkProbe, Opened,
+    Origin, Overrun, Pair, Pod, PortSettings, Program, Protocol, Provenance, Reason, Running, Scan,
+    Server, Setting, Side, Site, TlsUse, Trigger, UNIT_FOLDERS, UsedFile, User, Workload,
 };

@@ -440,9 +440,35 @@ fn is_earlier_version(leaf: &Entry, used: &Entry) -> bool {
 /// A file's path with its revision left out, and the number of that revision.
 ///
 /// OpenShift keeps each revision of a static pod's files in `<name>-pod-<number>`, and the
-/// certificates in use in `<name>-certs`.
+/// certificates in use in `<name>-certs`. etcd-manager keeps `pki/<token>` for each cluster token
+/// that it has had, and renews only the last, whose data is in `data/<token>`.
 fn revision(leaf: &Entry) -> Option<(Vec<&str>, u32)> {
     let mut path = leaf.group.path();
+    if let ([.., "pki", token, port], Group::Folder(folder)) = (&mut path[..], &*leaf.group)
+        && [("peers", "me.crt"), ("clients", "server.crt")].contains(&(port, &leaf.file_name))
+    {
+        let has_data = folder
+            .ancestors()
+            .nth(3)?
+            .join("data")
+            .join(&*token)
+            .is_dir();
+        let issued = leaf
+            .content
+            .certificates
+            .first()?
+            .not_before()
+            .unix_timestamp();
+        *token = "";
+        return Some((
+            path,
+            if has_data {
+                u32::MAX
+            } else {
+                issued.try_into().ok()?
+            },
+        ));
+    }
     let at = path
         .iter()
         .position(|name| *name == "static-pod-resources")?

@@ -130,7 +130,14 @@ impl<'a> Evidence<'a> {
         // Away from the node, a copy may have given every file a late time. One that is older than
         // the line shows that it has not.
         let has_true_times = self.read_at.is_some() || self.written.iter().any(|at| *at <= time);
-        let is_rewritten = has_true_times && self.written.iter().any(|at| *at > time);
+        // A handshake that met a damaged file may be logged just after that file was mended.
+        let is_own = self.read_at.is_some() && event.symptom.about == About::OurFiles;
+        let lag = if is_own {
+            Duration::SECOND
+        } else {
+            Duration::ZERO
+        };
+        let is_rewritten = has_true_times && self.written.iter().any(|at| *at + lag > time);
         // Whoever pastes a line means it, and its zone is not known.
         let slack = if log.is_excerpt {
             Duration::DAY

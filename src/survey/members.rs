@@ -236,12 +236,8 @@ impl Allowed {
     pub(super) fn of_port(port: &PortSettings<'_>, release: EtcdVersion) -> Self {
         let names = |setting: Option<&Setting>| match setting {
             // Earlier releases take the whole list for one name.
-            Some(setting) if release.is_before(5, 15) => vec![setting.text().to_owned()],
-            _ => setting
-                .into_iter()
-                .flat_map(Setting::items)
-                .map(str::to_owned)
-                .collect(),
+            Some(setting) if release.is_before(5, 15) => vec![setting.exact().to_owned()],
+            _ => setting.map(Setting::names).unwrap_or_default(),
         };
         let Some(setting) = port.allowed_common_names.xor(port.allowed_hosts) else {
             return Self::default();
@@ -257,7 +253,9 @@ impl Allowed {
     pub(super) fn refusal(&self, file: &File) -> Option<Finding> {
         let leaf = file.content.certificates.first()?;
         let common_name = leaf.subject().common_name().unwrap_or_default();
-        let covers = |host: &String| host.parse().is_ok_and(|host: Host| leaf.covers(&host));
+        let covers = |host: &String| {
+            host.trim() == host && host.parse().is_ok_and(|host: Host| leaf.covers(&host))
+        };
         let names: Vec<_> = self.common_names.iter().chain(&self.hosts).collect();
         if names.is_empty()
             || names.iter().any(|name| name.contains('$'))
@@ -267,7 +265,18 @@ impl Allowed {
             return None;
         }
 
-        let (setting, names) = (&self.setting, list(&names));
+        // etcd keeps spaces, so a name that has one is shown in quotes.
+        let quoted = |name: &&String| {
+            if name.is_empty() || name.contains(' ') {
+                format!("`{name}`")
+            } else {
+                (*name).clone()
+            }
+        };
+        let (setting, names) = (
+            &self.setting,
+            list(&Vec::from_iter(names.iter().map(quoted))),
+        );
         let message = if self.hosts.is_empty() {
             format!("its common name is `{common_name}`, and {setting} allows only {names}")
         } else {

@@ -38,6 +38,19 @@ impl EtcdVersion {
         (self.minor, self.patch.unwrap_or(u16::MAX)) < (minor, patch)
     }
 
+    /// Whether it is this release, or a later one.
+    pub(crate) fn includes(self, other: Self) -> bool {
+        !self.is_before(other.minor, other.patch.unwrap_or(0))
+    }
+
+    /// The first release of the series `3.minor`.
+    pub(crate) const fn first_of(minor: u16) -> Self {
+        Self {
+            minor,
+            patch: Some(0),
+        }
+    }
+
     /// Whether it has a change that came in `3.4.in_3_4` and in `3.5.in_3_5`.
     pub(crate) fn has_backport(self, in_3_4: u16, in_3_5: u16) -> bool {
         !self.is_before(5, in_3_5) || (self.minor == 4 && !self.is_before(4, in_3_4))

@@ -60,7 +60,7 @@ fn a_cluster_spec_and_a_task_list_add_up() {
         derive(&[&tasks(), &CLUSTER.replace("k.example", "other")], &[])
             .unwrap_err()
             .to_string(),
-        "the files describe both k.example and other; give those of one cluster"
+        "the files describe both k.example and other; give those of one cluster, or name one of its members"
     );
 }
 

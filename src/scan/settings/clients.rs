@@ -52,8 +52,7 @@ pub(crate) struct Client {
     pub(crate) server_name: Names,
     /// A switch, and the value with which etcd's certificate is not verified.
     pub(crate) unverified: Option<(&'static str, bool)>,
-    /// Whether it goes through etcd's JSON gateway, and not gRPC.
-    pub(crate) uses_gateway: bool,
+    pub(crate) api: Api,
     /// Whether the key may be in the certificate's file, and the port left out of an endpoint.
     pub(crate) is_lenient: bool,
     /// Whether it ignores its CA file unless it has a certificate and a key too.
@@ -64,6 +63,18 @@ pub(crate) struct Client {
     pub(crate) is_general: bool,
     /// Words in the names of its images. In such a container it is recognised with no TLS setting.
     pub(crate) images: Names,
+}
+
+/// How a client speaks to etcd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Api {
+    /// With etcd's own client for Go.
+    Grpc,
+    /// JSON over HTTP, which etcd's gateway passes on by dialling etcd itself.
+    Gateway,
+    /// The version 2 API, over HTTP.
+    Version2,
+    Unknown,
 }
 
 #[derive(Debug)]
@@ -131,13 +142,13 @@ pub(crate) const CLIENTS: &[Client] = &[
             sections: &["etcd"],
             marks: PATRONI_MARKS,
         },
-        uses_gateway: false,
+        api: Api::Version2,
         ..PATRONI
     },
     PATRONI_VARIABLES,
     Client {
         form: Form::Variables(&["PATRONI_ETCD_"]),
-        uses_gateway: false,
+        api: Api::Version2,
         ..PATRONI_VARIABLES
     },
     Client {
@@ -152,7 +163,7 @@ pub(crate) const CLIENTS: &[Client] = &[
         key: &["tls.key"],
         server_name: &["tls.sni"],
         unverified: Some(("tls.verify", false)),
-        uses_gateway: true,
+        api: Api::Gateway,
         images: &["apisix"],
         matches_only_names: true,
         ..BLANK
@@ -165,6 +176,7 @@ pub(crate) const GENERAL: Client = Client {
     scheme: &["scheme"],
     server_name: &["server-name"],
     is_general: true,
+    api: Api::Unknown,
     ..GRPC_PROXY
 };
 
@@ -181,7 +193,7 @@ const PATRONI: Client = Client {
     certificate: &["cert"],
     key: &["key"],
     scheme: &["protocol"],
-    uses_gateway: true,
+    api: Api::Gateway,
     is_lenient: true,
     images: &["patroni", "spilo"],
     ..BLANK
@@ -211,7 +223,7 @@ const BLANK: Client = Client {
     scheme: &[],
     server_name: &[],
     unverified: None,
-    uses_gateway: false,
+    api: Api::Grpc,
     is_lenient: false,
     images: &[],
 };

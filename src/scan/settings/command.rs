@@ -131,7 +131,10 @@ impl<'a> Search<'a> {
             if self.is_past_limit(&word.origin, depth) {
                 return;
             } else if tried == faults::WRAPPED_WORDS {
-                return self.files.overruns().add(Limit::WrappedWords, &word.origin);
+                return self
+                    .files
+                    .budget()
+                    .overrun(Limit::WrappedWords, &word.origin);
             }
             tried += 1;
 
@@ -141,6 +144,10 @@ impl<'a> Search<'a> {
                 environment
             };
             if self.start(word, arguments, environment, depth, is_wrapped) {
+                // It took a copy of the variables.
+                self.files
+                    .budget()
+                    .spend_on_all(variables.values(), &word.origin);
                 self.steps += 1;
                 return;
             } else if !is_wrapped {
@@ -156,9 +163,9 @@ impl<'a> Search<'a> {
         } else if self.steps >= faults::PROGRAMS {
             Limit::Programs
         } else {
-            return false;
+            return !self.files.budget().spend(0, origin);
         };
-        self.files.overruns().add(limit, origin);
+        self.files.budget().overrun(limit, origin);
         true
     }
 
@@ -263,7 +270,7 @@ impl<'a> Search<'a> {
         depth: usize,
     ) -> Variables {
         self.steps += 1;
-        let mut shell = Shell::new(script, origin, variables, arguments, self.files.overruns());
+        let mut shell = Shell::new(script, origin, variables, arguments, self.files.budget());
         while let Some(words) = shell.next_command() {
             if words
                 .first()

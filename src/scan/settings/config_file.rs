@@ -3,37 +3,24 @@
 //! etcd reads it through Go's JSON decoder, so keys match in any letter case, an unknown key is
 //! ignored without a word, and a value of the wrong type is fatal.
 
+use super::clients::Program;
 use super::faults::FaultKind;
-use super::flags::{self, tls_flags};
+use super::flags::{self, BadValue, Reason, is_about_network, tls_flags};
 use super::invocation::{Invocation, Style, config_key, is_about_tls};
+use super::releases::ValueKind;
 use super::value::{Origin, Setting, Side};
-use crate::text::nearest;
 use crate::text::yaml::{Entry, Node, Spelling, Value};
+use crate::text::{hide_secrets, nearest};
+use crate::value::EtcdVersion;
 
-/// The top-level keys of every release from 3.4 on, but those that start with `experimental-`.
-const KEYS: &str = "\
-    advertise-client-urls auth-token auth-token-ttl auto-compaction-mode \
-    auto-compaction-retention backend-batch-interval backend-batch-limit \
-    backend-bbolt-freelist-type bcrypt-cost bootstrap-defrag-threshold-megabytes cipher-suites \
-    client-transport-security compact-hash-check-time compaction-batch-limit \
-    compaction-sleep-interval corrupt-check-time cors data-dir debug discovery discovery-config \
-    discovery-fallback discovery-proxy discovery-srv discovery-srv-name \
-    distributed-tracing-address distributed-tracing-instance-id \
-    distributed-tracing-sampling-rate distributed-tracing-service-name downgrade-check-time \
-    election-timeout enable-distributed-tracing enable-grpc-gateway enable-log-rotation \
-    enable-pprof enable-v2 feature-gates force-new-cluster grpc-additional-server-options \
-    grpc-keepalive-interval grpc-keepalive-min-time grpc-keepalive-timeout heartbeat-interval \
-    host-whitelist initial-advertise-peer-urls initial-cluster initial-cluster-state \
-    initial-cluster-token initial-election-tick-advance listen-client-http-urls \
-    listen-client-urls listen-metrics-urls listen-peer-urls log-format log-level log-output \
-    log-outputs log-package-levels log-rotation-config-json logger max-concurrent-streams \
-    max-learners max-request-bytes max-snapshots max-txn-ops max-wals memory-mlock metrics name \
-    next-cluster-version-compatible peer-transport-security pre-vote proxy proxy-dial-timeout \
-    proxy-failure-wait proxy-read-timeout proxy-refresh-interval proxy-write-timeout \
-    quota-backend-bytes self-signed-cert-validity snapshot-catchup-entries snapshot-count \
-    socket-options strict-reconfig-check tls-max-version tls-min-version unsafe-no-fsync \
-    v2-deprecation wal-dir warning-apply-duration warning-unary-request-duration \
-    watch-progress-notify-interval";
+/// The top-level keys that are no flags.
+const OWN_KEYS: [&str; 5] = [
+    "client-transport-security",
+    "discovery-config",
+    "grpc-additional-server-options",
+    "peer-transport-security",
+    "socket-options",
+];
 
 /// The keys of the two `transport-security` sections, each with the release that brought it.
 const SECTION_KEYS: [(&str, (u16, u16)); 10] = [
@@ -90,6 +77,13 @@ impl ConfigReader<'_> {
         {
             if !matches!(entry.value.value, Value::Map(_) | Value::Null) {
                 self.wrong_type(&entry.key, entry, "a mapping");
+            } else if entry.value.is_null() && entry.key == "peer-transport-security" {
+                let kind = FaultKind::WrongType {
+                    key,
+                    expected: "a mapping, or remove it",
+                };
+                self.run
+                    .add_fault_since(EtcdVersion::first_of(6), kind, &self.file.at(entry.line));
             }
             for inner in entry.value.entries() {
                 self.in_section(side, &entry.key, inner);
@@ -113,12 +107,17 @@ impl ConfigReader<'_> {
                     true,
                 );
             }
-        } else if key.starts_with("experimental-") || self.has_key(&key) {
+        } else if self.has_key(&key) {
             let is_list = ["cipher-suites", "log-outputs"].contains(&&*key);
             self.set(&key, entry.key.clone(), entry, is_list);
-        } else {
+        } else if !key.starts_with("experimental-")
+            && (!is_key(&key) || is_about_tls(&key) || is_about_network(&key))
+        {
+            // Other keys of other releases are left over from etcd's sample file, and do no harm.
+            let mut keys = Program::Etcd.flags_in(self.run.release());
+            keys.retain(|flag| is_key(flag));
             let is_near = |known: &&str| strsim::osa_distance(known, &key) <= 2;
-            let misspelt = nearest(&key, KEYS.split(' ')).filter(is_near);
+            let misspelt = nearest(&key, keys.into_iter().chain(OWN_KEYS)).filter(is_near);
             let meant = misspelt
                 .map(str::to_owned)
                 .or_else(|| self.key_for_flag(&key));
@@ -170,10 +169,14 @@ impl ConfigReader<'_> {
         self.set(&format!("{side}-{flag}"), name, entry, false);
     }
 
+    /// If the release is not known, it may be any.
     fn has_key(&self, key: &str) -> bool {
-        let is_recent = key.starts_with("tls-m") || key == "listen-client-http-urls";
-        KEYS.split(' ').any(|known| known == key)
-            && (!is_recent || self.run.release().has_backport(25, 8))
+        let lacks = |release| {
+            Program::Etcd
+                .flag(key)
+                .is_some_and(|flag| !flag.is_in(release))
+        };
+        is_key(key) && !self.run.version.is_some_and(lacks)
     }
 
     /// The key for the TLS flag that `flag` is most like.
@@ -187,6 +190,7 @@ impl ConfigReader<'_> {
     }
 
     fn set(&mut self, flag: &str, name: String, entry: &Entry, is_list: bool) {
+        let (kind, mut listed) = (Program::Etcd.flag(flag).map(|known| known.kind), None);
         let value = match &entry.value.value {
             Value::Null => return,
             Value::Map(_) => {
@@ -199,30 +203,46 @@ impl ConfigReader<'_> {
                 if !is_list {
                     self.wrong_type(&name, entry, ONE_VALUE);
                 }
-                let items: Vec<_> = items.iter().filter_map(Node::text).collect();
-                items.join(",")
+                let items = items
+                    .iter()
+                    .filter_map(Node::text)
+                    .map(|item| hide_secrets(item).into_owned());
+                listed.insert(Vec::from_iter(items)).join(",")
             }
             Value::Text(text) => {
-                let is_switch = flag.ends_with("cert-auth") || flag.ends_with("auto-tls");
+                let is_quoted = entry.value.spelling == Spelling::Quoted;
                 if is_list {
                     self.wrong_type(&name, entry, "a list");
-                } else if is_switch
-                    && (entry.value.spelling == Spelling::Quoted || !is_boolean(text))
-                {
+                } else if kind == Some(ValueKind::Switch) && (is_quoted || !is_boolean(text)) {
                     self.wrong_type(&name, entry, "true or false, without quotes");
+                } else if kind == Some(ValueKind::Number) && (is_quoted || !is_number(text)) {
+                    self.wrong_type(&name, entry, "a whole number, without quotes");
                 }
                 text.clone()
             }
         };
 
         let origin = self.file.at(entry.line);
-        let setting = Setting::new(&name, &origin.word(value));
+        let setting = Setting {
+            listed,
+            ..Setting::new(&name, &origin.word(value))
+        };
         let value = setting.exact();
+        let joined = setting
+            .listed
+            .iter()
+            .flatten()
+            .find(|item| flag == "cipher-suites" && item.contains(','));
+        let joined = joined.map(|item| BadValue {
+            text: item.clone(),
+            reason: Reason::CipherSuite,
+        });
         let is_padded = flag.ends_with("-file") && value != value.trim();
         if is_padded {
             self.run.add_fault(FaultKind::Padded(name.clone()), &origin);
         } else if !value.is_empty()
-            && let Some(value) = flags::check(flag, value, self.run.release())
+            && flag != "discovery-fallback"
+            && let Some(value) = joined.or_else(|| flags::check(flag, value, self.run.release()))
         {
             let setting = name.clone();
             self.run
@@ -248,9 +268,28 @@ impl ConfigReader<'_> {
     }
 }
 
+/// Whether any release has this top-level key. Most flags are one, but for those that a section has.
+fn is_key(key: &str) -> bool {
+    let in_section =
+        is_about_tls(key) && !key.starts_with("tls-") && key != "self-signed-cert-validity";
+    let is_elsewhere = in_section
+        || key.starts_with("socket-")
+        || ["config-file", "discovery-endpoints"].contains(&key);
+    OWN_KEYS.contains(&key)
+        || (Program::Etcd.flag(key).is_some() && !is_elsewhere && !key.contains("peer-skip-"))
+}
+
 /// etcd's parser follows YAML 1.1.
 fn is_boolean(text: &str) -> bool {
     let words =
         "y Y yes Yes YES true True TRUE on On ON n N no No NO false False FALSE off Off OFF";
     words.split(' ').any(|word| word == text)
+}
+
+fn is_number(text: &str) -> bool {
+    text.starts_with("0x")
+        || text
+            .replace('_', "")
+            .parse::<f64>()
+            .is_ok_and(|number| number.fract() == 0.0)
 }

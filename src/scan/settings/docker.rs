@@ -2,10 +2,10 @@
 //! take the same arguments.
 
 use super::command::EngineRun;
-use super::compose;
 use super::container::{ContainerSpec, Hook, Launcher};
-use super::faults::Fault;
-use super::files::{Files, text_of};
+use super::env_file;
+use super::faults::{Fault, FaultKind};
+use super::files::Files;
 use super::mounts::{Mount, Source};
 use super::pod::HookKind;
 use super::value::{Origin, Word, unknown};
@@ -32,6 +32,18 @@ const SWITCHES: [&str; 16] = [
     "tty",
 ];
 
+/// Options that could bear on TLS, and whose effect is not worked out.
+const UNMODELLED: [&str; 8] = [
+    "add-host",
+    "env-host",
+    "pod",
+    "secret",
+    "tmpfs",
+    "uidmap",
+    "userns",
+    "volumes-from",
+];
+
 /// Its short options that take none.
 const SHORT_SWITCHES: [char; 5] = ['d', 'i', 't', 'P', 'q'];
 
@@ -54,6 +66,7 @@ pub(crate) fn from_run(
     };
     let mut spec = ContainerSpec::new(&run.arguments.first()?.origin, launcher);
     let (mut host_network, mut assignments, mut groups) = (false, Vec::new(), Vec::new());
+    let (mut dropped, mut added) = (Vec::new(), Vec::new());
     let mut words = run.arguments.iter();
     let image = loop {
         let word = words.next()?;
@@ -68,6 +81,11 @@ pub(crate) fn from_run(
             }
             break word;
         };
+        if UNMODELLED.contains(&option) {
+            faults.push(FaultKind::Unmodelled(format!("--{option}")).at(&word.origin));
+        } else if option == "privileged" {
+            added.push("ALL".to_owned());
+        }
         if option.is_empty() || SWITCHES.contains(&option) {
             continue;
         }
@@ -82,13 +100,13 @@ pub(crate) fn from_run(
             "env-file" => match host.open_settings(&value.text) {
                 Ok(file) => {
                     host.note_loaded(&file, "variables");
-                    let text = text_of(&file);
-                    spec.environment
-                        .extend(compose::as_docker(&text, &Origin::start_of(&file.name)));
+                    spec.environment.extend(env_file::as_docker(&file));
                 }
                 Err(cause) => faults.push(Fault::unopened("--env-file", &value, cause)),
             },
             "u" | "user" => spec.user = Some(User::parse(&value.text, &value.origin)),
+            "cap-drop" => dropped.push(value.text),
+            "cap-add" => added.push(value.text),
             "group-add" => groups.push(value.text),
             "w" | "workdir" => spec.mounts.working_dir = Some(value.text),
             "entrypoint" if !value.text.is_empty() => spec.entrypoint = vec![value],
@@ -113,6 +131,7 @@ pub(crate) fn from_run(
     if let Some(user) = &mut spec.user {
         user.other_groups = groups;
     }
+    spec.user = User::with_capabilities(spec.user, &dropped, &added, &spec.origin);
     spec.image.clone_from(&image.text);
     spec.arguments = words.cloned().collect();
     Some(DockerContainer { spec, host_network })
@@ -163,7 +182,7 @@ pub(crate) fn volume(text: &str) -> Option<Mount> {
 }
 
 /// A source is a path if it looks like one, and else the name of a volume.
-pub(crate) fn bind_or_volume(source: &str, target: &str) -> Mount {
+fn bind_or_volume(source: &str, target: &str) -> Mount {
     if source.starts_with(['/', '.', '~', '$']) {
         Mount::new(target, Source::Host(source.to_owned()))
     } else {

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use super::flags::BadValue;
 use super::mounts::ObjectKind;
 use super::value::{Origin, Word};
+use crate::text::limits;
+use crate::value::EtcdVersion;
 
 /// A way of giving settings that does not do what was meant, and where it is written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,17 @@ impl Fault {
         };
         kind.at(&path.origin)
     }
+
+    /// For a key of a unit, service or pod that is in neither of its reader's `lists`: of what it
+    /// models, and of what has no bearing on TLS. A `*` in a list stands for any ending.
+    pub(crate) fn unless_listed(key: &str, lists: [&str; 2], origin: &Origin) -> Option<Self> {
+        let is_it = |name: &str| {
+            name.strip_suffix('*')
+                .map_or(name == key, |start| key.starts_with(start))
+        };
+        let is_listed = lists.iter().flat_map(|list| list.split(' ')).any(is_it);
+        (!is_listed).then(|| FaultKind::Unmodelled(key.to_owned()).at(origin))
+    }
 }
 
 /// What is wrong. Each variant names settings as they were written.
@@ -34,8 +47,12 @@ pub(crate) enum FaultKind {
     Stray(String),
     /// A variable whose flag is given too. The program exits.
     Shadowed(String),
-    /// A flag about TLS, URLs or the cluster that etcd does not have, or a flag and its value as one word. etcd exits.
-    UnknownFlag(String),
+    /// A flag that the release does not have, or a flag and its value as one word. etcd exits.
+    UnknownFlag { flag: String, fix: String },
+    /// The last flag of a command takes a value, and has none. etcd exits.
+    NoValue(String),
+    /// A fault on which etcd exits from this release on, where an earlier one runs or may run.
+    Later(EtcdVersion, Box<Self>),
     /// A variable about TLS, URLs or the cluster that etcd does not have, and ignores.
     UnknownVariable { name: String, meant: String },
     /// A boolean with a value that Go does not read as one. The program exits.
@@ -64,10 +81,22 @@ pub(crate) enum FaultKind {
     HealthCheckWithoutCa,
     /// A flag on a line of a unit that continues no other, which systemd drops.
     LostFlag(String),
-    /// An assignment that systemd ignores, since `export` stands before it.
-    Exported(String),
-    /// A second `ExecStart=` with no empty one before it. systemd refuses the unit.
-    SecondCommand,
+    /// A setting that systemd ignores, and why.
+    IgnoredBySystemd {
+        what: String,
+        cause: &'static str,
+        fix: &'static str,
+    },
+    /// Something for which systemd, Compose or the kubelet starts nothing.
+    Refused {
+        by: &'static str,
+        cause: String,
+        fix: &'static str,
+    },
+    /// A pod needs a key that its Secret or ConfigMap lacks, so it never starts.
+    LacksKey(String),
+    /// A setting that could bear on TLS, and whose effect is not worked out.
+    Unmodelled(String),
     /// A file of settings that cannot be opened.
     Unopened {
         setting: String,
@@ -83,6 +112,14 @@ pub(crate) enum FaultKind {
 }
 
 impl FaultKind {
+    pub(crate) fn refused(by: &'static str, cause: impl Into<String>, fix: &'static str) -> Self {
+        Self::Refused {
+            by,
+            cause: cause.into(),
+            fix,
+        }
+    }
+
     pub(crate) fn at(self, origin: &Origin) -> Fault {
         let origin = origin.clone();
         Fault { kind: self, origin }
@@ -114,6 +151,8 @@ pub(crate) enum Missing {
     },
     /// The volume of that name is filled at run time.
     Volume(String),
+    /// This setting of its unit hides the path from the program.
+    Hidden(String),
     /// It is no path, but a private key.
     KeyAsPath,
     /// No volume provides it.
@@ -133,12 +172,12 @@ pub(crate) const PROGRAMS: usize = 256;
 /// How many words after a wrapper such as `sudo` are tried as the name of a program.
 pub(crate) const WRAPPED_WORDS: usize = 128;
 
-/// How many Compose services may extend each other in turn, and how deep the default of a variable
-/// may stand within other defaults.
+/// How many Compose services or files may lead to each other in turn, and how deep the default of a
+/// variable may stand within other defaults.
 pub(crate) const COMPOSE_DEPTH: usize = 8;
 
-/// The bytes that variables may add to one script or container, since each can double the last.
-const EXPANSION_BYTES: usize = 1 << 20;
+/// The bytes that one file may expand to, beyond what its size allows each replica.
+const EXPANSION_BYTES: usize = 8 << 20;
 
 /// A bound that can keep settings from being read. It is shown as what went past it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,9 +196,17 @@ impl fmt::Display for Limit {
             Self::ScriptDepth => ("scripts run each other", SCRIPT_DEPTH, "levels"),
             Self::Programs => ("the commands go on", PROGRAMS, "programs and scripts"),
             Self::WrappedWords => ("a wrapper's arguments go on", WRAPPED_WORDS, "words"),
-            Self::Extends => ("services extend each other", COMPOSE_DEPTH, "levels"),
+            Self::Extends => (
+                "services or files lead to each other",
+                COMPOSE_DEPTH,
+                "levels",
+            ),
             Self::Defaults => ("defaults of variables nest", COMPOSE_DEPTH, "levels"),
-            Self::Expansion => ("variables expand", EXPANSION_BYTES >> 20, "MiB"),
+            Self::Expansion => (
+                "variables and arguments expand",
+                EXPANSION_BYTES >> 20,
+                "MiB",
+            ),
         };
         write!(f, "{what} past the limit of {limit} {unit}")
     }
@@ -172,43 +219,55 @@ pub(crate) struct Overrun {
     pub(crate) origin: Origin,
 }
 
-/// The first place where each limit was reached in the document that is being read.
+/// What the document that is being read may still expand to, and the first place where it reached
+/// each limit. A variable can double another, `"$@"` can multiply arguments, and each replica copies
+/// them all, so every copy is paid for here.
 #[derive(Default)]
-pub(crate) struct Overruns(RefCell<Vec<Overrun>>);
+pub(crate) struct Budget {
+    bytes: Cell<usize>,
+    overruns: RefCell<Vec<Overrun>>,
+}
 
-impl Overruns {
-    pub(crate) fn add(&self, limit: Limit, origin: &Origin) {
-        let mut known = self.0.borrow_mut();
+impl Budget {
+    /// Starts anew, for a document of this size.
+    pub(crate) fn renew(&self, size: usize) {
+        self.bytes
+            .set(EXPANSION_BYTES.saturating_add(size.saturating_mul(limits::MEMBERS)));
+    }
+
+    /// Pays for one word of this length. If too little is left, it records that and is false from then on.
+    pub(crate) fn spend(&self, length: usize, origin: &Origin) -> bool {
+        let left = self.bytes.get().checked_sub(length + size_of::<Word>());
+        self.bytes.set(left.unwrap_or(0));
+        if left.is_none() {
+            self.overrun(Limit::Expansion, origin);
+        }
+        left.is_some()
+    }
+
+    pub(crate) fn spend_on(&self, word: &Word) -> bool {
+        self.spend(word.text.len(), &word.origin)
+    }
+
+    pub(crate) fn spend_on_all<'w>(
+        &self,
+        words: impl IntoIterator<Item = &'w Word>,
+        origin: &Origin,
+    ) -> bool {
+        words
+            .into_iter()
+            .all(|word| self.spend(word.text.len(), origin))
+    }
+
+    pub(crate) fn overrun(&self, limit: Limit, origin: &Origin) {
+        let mut known = self.overruns.borrow_mut();
         if known.iter().all(|each| each.limit != limit) {
             let origin = origin.clone();
             known.push(Overrun { limit, origin });
         }
     }
 
-    pub(crate) fn take(&self) -> Vec<Overrun> {
-        self.0.take()
-    }
-}
-
-/// What variables may still add to one script, container, command line or Compose file.
-pub(crate) struct ExpansionBudget<'a> {
-    bytes: Cell<usize>,
-    overruns: &'a Overruns,
-}
-
-impl<'a> ExpansionBudget<'a> {
-    pub(crate) fn new(overruns: &'a Overruns) -> Self {
-        let bytes = Cell::new(EXPANSION_BYTES);
-        Self { bytes, overruns }
-    }
-
-    /// Pays for one use of a variable's value. If too little is left, it records that and is false.
-    pub(crate) fn spend(&self, value: &Word) -> bool {
-        let Some(left) = self.bytes.get().checked_sub(value.text.len()) else {
-            self.overruns.add(Limit::Expansion, &value.origin);
-            return false;
-        };
-        self.bytes.set(left);
-        true
+    pub(crate) fn take_overruns(&self) -> Vec<Overrun> {
+        self.overruns.take()
     }
 }

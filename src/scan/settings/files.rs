@@ -7,8 +7,8 @@ use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use super::faults::{Missing, Overruns};
-use super::mounts::{Location, Mounts, ObjectKind, Source};
+use super::faults::{Budget, Missing};
+use super::mounts::{Item, Location, Mount, Mounts, ObjectKind, Source};
 use super::value::Site;
 use crate::scan::disk::Storage;
 use crate::scan::entry::{Entry, File, Group, closeness, extension};
@@ -70,9 +70,8 @@ impl<'a> Files<'a> {
         self.machine.site.note_loaded(file, what);
     }
 
-    /// Where to record that a limit was reached.
-    pub(crate) fn overruns(&self) -> &'a Overruns {
-        &self.machine.site.overruns
+    pub(crate) fn budget(&self) -> &'a Budget {
+        &self.machine.site.budget
     }
 
     /// The file that a program's path leads to, if it is a script.
@@ -131,6 +130,23 @@ impl<'a> Files<'a> {
             .collect()
     }
 
+    /// How reports name each item that a volume demands of a Secret or ConfigMap which lacks it.
+    pub(crate) fn lacking_items(&self) -> Vec<(&'a Item, String)> {
+        let projections = self.mounts.mounts.iter().flat_map(Mount::projections);
+        let mut lacking = Vec::new();
+        for each in projections.filter(|each| !each.is_optional) {
+            let Some(object) = self.object(each.kind, &each.name) else {
+                continue;
+            };
+            let items = each
+                .items
+                .iter()
+                .filter(|item| object.get(&item.key).is_none());
+            lacking.extend(items.map(|item| (item, Group::of_object(object).name_of(&item.key))));
+        }
+        lacking
+    }
+
     fn yaml_files_in(&self, folder: &str) -> Vec<String> {
         let (machine, folder) = (self.machine, Path::new(folder));
         let mut names = if folder.has_root() {
@@ -186,6 +202,7 @@ impl<'a> Files<'a> {
                 provenance: Provenance::Granted,
             }),
             Location::Volume(name) => Err(Missing::Volume(name)),
+            Location::Hidden(by) => Err(Missing::Hidden(by)),
             Location::Image => Err(Missing::Unmounted),
         };
         let results = self.mounts.locate(path).into_iter().map(open);
@@ -486,6 +503,14 @@ impl<'a> Machine<'a> {
                 Err(Missing::Unreadable { file, reason })
             }
         }
+    }
+
+    /// Whether a file of settings is a link to `/dev/null`, with which systemd is told to do without it.
+    pub(crate) fn is_masked(&self, path: &Path) -> bool {
+        let mut targets = self
+            .roots_of_settings()
+            .flat_map(|root| Some((root, self.resolve(root, path).ok()?)));
+        targets.any(|(root, target)| target == root.join("dev/null"))
     }
 
     fn resolve(&self, root: &Path, path: &Path) -> io::Result<PathBuf> {

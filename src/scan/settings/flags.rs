@@ -5,40 +5,23 @@ use std::net::IpAddr;
 use super::clients::{CLIENTS, Client, ETCDCTL, Form, GRPC_PROXY, Program};
 use super::faults::FaultKind;
 use super::invocation::{Invocation, Style, is_about_tls, variable_of};
+use super::releases::{Flag, ValueKind};
 use super::value::{Environment, Origin, Setting, Word};
-use crate::text::{HIDDEN_KEY, hide_secrets, nearest};
+use crate::text::{HIDDEN, HIDDEN_KEY, hide_secrets, nearest};
 use crate::value::EtcdVersion;
 
-/// Flags that take no value after a space, with or without `experimental-` before them.
-const SWITCHES: [&str; 24] = [
-    "auto-tls",
-    "client-cert-auth",
+/// The flags of etcdctl and etcd-manager that take no value after a space.
+const OTHER_SWITCHES: [&str; 5] = [
     "debug",
-    "enable-grpc-gateway",
-    "enable-log-rotation",
-    "enable-pprof",
-    "enable-v2",
     "etcd-insecure",
-    "force-new-cluster",
-    "initial-corrupt-check",
-    "initial-election-tick-advance",
     "insecure",
     "insecure-skip-tls-verify",
     "insecure-transport",
-    "memory-mlock",
-    "next-cluster-version-compatible",
-    "peer-auto-tls",
-    "peer-client-cert-auth",
-    "peer-skip-client-san-verification",
-    "pre-vote",
-    "socket-reuse-address",
-    "socket-reuse-port",
-    "strict-reconfig-check",
-    "unsafe-no-fsync",
 ];
 
 /// Flags whose repetitions add up. Of any other, the last one counts.
-const LISTS: [&str; 4] = [
+const LISTS: [&str; 5] = [
+    "listen-cipher-suites",
     "endpoints",
     "etcd-servers",
     "etcd-servers-overrides",
@@ -53,64 +36,13 @@ const SERVER_FLAGS: [&str; 3] = [
 ];
 
 /// The flags about TLS that a release of etcd has.
-pub(crate) fn tls_flags(version: EtcdVersion) -> Vec<&'static str> {
-    let mut flags = vec![
-        "cert-file",
-        "key-file",
-        "trusted-ca-file",
-        "client-cert-auth",
-        "client-crl-file",
-        "auto-tls",
-        "peer-cert-file",
-        "peer-key-file",
-        "peer-trusted-ca-file",
-        "peer-client-cert-auth",
-        "peer-crl-file",
-        "peer-auto-tls",
-        "peer-cert-allowed-cn",
-    ];
-    if version.is_before(4, 0) {
-        flags.extend(["ca-file", "peer-ca-file"]);
-    } else {
-        flags.extend(["client-cert-allowed-hostname", "peer-cert-allowed-hostname"]);
-    }
-    if !version.is_before(5, 0) {
-        flags.extend(["client-cert-file", "client-key-file"]);
-        flags.extend(["peer-client-cert-file", "peer-client-key-file"]);
-        flags.push("self-signed-cert-validity");
-    }
-    if version.has_backport(25, 8) {
-        flags.extend(["tls-min-version", "tls-max-version"]);
-    }
+pub(crate) fn tls_flags(release: EtcdVersion) -> Vec<&'static str> {
+    let mut flags = Program::Etcd.flags_in(release);
+    flags.retain(|flag| is_about_tls(flag) && !flag.starts_with("discovery-"));
     flags
 }
 
-/// The flags about URLs, the cluster and cipher suites that a release of etcd has.
-fn network_flags(version: EtcdVersion) -> Vec<&'static str> {
-    let mut flags = vec![
-        "advertise-client-urls",
-        "cipher-suites",
-        "force-new-cluster",
-        "initial-advertise-peer-urls",
-        "initial-cluster",
-        "initial-cluster-state",
-        "initial-cluster-token",
-        "listen-client-urls",
-        "listen-metrics-urls",
-        "listen-peer-urls",
-        "next-cluster-version-compatible",
-        // Still taken, and ignored.
-        "cluster-active-size",
-        "cluster-remove-delay",
-        "cluster-sync-interval",
-    ];
-    if version.has_backport(25, 8) {
-        flags.push("listen-client-http-urls");
-    }
-    flags
-}
-
-fn is_about_network(flag: &str) -> bool {
+pub(super) fn is_about_network(flag: &str) -> bool {
     let words = [
         "advertise",
         "cipher",
@@ -203,6 +135,8 @@ impl Recognised {
                 }
             }
             Program::Etcdctl => reader.read_variables("ETCDCTL_", environment),
+            // It hands these to the etcd that it starts.
+            Program::EtcdManager => reader.read_variables("ETCD_", environment),
             _ => {}
         }
         run
@@ -254,70 +188,143 @@ struct FlagReader<'a> {
 
 impl FlagReader<'_> {
     fn read_flags(&mut self, arguments: &[Word]) {
-        let is_etcd = self.run.program == Program::Etcd;
+        let program = self.run.program;
         let mut arguments = arguments.iter().peekable();
         while let Some(argument) = arguments.next() {
             let origin = &argument.origin;
-            let Some(flag) = flag_name(argument) else {
+            let Some(flag) = flag_name(argument).filter(|flag| !flag.is_empty()) else {
                 // The others have subcommands, and an unknown variable may hold flags or nothing.
-                if is_etcd && argument.text.contains('$') {
+                if program == Program::Etcd && argument.text.contains('$') {
                     self.run.add_fault(FaultKind::Opaque, origin);
-                } else if is_etcd {
+                } else if program == Program::Etcd
+                    && (argument.text != "--" || arguments.peek().is_some())
+                {
                     self.run
                         .add_fault(FaultKind::Stray(argument.text.clone()), origin);
                 }
                 continue;
             };
-
-            let value = match argument.text.split_once('=') {
-                Some((_, value)) => value,
-                None => arguments
-                    .next_if(|next| !next.text.starts_with('-') && !is_switch(flag))
+            let (known, name) = (program.flag(flag), format!("--{flag}"));
+            let value = match (argument.text.split_once('='), known.map(|known| known.kind)) {
+                (Some((_, value)), _) => value,
+                (_, Some(ValueKind::Switch)) => "true",
+                // Go takes the next word, even if that looks like a flag.
+                (_, Some(_)) => match arguments.next() {
+                    Some(next) => &next.text,
+                    None => return self.run.add_fault(FaultKind::NoValue(name), origin),
+                },
+                (_, None) => arguments
+                    .next_if(|next| !next.text.starts_with('-') && !OTHER_SWITCHES.contains(&flag))
                     .map_or("true", |next| &next.text),
             };
-            let setting = Setting::new(format!("--{flag}"), &origin.word(value));
-            if (flag.contains(' ') || self.lacks_flag(flag)) && !flag.contains('$') {
-                self.run
-                    .add_fault(FaultKind::UnknownFlag(setting.name), origin);
-            } else {
-                self.set(flag, setting);
+            let is_listed = self.run.serves() && !flag.contains('$');
+            let is_taken = known.is_some_and(|known| self.has(known));
+            if !is_taken && (is_listed || flag.contains(' ')) {
+                self.refuse_flag(flag, origin);
+                continue;
             }
+            if let Some(end) = known.and_then(Flag::end) {
+                let fix = self.fix_for(flag, end);
+                let kind = FaultKind::UnknownFlag {
+                    flag: name.clone(),
+                    fix,
+                };
+                self.run
+                    .add_fault(FaultKind::Later(end, Box::new(kind)), origin);
+            }
+            self.set(flag, Setting::new(name, &origin.word(value)));
+        }
+    }
+
+    /// If the release is not known, it may be any from 3.4 on.
+    fn has(&self, flag: &Flag) -> bool {
+        match self.run.version {
+            Some(release) => flag.is_in(release),
+            None => flag.end() != Some(EtcdVersion::first_of(4)),
+        }
+    }
+
+    fn refuse_flag(&mut self, flag: &str, origin: &Origin) {
+        let (release, name) = (self.run.release(), format!("--{flag}"));
+        if release.is_before(8, 0) {
+            let fix = self.fix_for(flag, release);
+            self.run
+                .add_fault(FaultKind::UnknownFlag { flag: name, fix }, origin);
+        } else {
+            self.run.add_fault(
+                FaultKind::Unmodelled(format!("{name} in etcd {release}")),
+                origin,
+            );
+        }
+    }
+
+    /// What to do about a flag that a release lacks.
+    fn fix_for(&self, flag: &str, release: EtcdVersion) -> String {
+        let (program, flags) = (self.run.program, self.run.program.flags_in(release));
+        let other_form = flag
+            .strip_prefix("experimental-")
+            .map_or(format!("experimental-{flag}"), str::to_owned);
+        let known = program.flag(flag);
+        if flag.contains(' ') {
+            "write it as --flag=value".to_owned()
+        } else if flags.contains(&&*other_form) {
+            format!("write --{other_form}, as etcd {release} has it")
+        } else if let Some(start) = known.and_then(|known| known.start_after(release)) {
+            format!("remove it, or use etcd {start} or later")
+        } else if let Some(end) = known
+            .and_then(Flag::end)
+            .filter(|_| !flag.ends_with("ca-file"))
+        {
+            format!("remove it, since etcd {end} dropped it")
+        } else {
+            let meant = flag
+                .strip_suffix("ca-file")
+                .map(|port| format!("{port}trusted-ca-file"));
+            let meant = nearest(meant.as_deref().unwrap_or(flag), flags).unwrap_or_default();
+            format!("correct its name; the nearest flag is --{meant}")
         }
     }
 
     fn read_variables(&mut self, prefix: &'static str, environment: &Environment) {
         let has_tls_flag = self.run.has_tls_setting();
-        let refuses_both = !self.has_config_file && !self.run.release().is_before(4, 0);
+        let is_manager = self.run.program == Program::EtcdManager;
         for (name, value) in environment {
             let Some(suffix) = name.strip_prefix(prefix) else {
                 continue;
             };
             let flag = suffix.to_ascii_lowercase().replace('_', "-");
+            let is_taken = self.run.program == Program::Etcdctl
+                || Program::Etcd
+                    .flag(&flag)
+                    .is_some_and(|known| self.has(known));
             if *name != variable_of(prefix, &flag) {
                 continue;
             } else if self.run.is_given(&flag) {
                 // Even an empty variable counts here.
-                if refuses_both {
-                    self.run
-                        .add_fault(FaultKind::Shadowed(name.clone()), &value.origin);
+                if !self.has_config_file && !is_manager {
+                    self.run.add_fault_since(
+                        EtcdVersion::first_of(4),
+                        FaultKind::Shadowed(name.clone()),
+                        &value.origin,
+                    );
                 }
             } else if value.text.is_empty() {
                 continue;
-            } else if !self.lacks_flag(&flag) {
+            } else if is_taken {
                 let setting = Setting::new(name, value);
                 if self.has_config_file {
                     self.run.settings.insert(flag, setting);
                 } else {
                     self.set(&flag, setting);
                 }
-                if !has_tls_flag {
+                if !has_tls_flag && !is_manager {
                     self.run.style = Style::FlagVariables(prefix);
                 }
             } else if let Some(meant) = self.flag_meant_by(&flag) {
                 // Scripts have variables of their own beside etcd's.
                 let is_set = self.run.is_given(&meant);
                 let (name, meant) = (name.clone(), variable_of(prefix, &meant));
-                if !environment.contains_key(&meant) && !has_tls_flag && !is_set {
+                if !environment.contains_key(&meant) && !has_tls_flag && !is_set && !is_manager {
                     let kind = FaultKind::UnknownVariable { name, meant };
                     self.run.add_fault(kind, &value.origin);
                 }
@@ -325,26 +332,20 @@ impl FlagReader<'_> {
         }
     }
 
-    /// Only etcd's flags are listed, and only those about TLS, URLs and the cluster.
-    fn lacks_flag(&self, flag: &str) -> bool {
-        let release = self.run.release();
-        self.run.program == Program::Etcd
-            && (is_about_tls(flag) || is_about_network(flag))
-            && !flag.starts_with("discovery-")
-            && !tls_flags(release).contains(&flag)
-            && !network_flags(release).contains(&flag)
-    }
-
-    /// What the writer of a variable that etcd does not have may have meant.
+    /// What the writer of a variable about TLS, URLs or the cluster may have meant.
     fn flag_meant_by(&self, flag: &str) -> Option<String> {
         let release = self.run.release();
         if let Some(port) = flag.strip_suffix("ca-file") {
             Some(format!("{port}trusted-ca-file"))
         } else if is_about_tls(flag) && (flag.ends_with("-file") || flag.ends_with("-auth")) {
             nearest(flag, tls_flags(release)).map(str::to_owned)
-        } else {
-            let known = nearest(flag, network_flags(release))?;
+        } else if flag.ends_with("peer-skip-client-san-verification") {
+            nearest(flag, Program::Etcd.flags_in(release)).map(str::to_owned)
+        } else if is_about_network(flag) {
+            let known = nearest(flag, Program::Etcd.flags_in(release))?;
             (strsim::osa_distance(known, flag) <= 2).then(|| known.to_owned())
+        } else {
+            None
         }
     }
 
@@ -359,27 +360,62 @@ impl FlagReader<'_> {
     }
 
     fn fault_in(&self, flag: &str, Setting { name, value, .. }: &Setting) -> Option<FaultKind> {
+        let is_etcds = self.run.program == Program::EtcdManager && name.starts_with("ETCD_");
+        let kind = if is_etcds {
+            Program::Etcd
+        } else {
+            self.run.program
+        }
+        .flag(flag)
+        .map(|known| known.kind);
+        let is_switch = kind.map_or(OTHER_SWITCHES.contains(&flag), |kind| {
+            kind == ValueKind::Switch
+        });
         let booleans = "1 t T true True TRUE 0 f F false False FALSE";
-        if is_switch(flag) && !booleans.split(' ').any(|word| word == value) && !value.contains('$')
-        {
+        if is_switch && !booleans.split(' ').any(|word| word == value) && !value.contains('$') {
             return Some(FaultKind::NotBoolean(name.clone()));
         }
         let is_padded = is_about_tls(flag) && value.contains('/') && value != value.trim();
         if is_padded && !self.has_config_file {
             return Some(FaultKind::Padded(name.clone()));
         }
-        if self.run.program != Program::Etcd {
+        // Older releases take this, so it counts only where the release is known.
+        if flag == "discovery-fallback" && self.run.version.is_none() {
             return None;
         }
-        let value = check(flag, value, self.run.release())?;
+        let value = check_kind(kind?, value).or_else(|| check(flag, value, self.run.release()))?;
         let setting = name.clone();
         (!self.has_config_file || value.reason.is_syntax(flag))
             .then_some(FaultKind::BadValue { setting, value })
     }
 }
 
-fn is_switch(flag: &str) -> bool {
-    SWITCHES.contains(&flag.strip_prefix("experimental-").unwrap_or(flag))
+/// Go reads a number as its own source would, and a duration as numbers with units.
+fn check_kind(kind: ValueKind, value: &str) -> Option<BadValue> {
+    let digits = value.trim_start_matches(['+', '-']);
+    let is_number =
+        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || c == '_');
+    let is_duration = || {
+        let mut units = digits
+            .split(|c: char| c.is_ascii_digit() || c == '.')
+            .filter(|unit| !unit.is_empty());
+        let is_unit = |unit: &str| ["ns", "us", "µs", "ms", "s", "m", "h"].contains(&unit);
+        !digits.starts_with(char::is_alphabetic)
+            && digits.ends_with(char::is_alphabetic)
+            && units.all(is_unit)
+    };
+    let expected = match kind {
+        _ if value.contains('$') || value.contains(HIDDEN) => return None,
+        ValueKind::Number if !is_number(digits) && !digits.starts_with("0x") => "a whole number",
+        ValueKind::Duration if digits != "0" && !is_duration() => {
+            "a number with a unit, such as 5s"
+        }
+        _ => return None,
+    };
+    Some(BadValue {
+        text: value.to_owned(),
+        reason: Reason::WrongKind(expected),
+    })
 }
 
 /// Whether etcdctl connects to anything with these arguments.
@@ -437,12 +473,16 @@ pub(crate) enum Reason {
     NotAnAddress,
     CipherSuite,
     NotOneOf(&'static str),
+    /// It is not this kind of value.
+    WrongKind(&'static str),
 }
 
 impl Reason {
     /// Whether etcd meets it while it parses its flags, and so even beside a configuration file.
     pub(crate) fn is_syntax(self, flag: &str) -> bool {
-        self != Self::NotAnAddress && (flag.ends_with("-urls") || flag == "initial-cluster-state")
+        matches!(self, Self::WrongKind(_))
+            || self != Self::NotAnAddress
+                && (flag.ends_with("-urls") || flag == "initial-cluster-state")
     }
 }
 
@@ -526,6 +566,11 @@ fn host_and_port(rest: &str) -> Result<(&str, &str), Reason> {
 
 /// The first part of a setting's value that etcd refuses. A part with a variable in it passes.
 pub(crate) fn check(flag: &str, value: &str, release: EtcdVersion) -> Option<BadValue> {
+    let flag = if flag == "listen-cipher-suites" {
+        "cipher-suites"
+    } else {
+        flag
+    };
     let is_list = flag.ends_with("-urls") || flag == "cipher-suites";
     let items = value.split(|c| c == ',' && is_list);
     items.filter(|item| !item.contains('$')).find_map(|item| {
@@ -535,6 +580,9 @@ pub(crate) fn check(flag: &str, value: &str, release: EtcdVersion) -> Option<Bad
             }
             "tls-min-version" | "tls-max-version" if !["", "TLS1.2", "TLS1.3"].contains(&item) => {
                 Reason::NotOneOf("TLS1.2 or TLS1.3")
+            }
+            "discovery-fallback" if item == "proxy" && !release.is_before(6, 0) => {
+                Reason::NotOneOf("exit")
             }
             "cipher-suites" if item.is_empty() => Reason::EmptyItem,
             "cipher-suites" if !is_cipher_suite(item) => Reason::CipherSuite,

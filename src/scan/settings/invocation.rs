@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::clients::{Client, Program};
+use super::clients::{Api, Client, Program};
 use super::faults::{Fault, FaultKind};
 use super::pod::HookKind;
 use super::value::{Origin, Setting, Side, unexpanded};
@@ -232,6 +232,20 @@ impl Invocation {
         self.faults.push(kind.at(origin));
     }
 
+    /// Adds a fault on which etcd exits from the release `since` on. If its own release is not
+    /// known, it may be as old as 3.4.
+    pub(crate) fn add_fault_since(&mut self, since: EtcdVersion, kind: FaultKind, origin: &Origin) {
+        if self
+            .version
+            .unwrap_or(EtcdVersion::first_of(4))
+            .includes(since)
+        {
+            self.add_fault(kind, origin);
+        } else {
+            self.add_fault(FaultKind::Later(since, Box::new(kind)), origin);
+        }
+    }
+
     /// With `auto-tls` and no pair, etcd replaces all of that port's TLS settings with its own.
     pub(crate) fn apply_auto_tls(&mut self) {
         for side in [Side::Client, Side::Peer] {
@@ -373,7 +387,7 @@ pub(crate) struct ClientSettings<'a> {
     /// The name that it expects in etcd's certificate, in place of the endpoint's host.
     pub(crate) server_name: Option<&'a Setting>,
     pub(crate) verifies_server: bool,
-    pub(crate) uses_gateway: bool,
+    pub(crate) api: Api,
 }
 
 impl PortSettings<'_> {
@@ -390,6 +404,12 @@ impl Invocation {
             Side::Peer => "initial-advertise-peer-urls",
         };
         let flag = |name| side.flag(name);
+        // Since these became lists, an empty flag allows only the empty name.
+        let allowed = |kind: &str| {
+            let setting = self.settings.get(&format!("{side}-cert-allowed-{kind}"))?;
+            let is_list = !self.release().is_before(5, 15) && !setting.names().is_empty();
+            (is_list || !setting.exact().is_empty()).then_some(setting)
+        };
         let pair = |certificate, key| self.pair(&[&flag(certificate)], &[&flag(key)]);
         PortSettings {
             listen: self.setting(&format!("listen-{side}-urls")),
@@ -401,8 +421,8 @@ impl Invocation {
             crl: self.setting(&format!("{side}-crl-file")),
             client_cert_auth: self.setting(&flag("client-cert-auth")),
             has_auto_tls: self.switch(&flag("auto-tls")) == Some(true),
-            allowed_common_names: self.setting(&format!("{side}-cert-allowed-cn")),
-            allowed_hosts: self.setting(&format!("{side}-cert-allowed-hostname")),
+            allowed_common_names: allowed("cn"),
+            allowed_hosts: allowed("hostname"),
         }
     }
 
@@ -451,7 +471,11 @@ impl Invocation {
             trust_name: self.name_of(client.trust),
             server_name: self.first(client.server_name),
             verifies_server,
-            uses_gateway: client.uses_gateway,
+            api: if self.get("api") == Some("2") {
+                Api::Version2
+            } else {
+                client.api
+            },
         })
     }
 

@@ -22,6 +22,8 @@ pub(crate) enum Location {
     },
     /// A volume that is filled at run time, or that the manifest does not define.
     Volume(String),
+    /// This setting of its unit hides the path.
+    Hidden(String),
     /// No volume: the file would have to be part of the image.
     Image,
 }
@@ -56,6 +58,10 @@ pub(crate) enum Source {
     Host(String),
     Credential(String),
     Object(Projection),
+    /// What the kubelet makes at run time, beside the other sources of a projected volume.
+    RunTime(String),
+    /// Nothing, because of this setting.
+    Hidden(String),
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +69,7 @@ pub(crate) struct Projection {
     pub(crate) kind: ObjectKind,
     pub(crate) name: String,
     pub(crate) mode: u32,
+    pub(crate) is_optional: bool,
     /// If there are none, each key appears under its own name.
     pub(crate) items: Vec<Item>,
 }
@@ -104,7 +111,8 @@ impl Mounts {
         };
 
         let inner = [&components(&mount.sub_path), rest].concat().join("/");
-        let sources = mount.sources.iter();
+        // Of two sources with one path, the kubelet writes the later.
+        let sources = mount.sources.iter().rev();
         let mut locations: Vec<_> = sources.filter_map(|source| source.locate(&inner)).collect();
         if locations.is_empty() {
             locations.push(Location::Volume(mount.name.clone()));
@@ -142,7 +150,7 @@ impl Mount {
     pub(crate) fn projections(&self) -> impl Iterator<Item = &Projection> {
         self.sources.iter().filter_map(|source| match source {
             Source::Object(projection) => Some(projection),
-            Source::Host(_) | Source::Credential(_) => None,
+            _ => None,
         })
     }
 }
@@ -159,11 +167,14 @@ impl Source {
                 mounted: folder.clone(),
             },
             Self::Credential(file) => Location::Credential(join(file)),
+            Self::RunTime(name) => Location::Volume(name.clone()),
+            Self::Hidden(by) => Location::Hidden(by.clone()),
             Self::Object(Projection {
                 kind,
                 name,
                 mode,
                 items,
+                ..
             }) => {
                 let item = items
                     .iter()

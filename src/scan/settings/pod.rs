@@ -1,9 +1,10 @@
 //! Pods, and the objects that make them, as the kubelet runs them.
 
+use std::cell::RefCell;
 use std::net::IpAddr;
 
 use super::container::{self, ContainerSpec, Hook, Launcher};
-use super::faults::{ExpansionBudget, FaultKind};
+use super::faults::{Fault, FaultKind};
 use super::files::Machine;
 use super::invocation::{Invocation, Trigger};
 use super::mounts::{Item, Mount, Mounts, ObjectKind, Projection, Source};
@@ -13,12 +14,22 @@ use crate::scan::documents::Object;
 use crate::scan::entry::{Group, extension};
 use crate::secret::DataObject;
 use crate::secret::parse::{field, items, pairs, word};
-use crate::text::yaml::Node;
+use crate::text::yaml::{Entry, Node};
 use crate::text::{HIDDEN, HIDDEN_KEY, ends_in, hide_secrets};
 use crate::value::Host;
 
 /// The pods of a StatefulSet that are worked out. No etcd cluster comes near it.
 const PODS: usize = 32;
+
+/// The fields of a pod and of a container that are read here.
+const MODELLED: &str = "args command containers env envFrom hostNetwork hostname image initContainers lifecycle \
+    livenessProbe name ports readinessProbe securityContext startupProbe volumeMounts volumes workingDir";
+
+/// Those that have no bearing on TLS. A `*` stands for any ending.
+const HARMLESS: &str = "activeDeadlineSeconds affinity automountServiceAccountToken dns* enableServiceLinks \
+    ephemeralContainers hostAliases hostIPC hostPID imagePull* node* os overhead preemptionPolicy priority* \
+    readinessGates resizePolicy resource* restartPolicy* runtimeClassName schedul* serviceAccount* \
+    shareProcessNamespace stdin* subdomain termination* tolerations topologySpreadConstraints tty volumeDevices";
 
 /// Where a container has actions besides its command, each with its path in the manifest.
 const HOOKS: [(HookKind, &[&str]); 5] = [
@@ -67,6 +78,7 @@ pub(crate) fn read(
         namespace: word(node, &["metadata", "namespace"]),
         has_fixed_names: kind != Kind::Deployment,
         is_job: object.kind.ends_with("job"),
+        faults: RefCell::default(),
     };
     let pods = names.into_iter().map(|name| Pod {
         containers: reader.containers(&name),
@@ -76,6 +88,9 @@ pub(crate) fn read(
     if pods.is_empty() {
         return None;
     }
+
+    faults.extend(reader.unmodelled(field(reader.pod, &["spec"])?));
+    faults.append(&mut reader.faults.borrow_mut());
 
     let services = services
         .iter()
@@ -109,20 +124,22 @@ struct PodReader<'a> {
     has_fixed_names: bool,
     /// A job in etcd's image takes a snapshot or the like, and is no member.
     is_job: bool,
+    /// Those of the first replica, since the others have the same.
+    faults: RefCell<Vec<Fault>>,
 }
 
 impl PodReader<'_> {
     /// The containers that run a known program.
     fn containers(&self, name: &str) -> Vec<Container> {
         let machine = Machine::new(self.site, &self.file.file, name);
-        let (mut containers, mut of_etcd) = (Vec::new(), None);
+        let (mut containers, mut of_etcd, mut faults) = (Vec::new(), None, Vec::new());
         let lists = [
             ("containers", Launcher::Kubelet),
             ("initContainers", Launcher::KubeletInit),
         ];
         for (list, launcher) in lists {
             for node in items(self.pod, &["spec", list]) {
-                let spec = self.spec(node, name, launcher);
+                let spec = self.spec(node, name, launcher, &mut faults);
                 if spec.image_name() == "etcd" && launcher == Launcher::Kubelet && !self.is_job {
                     of_etcd.get_or_insert((containers.len(), spec.origin.clone()));
                 }
@@ -134,8 +151,22 @@ impl PodReader<'_> {
                     .iter()
                     .filter_map(|hook| self.probe(node, hook))
                     .collect();
+                if !container.invocations.is_empty() {
+                    faults.extend(self.unmodelled(node));
+                }
+                // An item that a program opens is reported with that setting.
+                let opened =
+                    Vec::from_iter(container.invocations.iter().flat_map(Invocation::files));
+                for (item, name) in container.files(&machine, self.namespace).lacking_items() {
+                    if opened.iter().all(|file| !file.text().ends_with(&item.path)) {
+                        faults.push(FaultKind::LacksKey(name).at(&self.file.at(node.line)));
+                    }
+                }
                 containers.push(container);
             }
+        }
+        if self.faults.borrow().is_empty() {
+            self.faults.replace(faults);
         }
 
         // etcd's image with a command that we cannot follow may well run etcd.
@@ -151,19 +182,48 @@ impl PodReader<'_> {
         containers
     }
 
-    fn spec(&self, node: &Node, name: &str, launcher: Launcher) -> ContainerSpec {
+    fn unmodelled(&self, node: &Node) -> Vec<Fault> {
+        let is_default = |entry: &&Entry| {
+            let default = if entry.key == "hostUsers" {
+                "true"
+            } else {
+                "false"
+            };
+            entry.value.is_null() || entry.value.text() == Some(default)
+        };
+        let entries = node.entries().iter().filter(|entry| !is_default(entry));
+        let faults = entries.filter_map(|entry| {
+            Fault::unless_listed(&entry.key, [MODELLED, HARMLESS], &self.file.at(entry.line))
+        });
+        faults.collect()
+    }
+
+    fn spec(
+        &self,
+        node: &Node,
+        name: &str,
+        launcher: Launcher,
+        faults: &mut Vec<Fault>,
+    ) -> ContainerSpec {
         let name = self.has_fixed_names.then_some(name);
         let mut variables =
             PodVariables::new(self.site, &self.file, self.pod, name, self.namespace);
         let mut spec = ContainerSpec::new(&self.file.at(node.line), launcher);
-        let environment = variables.environment(node);
+        let environment = variables.environment(node, faults);
         word(node, &["image"])
             .unwrap_or_default()
             .clone_into(&mut spec.image);
         spec.entrypoint = variables.words(items(node, &["command"]), &environment);
         spec.arguments = variables.words(items(node, &["args"]), &environment);
         spec.mounts = mounts(self.pod, node, |text| variables.expand(text, &environment));
-        spec.user = self.user(node);
+        let [mut dropped, added] = ["drop", "add"].map(|list| {
+            let names = items(node, &["securityContext", "capabilities", list]).iter();
+            Vec::from_iter(names.filter_map(Node::text).map(str::to_owned))
+        });
+        if word(node, &["securityContext", "privileged"]) == Some("true") {
+            dropped.clear();
+        }
+        spec.user = User::with_capabilities(self.user(node), &dropped, &added, &spec.origin);
         spec.has_all_variables = !variables.has_unknown_source;
         for (kind, path) in HOOKS {
             let command = items(node, &[path, &["exec", "command"]].concat());
@@ -185,7 +245,7 @@ impl PodReader<'_> {
 
         // The container's runtime sets this one, so a shell knows it and `$(HOSTNAME)` does not.
         spec.environment = environment;
-        if let Some(name) = name
+        if let Some(name) = word(self.pod, &["spec", "hostname"]).or(name)
             && !self.has_host_network()
         {
             let hostname = spec.environment.entry("HOSTNAME".to_owned());
@@ -221,7 +281,10 @@ impl PodReader<'_> {
                 Some(scheme) if scheme.eq_ignore_ascii_case("https") => (get, Protocol::Https),
                 _ => (get, Protocol::Http),
             },
-            None => (field(action, &["grpc"])?, Protocol::Grpc),
+            None => match field(action, &["grpc"]) {
+                Some(grpc) => (grpc, Protocol::Grpc),
+                None => (field(action, &["tcpSocket"])?, Protocol::Tcp),
+            },
         };
         let port = word(node, &["port"])?;
         let mut ports = items(container, &["ports"]).iter();
@@ -264,7 +327,6 @@ pub(crate) struct PodVariables<'a> {
     namespace: Option<&'a str>,
     /// Whether an `envFrom` names an object that is not among the inputs, and may set anything.
     has_unknown_source: bool,
-    budget: ExpansionBudget<'a>,
 }
 
 impl<'a> PodVariables<'a> {
@@ -282,11 +344,10 @@ impl<'a> PodVariables<'a> {
             name,
             namespace,
             has_unknown_source: false,
-            budget: ExpansionBudget::new(&site.overruns),
         }
     }
 
-    pub(crate) fn environment(&mut self, container: &Node) -> Environment {
+    fn environment(&mut self, container: &Node, faults: &mut Vec<Fault>) -> Environment {
         let mut environment = Environment::new();
         for source in items(container, &["envFrom"]) {
             let prefix = word(source, &["prefix"]).unwrap_or_default();
@@ -294,6 +355,9 @@ impl<'a> PodVariables<'a> {
             self.has_unknown_source |= object.is_none();
             let Some((object, _)) = object else { continue };
             for (key, bytes) in &object.values {
+                if !self.site.budget.spend(bytes.len(), self.file) {
+                    break;
+                }
                 let name = format!("{prefix}{key}");
                 let value = value_of(&name, object, key, bytes);
                 environment.insert(name, value);
@@ -306,7 +370,7 @@ impl<'a> PodVariables<'a> {
             };
             let origin = self.file.at(variable.line);
             let value = match field(variable, &["valueFrom"]) {
-                Some(source) => self.value_from(name, source, &origin),
+                Some(source) => self.value_from(name, source, &origin, faults),
                 None => {
                     let text = word(variable, &["value"]).unwrap_or_default();
                     Some(origin.word(self.expand(text, &environment)))
@@ -383,16 +447,27 @@ impl<'a> PodVariables<'a> {
         let is_upper_case = !name.contains(|c: char| c.is_lowercase() || c == ' ');
         let may_be_set = is_upper_case && (self.has_unknown_source || name.contains("_SERVICE_"));
         match environment.get(name) {
-            Some(value) if self.budget.spend(value) => Some(value.substituted(name).text),
+            Some(value) if self.site.budget.spend_on(value) => Some(value.substituted(name).text),
             None if !may_be_set => None,
             _ => Some(unknown(name)),
         }
     }
 
-    fn value_from(&self, name: &str, source: &Node, origin: &Origin) -> Option<Word> {
+    fn value_from(
+        &self,
+        name: &str,
+        source: &Node,
+        origin: &Origin,
+        faults: &mut Vec<Fault>,
+    ) -> Option<Word> {
         if let Some((object, reference)) = self.object(source, "secretKeyRef", "configMapKeyRef") {
             let key = word(reference, &["key"])?;
-            return Some(value_of(name, object, key, object.get(key)?));
+            let bytes = object.get(key);
+            if bytes.is_none() && word(reference, &["optional"]) != Some("true") {
+                faults.push(FaultKind::LacksKey(Group::of_object(object).name_of(key)).at(origin));
+            }
+            let bytes = bytes.filter(|bytes| self.site.budget.spend(bytes.len(), origin))?;
+            return Some(value_of(name, object, key, bytes));
         }
         let text = match word(source, &["fieldRef", "fieldPath"])? {
             "metadata.name" => self.name,
@@ -534,7 +609,15 @@ fn sources(volume: &Node) -> Vec<Source> {
                 .or_else(|| object("secret", ObjectKind::Secret))
                 .or_else(|| object("configMap", ObjectKind::ConfigMap))
         });
-    sources.collect()
+    let is_made = |source: &Node| {
+        ["clusterTrustBundle", "podCertificate"]
+            .iter()
+            .any(|key| source.get(key).is_some())
+    };
+    let made = items(volume, &["projected", "sources"]).iter().any(is_made);
+    let made =
+        made.then(|| Source::RunTime(word(volume, &["name"]).unwrap_or_default().to_owned()));
+    made.into_iter().chain(sources).collect()
 }
 
 fn projection(node: &Node, kind: ObjectKind, default_mode: u32) -> Option<Source> {
@@ -550,6 +633,7 @@ fn projection(node: &Node, kind: ObjectKind, default_mode: u32) -> Option<Source
         kind,
         name: name.to_owned(),
         mode: mode(node, &["defaultMode"]).unwrap_or(default_mode),
+        is_optional: word(node, &["optional"]) == Some("true"),
         items: items(node, &["items"]).iter().filter_map(item).collect(),
     }))
 }

@@ -68,6 +68,7 @@ impl<'a> Scan<'a> {
             unknown_objects: Vec::new(),
             site,
         };
+        this.site.budget.renew(0);
         this.workloads.extend(
             index
                 .inputs()
@@ -76,7 +77,7 @@ impl<'a> Scan<'a> {
                 .map(|process| process.workload(&this.site)),
         );
         let mut in_order: Vec<_> = documents.iter().collect();
-        in_order.sort_by_cached_key(|document| stage(document));
+        in_order.sort_by_cached_key(|each| (stage(each), !compose::is_main_file(&each.file.name)));
         let replaced = find(&this.site, documents);
         let objects = documents.iter().flat_map(Document::objects);
         let services: Vec<_> = objects
@@ -124,6 +125,12 @@ impl<'a> Scan<'a> {
 
     fn add(&mut self, document: &Document, services: &[&Node]) {
         let (site, file) = (&self.site, &document.file);
+        // A large manifest has dropped its bytes.
+        site.budget.renew(if file.bytes.is_empty() {
+            16 << 20
+        } else {
+            file.bytes.len()
+        });
         let (mut found, mut what) = match &document.body {
             Body::Unit => (unit::read(site, file), "systemd unit"),
             Body::Script => (script(site, document), "script"),
@@ -139,7 +146,7 @@ impl<'a> Scan<'a> {
             let (name, node) = (&*file.name, &object.node);
             if object.pod().is_some() {
                 found.extend(pod::read(site, name, object, services));
-            } else if compose::is_compose_file(node) {
+            } else if compose::is_compose_file(&file.file_name, node) {
                 what = "Compose file";
                 found.extend(compose::read(site, name, node));
             } else if let Some(container) = inspected(site, name, node) {
@@ -169,7 +176,7 @@ impl<'a> Scan<'a> {
             reason = Skip::Unused(launcher);
         }
         // Other programs' manifests, and scripts that nothing runs, are no concern of etcd's.
-        let mut overruns = self.site.overruns.take();
+        let mut overruns = self.site.budget.take_overruns();
         if !overruns.is_empty() {
             let may_start_etcd = stage(document) < Stage::Script && mentions_etcd(&text_of(file));
             if file.is_named || !found.is_empty() || may_start_etcd {
@@ -236,7 +243,7 @@ fn stage(document: &Document) -> Stage {
     let launches = |object: &Object| {
         object.pod().is_some()
             || object.node.get("HostConfig").is_some()
-            || compose::is_compose_file(&object.node)
+            || compose::is_compose_file(&file.file_name, &object.node)
     };
     match &document.body {
         Body::Unit if unit::is_drop_in(file) => Stage::Addition,
@@ -466,7 +473,7 @@ pub(crate) fn script(site: &Site<'_>, document: &Document) -> Vec<Workload> {
 pub(crate) fn variables(site: &Site<'_>, document: &Document) -> Vec<Workload> {
     let name = &document.file.name;
     let origin = Origin::start_of(name);
-    let environment = shell::variables_in(&text_of(&document.file), &origin, &site.overruns);
+    let environment = shell::variables_in(&text_of(&document.file), &origin, &site.budget);
     let (machine, mounts) = (Machine::new(site, name, ""), Mounts::of_host(None));
     let files = Files::on_host(&machine, &mounts);
     let mut search = Search::new(files, site.lookup.version);

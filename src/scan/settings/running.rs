@@ -119,7 +119,7 @@ impl Running {
             fault.origin != origin
                 || !matches!(
                     fault.kind,
-                    FaultKind::UnknownFlag(_) | FaultKind::Shadowed(_) | FaultKind::Stray(_)
+                    FaultKind::UnknownFlag { .. } | FaultKind::Shadowed(_) | FaultKind::Stray(_)
                 )
         });
         if self.root.is_none() {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::faults::{ExpansionBudget, Overruns};
+use super::faults::Budget;
 use super::value::{Environment, Origin, Word, assignment, is_name_character, split_name};
 
 /// Words that may stand before a command's name.
@@ -37,6 +37,10 @@ impl Variables {
         exported
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect()
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Word> {
+        self.values.values()
     }
 
     fn assign(&mut self, word: &Word, is_exported: bool) {
@@ -81,8 +85,8 @@ impl Variables {
 }
 
 /// The variables of a file that is loaded whole, by a shell or by something like one.
-pub(crate) fn variables_in(text: &str, origin: &Origin, overruns: &Overruns) -> Environment {
-    let mut shell = Shell::new(text, origin, Variables::default(), &[], overruns);
+pub(crate) fn variables_in(text: &str, origin: &Origin, budget: &Budget) -> Environment {
+    let mut shell = Shell::new(text, origin, Variables::default(), &[], budget);
     while shell.next_command().is_some() {}
     shell.variables.values
 }
@@ -95,7 +99,7 @@ pub(crate) struct Shell<'a> {
     arguments: &'a [Word],
     /// The word that ends a here-document which starts on the next line.
     here_end: Option<String>,
-    budget: ExpansionBudget<'a>,
+    budget: &'a Budget,
 }
 
 /// A command as it is being read.
@@ -141,7 +145,7 @@ impl<'a> Shell<'a> {
         origin: &Origin,
         variables: Variables,
         arguments: &'a [Word],
-        overruns: &'a Overruns,
+        budget: &'a Budget,
     ) -> Self {
         Self {
             variables,
@@ -149,7 +153,7 @@ impl<'a> Shell<'a> {
             origin: origin.clone(),
             arguments,
             here_end: None,
-            budget: ExpansionBudget::new(overruns),
+            budget,
         }
     }
 
@@ -171,7 +175,10 @@ impl<'a> Shell<'a> {
         let mut line = Line::default();
         loop {
             let origin = self.origin.clone();
-            if line.word.is_none() && ["\"$@\"", "\"${@}\"", "$@"].iter().any(|all| self.eat(all)) {
+            if line.word.is_none()
+                && ["\"$@\"", "\"${@}\"", "$@"].iter().any(|all| self.eat(all))
+                && self.budget.spend_on_all(self.arguments, &origin)
+            {
                 line.words.extend_from_slice(self.arguments);
             }
             match self.next().unwrap_or('\n') {
@@ -269,7 +276,7 @@ impl<'a> Shell<'a> {
         };
 
         value
-            .filter(|value| self.budget.spend(value))
+            .filter(|value| self.budget.spend_on(value))
             .ok_or(written)
     }
 

@@ -5,18 +5,36 @@ use std::path::Path;
 
 use super::clients::{self, Program};
 use super::command::{self, Search};
-use super::compose;
-use super::faults::{ExpansionBudget, Fault, FaultKind, Missing, Overruns};
+use super::env_file;
+use super::faults::{Budget, Fault, FaultKind, Missing};
 use super::files::{Files, Machine, text_of};
 use super::flags::{Recognised, configure_server};
 use super::invocation::Invocation;
 use super::mounts::{Mount, Mounts, Source};
 use super::value::{
-    Environment, Origin, Setting, Site, Word, assignment, file_name, is_variable_name, unknown,
+    Environment, Origin, Setting, Site, Word, assignment, is_variable_name, unknown,
 };
 use super::workload::{Container, User, Workload};
 use crate::scan::entry::File;
-use crate::text::hide_secrets;
+use crate::text::{hide_secrets, limits};
+
+/// The keys of `[Service]` that are read here.
+const MODELLED: &str = "AmbientCapabilities BindPaths BindReadOnlyPaths CapabilityBoundingSet DynamicUser Environment \
+    EnvironmentFile ExecStart Group InaccessiblePaths LoadCredential PrivateTmp ProtectHome RootDirectory \
+    SupplementaryGroups TemporaryFileSystem Type UnsetEnvironment User WorkingDirectory";
+
+/// Those that have no bearing on TLS, or whose files are known to be made at run time. A `*` stands
+/// for any ending.
+const HARMLESS: &str = "Allowed* BlockIO* BusName CPU* CacheDirectory* ConfigurationDirectory* Coredump* Delegate \
+    Device* ExecCondition ExecReload ExecStartPost ExecStartPre ExecStop* ExitType FailureAction FinalKillSignal \
+    GuessMainPID IO* IPAccounting IgnoreSIGPIPE ImportCredential KeyringMode Kill* Limit* LoadCredentialEncrypted \
+    LockPersonality Log* ManagedOOM* Memory* MountFlags NUMA* Nice NoNewPrivileges NonBlocking NotifyAccess OOM* \
+    PIDFile PermissionsStartOnly PrivateDevices PrivateIPC PrivateMounts ProcSubset Protect* ReadOnly* ReadWrite* \
+    RemainAfterExit RemoveIPC Restart* Restrict* Runtime* SecureBits Send* SetCredential* Slice Standard* Start* \
+    StateDirectory* Success* Syslog* SystemCall* TTY* Tasks* Timeout* UMask Watchdog* X-*";
+
+/// The letters that may follow a `%`.
+const SPECIFIERS: &str = "aAbBcCdDEfgGhHiIjJlLmMnNopPqrRsStTuUvVwWyY";
 
 /// The specifiers that stand for a folder, with their values for a system unit.
 const FOLDER_SPECIFIERS: [(char, &str); 7] = [
@@ -40,6 +58,11 @@ pub(crate) fn read(site: &Site<'_>, file: &File) -> Vec<Workload> {
     }
     if names.is_empty() {
         names.push(unit_name(file));
+    }
+    let own = |name: &String| Path::new("/etc/systemd/system").join(name);
+    if !file.is_named && names.iter().all(|name| machine.is_masked(&own(name))) {
+        site.note_loaded(file, "systemd unit that is masked");
+        return Vec::new();
     }
     let units = names.iter().map(|name| Unit::load(&machine, file, name));
     units.filter_map(Unit::start).collect()
@@ -69,16 +92,33 @@ impl<'a> Unit<'a> {
     }
 
     fn start(mut self) -> Option<Workload> {
-        let mounts = self.mounts();
-        let files = Files::on_host(self.machine, &mounts);
         let mut faults = std::mem::take(&mut self.service.faults);
+        let prefixes = self
+            .service
+            .last("ExecStart")
+            .map(|command| take_prefixes(&mut split(command)));
+        let mounts = self.mounts(!prefixes.unwrap_or_default().contains('+'));
+        let files = Files::on_host(self.machine, &mounts);
+        for (key, values) in &self.service.values {
+            let last = values
+                .last()
+                .filter(|value| !Setting::new(key, value).is_off());
+            faults.extend(
+                last.and_then(|value| {
+                    Fault::unless_listed(key, [MODELLED, HARMLESS], &value.origin)
+                }),
+            );
+        }
         let (environment, is_complete) = self.environment(&mut faults);
         let commands = self.service.all("ExecStart");
         let is_oneshot = self.text("Type").as_deref() == Some("oneshot");
         if let Some(second) = commands.get(1)
             && !is_oneshot
         {
-            faults.push(FaultKind::SecondCommand.at(&second.origin));
+            let fix = "put an empty ExecStart= before this line, which discards the first";
+            faults.push(
+                FaultKind::refused("systemd", "it has a second ExecStart=", fix).at(&second.origin),
+            );
         }
 
         let mut search = Search::new(files, self.machine.site.lookup.version);
@@ -90,9 +130,13 @@ impl<'a> Unit<'a> {
             commands.len().saturating_sub(1)
         };
         for command in &commands[first..] {
-            let (words, overruns) = (self.split(command), &self.machine.site.overruns);
-            let mut words = expand(words, &environment, is_complete, overruns);
-            if take_prefixes(&mut words).contains(['+', '!']) {
+            let mut words = self.split(command);
+            let prefixes = take_prefixes(&mut words);
+            faults.extend(refusal(command, &words, is_oneshot));
+            if !prefixes.contains(':') {
+                words = expand(words, &environment, is_complete, files.budget());
+            }
+            if prefixes.contains(['+', '!']) {
                 user = None;
             }
             search.command(&words, &environment, false);
@@ -147,8 +191,21 @@ impl<'a> Unit<'a> {
         let mut is_complete = true;
         for setting in self.service.all("EnvironmentFile") {
             let pattern = self.value_of(setting);
-            let is_optional = pattern.starts_with('-');
-            for path in self.matching(pattern.trim_start_matches('-')) {
+            let (is_optional, pattern) =
+                (pattern.starts_with('-'), pattern.trim_start_matches('-'));
+            if !pattern.starts_with(['/', '$']) {
+                let (cause, fix) = ("since its path is not absolute", "start the path with a /");
+                faults.push(
+                    FaultKind::IgnoredBySystemd {
+                        what: "this EnvironmentFile".to_owned(),
+                        cause,
+                        fix,
+                    }
+                    .at(&setting.origin),
+                );
+                continue;
+            }
+            for path in self.matching(pattern) {
                 let opened = if path.contains('$') {
                     Err(Missing::Unknown)
                 } else {
@@ -158,11 +215,14 @@ impl<'a> Unit<'a> {
                     Ok(opened) => {
                         let file = &opened.file;
                         self.machine.site.note_loaded(file, "variables");
-                        environment.extend(compose::as_systemd(
-                            &text_of(file),
-                            &Origin::start_of(&file.name),
-                            faults,
-                        ));
+                        if self
+                            .machine
+                            .site
+                            .budget
+                            .spend(file.bytes.len(), &setting.origin)
+                        {
+                            environment.extend(env_file::as_systemd(file, faults));
+                        }
                     }
                     // Away from the node, an optional file may well be there.
                     Err(Missing::OnNode { has_root, .. }) if is_optional => is_complete &= has_root,
@@ -175,27 +235,46 @@ impl<'a> Unit<'a> {
             }
         }
         for word in self.words("UnsetEnvironment") {
-            environment.remove(&word.text);
+            let (name, value) = word.text.split_once('=').unzip();
+            let name = name.unwrap_or(&word.text);
+            if value.is_none() || value == environment.get(name).map(|set| &*set.text) {
+                environment.remove(name);
+            }
         }
         (environment, is_complete)
     }
 
-    /// The paths that fit a pattern with one `*` in its last part.
+    /// The paths that fit a pattern, or the pattern itself if none does.
     fn matching(&self, pattern: &str) -> Vec<String> {
-        let name = file_name(pattern);
-        let Some((start, end)) = name.split_once('*') else {
-            return vec![pattern.to_owned()];
-        };
-        let folder = pattern.strip_suffix(name).unwrap_or_default();
-        let names = self.machine.list(Path::new(folder)).into_iter();
-        let names = names.filter(|name| {
-            name.strip_prefix(start)
-                .is_some_and(|rest| rest.ends_with(end))
-        });
-        names.map(|name| format!("{folder}{name}")).collect()
+        let mut paths = vec![String::new()];
+        for part in pattern.split('/').skip(1) {
+            let glob = glob::Pattern::new(part)
+                .ok()
+                .filter(|_| part.contains(['*', '?', '[']) && !part.contains('$'));
+            let below = |folder: &String| {
+                let mut names = vec![part.to_owned()];
+                if let Some(glob) = &glob {
+                    names = self.machine.list(Path::new(&format!("{folder}/")));
+                    names.retain(|name| {
+                        glob.matches(name) && name.starts_with('.') == part.starts_with('.')
+                    });
+                }
+                Vec::from_iter(names.iter().map(|name| format!("{folder}/{name}")))
+            };
+            paths = paths
+                .iter()
+                .flat_map(below)
+                .take(limits::MEMBERS * limits::MEMBERS)
+                .collect();
+        }
+        if paths.is_empty() || !pattern.starts_with('/') {
+            vec![pattern.to_owned()]
+        } else {
+            paths
+        }
     }
 
-    fn mounts(&self) -> Mounts {
+    fn mounts(&self, is_sandboxed: bool) -> Mounts {
         let folder = self.text("WorkingDirectory").map(|folder| {
             folder
                 .trim_start_matches('-')
@@ -206,16 +285,30 @@ impl<'a> Unit<'a> {
         mounts
             .mounts
             .extend(root.map(|root| Mount::new("/", Source::Host(root))));
+        let hidden = if is_sandboxed {
+            self.hidden_folders()
+        } else {
+            Vec::new()
+        };
+        let hide = |(folder, by, _): &(String, &str, bool)| {
+            Mount::new(folder, Source::Hidden((*by).to_owned()))
+        };
+        mounts.mounts.extend(hidden.iter().map(hide));
         for bind in self
             .words("BindPaths")
             .chain(self.words("BindReadOnlyPaths"))
         {
             let mut parts = bind.text.trim_start_matches('-').split(':');
             let source = parts.next().unwrap_or_default();
-            mounts.mounts.push(Mount::new(
-                parts.next().unwrap_or(source),
-                Source::Host(source.to_owned()),
-            ));
+            let target = parts.next().unwrap_or(source);
+            if !hidden
+                .iter()
+                .any(|(folder, _, is_closed)| *is_closed && Path::new(target).starts_with(folder))
+            {
+                mounts
+                    .mounts
+                    .push(Mount::new(target, Source::Host(source.to_owned())));
+            }
         }
 
         let credentials = self.expand_specifiers("%d");
@@ -233,17 +326,96 @@ impl<'a> Unit<'a> {
         mounts
     }
 
+    /// Each folder whose content the program does not see, the setting that hides it, and whether
+    /// nothing can be mounted below it either.
+    fn hidden_folders(&self) -> Vec<(String, &'static str, bool)> {
+        let mut hidden = Vec::new();
+        let mut hide = |folders: &str, by, is_closed| {
+            hidden.extend(
+                folders
+                    .split(' ')
+                    .map(|folder| (folder.to_owned(), by, is_closed)),
+            );
+        };
+        if self.is_on("ProtectHome") || self.text("ProtectHome").as_deref() == Some("tmpfs") {
+            hide(
+                "/home /root /run/user",
+                "ProtectHome",
+                self.is_on("ProtectHome"),
+            );
+        }
+        if let Some(by) = ["PrivateTmp", "DynamicUser"]
+            .into_iter()
+            .find(|key| self.is_on(key))
+        {
+            hide("/tmp /var/tmp", by, false);
+        }
+        for by in ["InaccessiblePaths", "TemporaryFileSystem"] {
+            for word in self.words(by) {
+                let folder = word.text.trim_start_matches(['-', '+']).split(':').next();
+                hidden.push((
+                    folder.unwrap_or_default().to_owned(),
+                    by,
+                    by == "InaccessiblePaths",
+                ));
+            }
+        }
+        hidden
+    }
+
     fn user(&self) -> Option<User> {
-        let dynamic = self.service.last("DynamicUser");
-        let dynamic = dynamic.filter(|word| Setting::new("DynamicUser", word).is_on());
-        let setting = self.service.last("User").or(dynamic)?;
-        let name = self.text("User").unwrap_or_else(|| self.stem().to_owned());
-        let groups = self.words("SupplementaryGroups");
+        let dynamic = self
+            .service
+            .last("DynamicUser")
+            .filter(|_| self.is_on("DynamicUser"));
+        let bounds = self.service.last("CapabilityBoundingSet");
+        let setting = self.service.last("User").or(dynamic).or(bounds)?;
+        let usual = if dynamic.is_some() {
+            self.stem()
+        } else {
+            "root"
+        };
+        let user = User::parse(
+            &self.text("User").unwrap_or(usual.to_owned()),
+            &setting.origin,
+        );
+        let reads_all = if user.is_root() {
+            bounds.is_none() || self.lets_read_all("CapabilityBoundingSet")
+        } else {
+            self.lets_read_all("AmbientCapabilities")
+        };
         Some(User {
             group: self.text("Group"),
-            other_groups: groups.map(|word| word.text).collect(),
-            ..User::parse(&name, &setting.origin)
+            other_groups: self
+                .words("SupplementaryGroups")
+                .map(|word| word.text)
+                .collect(),
+            reads_all,
+            ..user
         })
+    }
+
+    /// Whether a set of capabilities has one that opens every file. A line that starts with `~` takes
+    /// capabilities away, from all of them if it comes first.
+    fn lets_read_all(&self, key: &str) -> bool {
+        let lines = self.service.all(key);
+        ["CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH"]
+            .iter()
+            .any(|capability| {
+                let last = lines
+                    .iter()
+                    .rfind(|line| line.text.to_uppercase().contains(capability));
+                match last {
+                    Some(line) => !line.text.starts_with('~'),
+                    None => lines.first().is_some_and(|line| line.text.starts_with('~')),
+                }
+            })
+    }
+
+    fn is_on(&self, key: &str) -> bool {
+        self.service
+            .last(key)
+            .is_some_and(|value| Setting::new(key, value).is_on())
     }
 
     fn text(&self, key: &str) -> Option<String> {
@@ -298,7 +470,14 @@ impl<'a> Unit<'a> {
                     .find(|(name, _)| *name == letter)
                     .map(|(_, path)| (*path).to_owned()),
             };
-            result += &value.unwrap_or_else(|| unknown(&format!("%{letter}")));
+            let written = format!("%{letter}");
+            result += &value.unwrap_or_else(|| {
+                if letter.is_ascii_alphanumeric() {
+                    unknown(&written)
+                } else {
+                    written
+                }
+            });
         }
         result
     }
@@ -310,6 +489,42 @@ impl<'a> Unit<'a> {
             .ok()?;
         Some(text_of(&opened.file).lines().next()?.trim().to_owned())
     }
+}
+
+/// Why systemd does not load a unit with this `ExecStart=`, which has these words.
+fn refusal(command: &Word, words: &[Word], is_oneshot: bool) -> Option<Fault> {
+    let mut specifiers = command
+        .text
+        .split("%%")
+        .flat_map(|part| part.split('%').skip(1));
+    let is_unknown = |after: &str| {
+        after.starts_with(|c: char| c.is_ascii_alphanumeric() && !SPECIFIERS.contains(c))
+    };
+    let program = &words.first()?.text;
+    let (cause, fix) = if split_with_quote(command).1.is_some() {
+        ("a quote in ExecStart= is not closed", "close it")
+    } else if specifiers.any(is_unknown) {
+        (
+            "ExecStart= has a % that starts no specifier",
+            "write %% for a percent sign",
+        )
+    } else if program.contains('/') && !program.starts_with('/') && !program.starts_with("${?") {
+        (
+            "the program's path is not absolute",
+            "write the whole path, with no variable",
+        )
+    } else if !is_oneshot
+        && words.iter().rev().skip(1).any(|word| word.text == ";")
+        && !command.text.contains("\\;")
+    {
+        (
+            "a ; in ExecStart= starts a second command",
+            "move the first to ExecStartPre=",
+        )
+    } else {
+        return None;
+    };
+    Some(FaultKind::refused("systemd", cause, fix).at(&command.origin))
 }
 
 // The syntax of systemd's unit files: systemd.syntax(7), and "Command lines" in systemd.service(5).
@@ -377,6 +592,11 @@ impl ServiceSection {
 
 /// Splits a value at spaces, and takes away quotes and escapes.
 pub(crate) fn split(value: &Word) -> Vec<Word> {
+    split_with_quote(value).0
+}
+
+/// The same, with any quote that is still open at the end.
+fn split_with_quote(value: &Word) -> (Vec<Word>, Option<char>) {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<Word>, None);
     let mut line = value.origin.line;
     let mut chars = value.text.chars();
@@ -390,12 +610,12 @@ pub(crate) fn split(value: &Word) -> Vec<Word> {
             .get_or_insert_with(|| value.origin.at(line).word(""))
             .text;
         match c {
-            '\\' => match chars.next() {
-                Some('n') => text.push('\n'),
-                Some('t') => text.push('\t'),
-                Some('s') => text.push(' '),
-                Some(c @ ('\\' | '"' | '\'' | ';')) => text.push(c),
-                other => text.extend(['\\'].into_iter().chain(other)),
+            '\\' => match unescaped(chars.as_str()) {
+                Some((c, rest)) => {
+                    text.push(c);
+                    chars = rest.chars();
+                }
+                None => text.extend(['\\'].into_iter().chain(chars.next())),
             },
             '"' | '\'' if quote.is_none() => quote = Some(c),
             _ if quote == Some(c) => quote = None,
@@ -404,7 +624,25 @@ pub(crate) fn split(value: &Word) -> Vec<Word> {
         }
     }
     words.extend(word);
-    words
+    (words, quote)
+}
+
+/// The character that follows a backslash as in C, and the text after it.
+fn unescaped(text: &str) -> Option<(char, &str)> {
+    let (first, rest) = text.split_at_checked(1)?;
+    let (digits, rest, radix) = match first {
+        "x" => (rest.get(..2)?, &rest[2..], 16),
+        "u" => (rest.get(..4)?, &rest[4..], 16),
+        "0" | "1" => (text.get(..3)?, &text[3..], 8),
+        _ => {
+            let at = r#"ntrs\"';"#.find(first)?;
+            return Some(("\n\t\r \\\"';".chars().nth(at)?, rest));
+        }
+    };
+    Some((
+        char::from_u32(u32::from_str_radix(digits, radix).ok()?)?,
+        rest,
+    ))
 }
 
 /// Replaces `${NAME}` anywhere, and `$NAME` as a word of its own, which may become several.
@@ -414,11 +652,10 @@ pub(crate) fn expand(
     words: Vec<Word>,
     environment: &Environment,
     is_complete: bool,
-    overruns: &Overruns,
+    budget: &Budget,
 ) -> Vec<Word> {
-    let budget = ExpansionBudget::new(overruns);
     let value = |name: &str, origin: &Origin| match environment.get(name) {
-        Some(value) if budget.spend(value) => value.substituted(name),
+        Some(value) if budget.spend_on(value) => value.substituted(name),
         None if is_complete => origin.word(""),
         _ => origin.word(unknown(name)),
     };
@@ -473,12 +710,18 @@ pub(crate) fn take_prefixes(words: &mut Vec<Word>) -> String {
 // The files that make up a systemd unit: its own, and its drop-ins.
 
 /// Where units and their drop-ins lie. A file hides those of its name in later folders.
-pub(crate) const FOLDERS: [&str; 5] = [
+pub(crate) const FOLDERS: [&str; 11] = [
+    "/etc/systemd/system.control",
+    "/run/systemd/system.control",
+    "/run/systemd/transient",
+    "/run/systemd/generator.early",
     "/etc/systemd/system",
     "/run/systemd/system",
+    "/run/systemd/generator",
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
+    "/run/systemd/generator.late",
 ];
 
 /// The unit that a drop-in belongs to, or the file's own name.
@@ -509,14 +752,29 @@ pub(crate) fn find(machine: &Machine<'_>, file: &File, name: &str) -> Vec<File> 
     let mut drop_ins = BTreeMap::new();
     let mut add = |is_on_node, folder: &Path, names: Vec<String>| {
         for name in names.into_iter().filter(|name| name.ends_with(".conf")) {
-            if let Some(drop_in) = open(is_on_node, &folder.join(&name)) {
+            let path = folder.join(&name);
+            let is_masked = is_on_node && machine.is_masked(&path);
+            let drop_in = if is_masked {
+                None
+            } else {
+                open(is_on_node, &path)
+            };
+            // One that is hidden must not be read by itself either.
+            if let Some(other) = drop_in.as_ref().filter(|other| other.name != file.name) {
+                machine.site.note_loaded(other, "part of a systemd unit");
+            }
+            if is_masked || drop_in.is_some() {
                 drop_ins.entry(name).or_insert(drop_in);
             }
         }
     };
-    for place in FOLDERS {
-        for folder in folders.iter().map(|folder| Path::new(place).join(folder)) {
-            add(true, &folder, machine.list(&folder));
+    // The drop-ins for every service come last, wherever they lie.
+    let (own, of_all) = folders.split_at(folders.len() - 1);
+    for folders in [own, of_all] {
+        for place in FOLDERS {
+            for folder in folders.iter().map(|folder| Path::new(place).join(folder)) {
+                add(true, &folder, machine.list(&folder));
+            }
         }
     }
     // Away from systemd's folders, the drop-ins lie beside the unit.
@@ -532,12 +790,14 @@ pub(crate) fn find(machine: &Machine<'_>, file: &File, name: &str) -> Vec<File> 
     if is_drop_in(file) {
         drop_ins
             .entry(file.file_name.clone())
-            .or_insert_with(|| file.clone());
+            .or_insert_with(|| Some(file.clone()));
         own = FOLDERS
             .iter()
             .find_map(|place| open(true, &Path::new(place).join(name)));
     }
-    own.into_iter().chain(drop_ins.into_values()).collect()
+    own.into_iter()
+        .chain(drop_ins.into_values().flatten())
+        .collect()
 }
 
 /// `a-b@c.service` also takes the drop-ins of `a-b@.service`, `a-.service` and `service`.

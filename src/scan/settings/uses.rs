@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::clients::Program;
+use super::clients::{Api, Program};
 use super::faults::Missing;
 use super::files::{Files, Machine, Opened, Provenance};
 use super::invocation::{Invocation, Pair};
@@ -262,7 +262,7 @@ impl UseReader<'_> {
             uses.push(TlsUse {
                 urls: urls(client.endpoints.iter().map(String::as_str)),
                 trust: self.file(client.trust),
-                needs_roots: client.uses_gateway,
+                needs_roots: client.api == Api::Gateway,
                 ..self.with_pair(Job::Client, &client.identity)
             });
         }
@@ -300,7 +300,7 @@ impl UseReader<'_> {
         })
     }
 
-    /// Of the Secrets in a projected volume, the one that has the key is meant, or else the first.
+    /// Of the Secrets in a projected volume, the last that has the key is meant, or else the first.
     fn home(&self, path: &str) -> Option<Home> {
         let (site, namespace) = (self.files.machine.site, self.files.namespace);
         let is_secret = |path: &str| path.contains(HIDDEN) || path.contains(HIDDEN_KEY);
@@ -331,7 +331,9 @@ impl UseReader<'_> {
             _ => None,
         };
         let homes = self.files.mounts.locate(path).into_iter().filter_map(home);
-        Some(homes.min_by_key(|(lacks_key, _)| *lacks_key)?.1)
+        homes
+            .reduce(|later, earlier| if later.0 { earlier } else { later })
+            .map(|(_, home)| home)
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::faults::Overruns;
+use super::faults::Budget;
 use crate::scan::disk::Storage;
 use crate::scan::entry::{Entry, Group};
 use crate::scan::index::Index;
@@ -95,6 +95,8 @@ pub(crate) struct Setting {
     pub(crate) name: String,
     pub(crate) origin: Origin,
     pub(crate) value: String,
+    /// The items of a list in a configuration file, in which a comma parts nothing.
+    pub(crate) listed: Option<Vec<String>>,
 }
 
 impl Setting {
@@ -105,6 +107,7 @@ impl Setting {
             name: name.into(),
             origin: value.origin.clone(),
             value: if is_key { HIDDEN_KEY } else { &text }.to_owned(),
+            listed: None,
         }
     }
 
@@ -122,6 +125,13 @@ impl Setting {
     pub(crate) fn items(&self) -> impl Iterator<Item = &str> {
         let items = self.value.split(',').map(str::trim);
         items.filter(|item| !item.is_empty())
+    }
+
+    /// The items of a list of names, in which etcd keeps spaces and empty items.
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.listed
+            .clone()
+            .unwrap_or_else(|| self.value.split(',').map(str::to_owned).collect())
     }
 
     /// Whether its value is a word for false. A value that is no boolean is neither on nor off.
@@ -240,7 +250,7 @@ pub(crate) struct Site<'a> {
     pub(crate) copies: HashSet<PathBuf>,
     /// The member that runs in each of them, once all settings are read.
     pub(crate) members: HashMap<PathBuf, String>,
-    pub(crate) overruns: Overruns,
+    pub(crate) budget: Budget,
     secrets: HashMap<&'a str, Vec<&'a DataObject>>,
     config_maps: HashMap<&'a str, Vec<&'a DataObject>>,
     /// The files of settings that have been read on behalf of others, and what as.
@@ -272,7 +282,7 @@ impl<'a> Site<'a> {
             manifests: Vec::new(),
             copies,
             members: HashMap::new(),
-            overruns: Overruns::default(),
+            budget: Budget::default(),
             secrets: by_name(index.inputs().secrets()),
             config_maps: by_name(index.inputs().config_maps()),
             loaded: RefCell::default(),
@@ -283,6 +293,11 @@ impl<'a> Site<'a> {
 
     pub(crate) fn inputs(&self) -> &'a Inputs {
         self.inputs_alone.index.inputs()
+    }
+
+    /// Whether the user named this document, as opposed to its folder.
+    pub(crate) fn is_named(&self, file: &str) -> bool {
+        self.inputs().origins().iter().any(|origin| origin == file)
     }
 
     /// What the paths in a file may lead to. Whoever sent it must not learn what this machine

@@ -79,6 +79,8 @@ pub(crate) struct User {
     /// `None` for the user's own group.
     pub(crate) group: Option<String>,
     pub(crate) other_groups: Vec<String>,
+    /// Whether it has a capability with which no mode keeps it out, as root does by default.
+    pub(crate) reads_all: bool,
     /// Whether the kubelet gives the pod's Secrets to one of those groups.
     pub(crate) has_fs_group: bool,
     pub(crate) origin: Origin,
@@ -101,6 +103,7 @@ pub(crate) enum Protocol {
     Https,
     /// The kubelet speaks it without TLS.
     Grpc,
+    Tcp,
 }
 
 impl Workload {
@@ -136,6 +139,14 @@ impl Workload {
     /// The runs of one program, pod by pod.
     pub(crate) fn runs(&self, program: Program) -> impl Iterator<Item = &Invocation> {
         self.invocations().filter(move |run| run.program == program)
+    }
+
+    /// Whether both are services of one Compose project with one loopback. The first of a service's
+    /// names is that of the service whose network it has.
+    pub(crate) fn shares_network_with(&self, other: &Self) -> bool {
+        self.kind == Kind::Compose
+            && self.file == other.file
+            && self.services.first() == other.services.first()
     }
 
     /// Whether a short name such as `etcd-0.etcd` means another host to `other` than to this one.
@@ -201,6 +212,36 @@ impl User {
         ["root", "0"].contains(&&*self.name)
     }
 
+    /// A container's user, once these capabilities are dropped and then those added. With no user
+    /// it runs as root, as etcd's own image does.
+    pub(crate) fn with_capabilities(
+        user: Option<Self>,
+        dropped: &[String],
+        added: &[String],
+        origin: &Origin,
+    ) -> Option<Self> {
+        // A container does not start with the other capability that would do.
+        let overrides = |name: &String| {
+            ["ALL", "DAC_OVERRIDE"].contains(&name.to_uppercase().trim_start_matches("CAP_"))
+        };
+        let is_kept = !dropped.iter().any(overrides)
+            || added
+                .iter()
+                .any(|name| name == "ALL" || Self::lets_read_all(name));
+        if is_kept {
+            return user;
+        }
+        Some(Self {
+            reads_all: false,
+            ..user.unwrap_or_else(|| Self::parse("0", origin))
+        })
+    }
+
+    pub(crate) fn lets_read_all(capability: &str) -> bool {
+        ["DAC_OVERRIDE", "DAC_READ_SEARCH"]
+            .contains(&capability.to_uppercase().trim_start_matches("CAP_"))
+    }
+
     /// From `NAME` or `NAME:GROUP`.
     pub(crate) fn parse(text: &str, origin: &Origin) -> Self {
         let (name, group) = text.split_once(':').unzip();
@@ -208,6 +249,7 @@ impl User {
             name: name.unwrap_or(text).to_owned(),
             group: group.map(str::to_owned),
             other_groups: Vec::new(),
+            reads_all: ["root", "0"].contains(&name.unwrap_or(text)),
             has_fs_group: false,
             origin: origin.clone(),
         }

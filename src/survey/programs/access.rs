@@ -17,7 +17,7 @@ pub(super) fn check(
     program: &str,
     storage: &Storage<'_>,
 ) -> Option<Finding> {
-    if user.is_root() {
+    if user.reads_all {
         return None;
     }
     match &opened.provenance {
@@ -62,8 +62,14 @@ pub(super) fn check(
                 ("enter", blocked.display().to_string())
             };
             let message = format!(
-                "{program} runs as {} ({}) and cannot {verb} it, with owner {owner}:{group} and mode {mode:04o}{doubt}",
-                user.name, user.origin
+                "{program} runs as {}{} ({}) and cannot {verb} it, with owner {owner}:{group} and mode {mode:04o}{doubt}",
+                user.name,
+                if user.is_root() {
+                    " without the capability DAC_OVERRIDE"
+                } else {
+                    ""
+                },
+                user.origin
             );
             let fix = format!(
                 "give it to {0}, or let a group that {0} is in {verb} it",
@@ -139,6 +145,14 @@ impl<'a> OnDisk<'a> {
     }
 }
 
+fn number_of(user: &User) -> Option<u32> {
+    if user.is_root() {
+        Some(0)
+    } else {
+        user.name.parse().ok()
+    }
+}
+
 /// A user and its groups as numbers. `None` stands for a name whose number is not known.
 struct Ids {
     user: Option<u32>,
@@ -151,7 +165,7 @@ impl Ids {
         let own = user.group.as_deref().unwrap_or("0");
         let groups = user.other_groups.iter().map(String::as_str).chain([own]);
         Self {
-            user: user.name.parse().ok(),
+            user: number_of(user),
             groups: groups.map(|group| group.parse().ok()).collect(),
         }
     }
@@ -166,7 +180,7 @@ impl Ids {
         } else {
             0
         };
-        self.user == Some(0) || (mode >> shift) & access != 0
+        (mode >> shift) & access != 0
     }
 }
 
@@ -208,11 +222,7 @@ impl Accounts {
                 .then(|| id.parse().ok())
         });
         Ids {
-            user: user
-                .name
-                .parse()
-                .ok()
-                .or_else(|| number(&self.passwd, &user.name, 2)),
+            user: number_of(user).or_else(|| number(&self.passwd, &user.name, 2)),
             groups: user
                 .other_groups
                 .iter()

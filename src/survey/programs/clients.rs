@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::ports::{Gateway, Listener, Socket, server_trust};
+use super::ports::{Gateway, Listener, Socket, Traffic, server_trust};
 use super::process::{Place, Process};
 use crate::error::Remedy;
 use crate::keyset::is_same_ca;
 use crate::report::{Code, Finding, Severity};
 use crate::scan::{
-    Authority, ClientSettings, HookKind, Job, NetworkProbe, Pod, Program, Protocol, Side,
+    Api, Authority, ClientSettings, HookKind, Job, NetworkProbe, Pod, Program, Protocol, Side,
 };
 use crate::survey::catalog::Case;
 use crate::survey::check::list;
@@ -34,6 +34,7 @@ pub(super) fn check<'a>(
         settings,
     };
 
+    client.check_mixed_schemes(verdicts);
     let (mut unknown, mut is_identity_judged) = (Vec::new(), false);
     let endpoints = client.settings.endpoints.iter().map(String::as_str);
     for url in process.urls(client.settings.endpoints_setting, endpoints, verdicts) {
@@ -44,7 +45,10 @@ pub(super) fn check<'a>(
         for target in targets {
             if process.run.is_bare_endpoint() {
                 client.check_bare_endpoint(&url, target, verdicts);
-            } else if client.check_scheme(&url, target, verdicts) && url.is_tls() {
+            } else if client.check_scheme(&url, target, verdicts)
+                && client.check_traffic(&url, target, verdicts)
+                && url.is_tls()
+            {
                 client.check_server(&url, target, verdicts);
                 client.check_gateway(target, verdicts);
                 is_identity_judged |= client.check_identity(target, verdicts);
@@ -63,14 +67,14 @@ pub(super) fn check<'a>(
     }
 }
 
-/// The proxy refuses a certificate with a common name, except in etcd 3.3 and in OpenShift's build.
+/// The proxy refuses a certificate with a common name, except in OpenShift's build.
 fn role(process: &Process<'_>) -> Role {
     let namespace = process.place.workload.namespace.as_deref();
     let is_openshift =
         process.container.image.contains("openshift") || namespace == Some("openshift-etcd");
-    let is_strict = !is_openshift && !process.run.release().is_before(4, 0);
+
     match process.run.program {
-        Program::GrpcProxy if is_strict => Role::ProxyClient,
+        Program::GrpcProxy if !is_openshift => Role::ProxyClient,
         _ => Role::Client,
     }
 }
@@ -129,6 +133,54 @@ impl Client<'_, '_> {
             target.title()
         );
         self.refuse(message, "use the same scheme on both sides", verdicts);
+        false
+    }
+
+    /// etcd's client for Go takes TLS or none from its first endpoint, for all of them.
+    fn check_mixed_schemes(&self, verdicts: &mut Verdicts) {
+        let count = self
+            .settings
+            .endpoints_setting
+            .map_or(0, |setting| setting.items().count());
+        let endpoints = self.settings.endpoints.iter().take(count);
+        let mut urls = endpoints.filter_map(|text| text.parse::<Url>().ok());
+        if self.settings.api == Api::Grpc
+            && let Some(first) = urls.next()
+            && let Some(other) = urls.find(|url| url.is_tls() != first.is_tls())
+        {
+            let how = if first.is_tls() { "with" } else { "without" };
+            let message = format!(
+                "{} dials {other} {how} TLS, since its first endpoint is {first}",
+                self.title
+            );
+            self.refuse(message, "give all its endpoints one scheme", verdicts);
+        }
+    }
+
+    /// Whether the port that `url` leads to serves what this client speaks.
+    fn check_traffic(&self, url: &Url, target: &Listener<'_>, verdicts: &mut Verdicts) -> bool {
+        let needed = match self.settings.api {
+            Api::Grpc => Traffic::Grpc,
+            Api::Gateway | Api::Version2 => Traffic::Http,
+            Api::Unknown => return true,
+        };
+        let served = Vec::from_iter(target.sockets_for(url).map(|socket| socket.traffic));
+        if served.is_empty() || served.contains(&Traffic::All) || served.contains(&needed) {
+            return true;
+        }
+        let message = format!(
+            "{} speaks {needed} to {url}, where {} serves only {}",
+            self.title,
+            target.title(),
+            served[0]
+        );
+        let is_split = needed == Traffic::Http && target.run.is_given("listen-client-http-urls");
+        let setting = target.run.spelling(if is_split {
+            "listen-client-http-urls"
+        } else {
+            "listen-client-urls"
+        });
+        self.refuse(message, &format!("dial a port in {setting}"), verdicts);
         false
     }
 
@@ -249,18 +301,14 @@ impl Client<'_, '_> {
     fn check_gateway(&self, target: &Listener<'_>, verdicts: &mut Verdicts) {
         let title = &self.title;
         match &target.gateway {
-            _ if !self.settings.uses_gateway => {}
+            _ if self.settings.api != Api::Gateway => {}
             Gateway::Open => {}
-            Gateway::Off => {
+            Gateway::Off(cause, fix) => {
                 let message = format!(
-                    "{title} needs the JSON gateway, which {} has turned off",
+                    "{title} needs the JSON gateway, which {} {cause}",
                     target.title()
                 );
-                self.refuse(
-                    message,
-                    "set enable-grpc-gateway to true for etcd",
-                    verdicts,
-                );
+                self.refuse(message, fix, verdicts);
             }
             Gateway::DialsWith(own) => {
                 let mut case = Case::new(&own.leaf, Role::Client, target.trust.as_ref());
@@ -268,7 +316,6 @@ impl Client<'_, '_> {
                 let user =
                     format!("as etcd's JSON gateway, which {title} needs, dials etcd with it");
                 self.process.judge(&case, &user, verdicts);
-                verdicts.report.push_all(target.allowed.refusal(&case.leaf));
             }
         }
     }
@@ -290,7 +337,17 @@ impl Client<'_, '_> {
         };
         case.trust.clone_from(&target.trust);
         case.crl.clone_from(&target.crl);
-        case.version = Some(target.run.release());
+        // Whether the proxy takes its own certificate depends on its own release.
+        let is_old_proxy =
+            case.role == Role::ProxyClient && self.process.run.release().is_before(4, 0);
+        case.version = Some(
+            if is_old_proxy {
+                self.process.run
+            } else {
+                target.run
+            }
+            .release(),
+        );
         self.judge_identity(&case, verdicts);
         verdicts.report.push_all(target.allowed.refusal(&case.leaf));
         true
@@ -358,7 +415,10 @@ fn targets<'l, 'a>(
         return named;
     }
 
-    if let Some(own) = on_port().find(|each| std::ptr::eq(each.place.pod, caller.pod)) {
+    let is_beside = |place: &Place<'_>| {
+        std::ptr::eq(place.pod, caller.pod) || place.workload.shares_network_with(caller.workload)
+    };
+    if let Some(own) = on_port().find(|each| is_beside(each.place)) {
         return vec![own];
     }
     // What runs on one node's own network shares its loopback.
@@ -385,12 +445,37 @@ pub(super) fn check_probes(pod: &Pod, listeners: &[Listener<'_>], verdicts: &mut
         for listener in listeners {
             let peer_sockets = Socket::of_port(listener.run, Side::Peer);
             let peers_need_certificate = listener.run.port(Side::Peer).demands_certificate();
-            let cause = refusal(probe, &listener.sockets, listener.demands_certificate)
+            let is_on_node = listener.place.workload.host_network;
+            let cause = missed(probe, &listener.sockets, is_on_node)
+                .or_else(|| refusal(probe, &listener.sockets, listener.demands_certificate))
                 .or_else(|| refusal(probe, &peer_sockets, peers_need_certificate));
             verdicts
                 .report
                 .push_all(cause.map(|cause| finding(probe, cause)));
         }
+    }
+}
+
+/// Why the probe arrives at none of `sockets`, though one has its port.
+fn missed(probe: &NetworkProbe, sockets: &[Socket], is_on_node: bool) -> Option<&'static str> {
+    let on_port = Vec::from_iter(
+        sockets
+            .iter()
+            .filter(|socket| socket.port == Some(probe.port)),
+    );
+    if on_port.is_empty() {
+        None
+    } else if probe.is_loopback && !is_on_node {
+        Some("it looks for on the node's loopback, and not on the pod's")
+    } else if on_port
+        .iter()
+        .any(|socket| socket.is_at(probe.port, probe.is_loopback))
+    {
+        None
+    } else if probe.is_loopback {
+        Some("is not open on loopback")
+    } else {
+        Some("is open only on loopback, while the kubelet dials the pod's address")
     }
 }
 
@@ -409,7 +494,14 @@ fn refusal(
         reached().any(|each| each.tls),
         reached().any(|each| !each.tls),
     );
+    let serves_only = |kinds: &[Traffic]| {
+        (has_tls || has_plain) && reached().all(|each| kinds.contains(&each.traffic))
+    };
     match probe.protocol {
+        Protocol::Http | Protocol::Https if serves_only(&[Traffic::Grpc]) => {
+            Some("serves only gRPC")
+        }
+        Protocol::Grpc if serves_only(&[Traffic::Http, Traffic::Metrics]) => Some("serves no gRPC"),
         Protocol::Https if has_tls && demands_certificate => {
             Some("demands a client certificate, which the kubelet does not have")
         }

@@ -34,10 +34,12 @@ fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -
             format!("the argument `{word}` belongs to no flag"),
             "write each flag and its value as one argument, --flag=value",
         ),
-        FaultKind::UnknownFlag(flag) => exits(
-            format!("it has no flag `{flag}`"),
-            "correct its name and write it as --flag=value, or use a release that has it",
-        ),
+        FaultKind::UnknownFlag { flag, fix } => exits(format!("it has no flag `{flag}`"), fix),
+        FaultKind::NoValue(flag) => exits(format!("{flag} has no value"), "give it one, or remove it"),
+        FaultKind::Later(since, kind) => {
+            let later = finding(&kind.clone().at(origin), &format!("from {since} on, {program}"), workload);
+            later.with_severity(Severity::Warning)
+        }
         FaultKind::NotBoolean(name) => exits(
             format!("the value of {name} is not a boolean"),
             "write true or false",
@@ -77,14 +79,24 @@ FaultKind::LostFlag(flag) => error(
             format!("systemd drops this line, so {program} runs without {flag} and the flags after it"),
             "end the line before it, and each but the last of the command, with a backslash",
         ),
-        FaultKind::SecondCommand => error(
-            "systemd refuses the unit, since it has a second ExecStart=".to_owned(),
-            "put an empty ExecStart= before this line, which discards the first",
+        FaultKind::Refused { by, cause, fix } => {
+            let what = if *by == "systemd" { "unit" } else { "project" };
+            error(format!("{by} refuses the {what}, since {cause}"), fix)
+        }
+        FaultKind::IgnoredBySystemd { what, cause, fix } => warning(format!("systemd ignores {what}, {cause}"), fix),
+        FaultKind::LacksKey(name) => Finding::error(
+            Code::FileMissing,
+            name,
+            format!("there is no such key, and the kubelet does not start {} without it ({origin})", workload.name),
+            "add the key, or take it out of the pod",
         ),
-        FaultKind::Exported(name) => warning(
-            format!("systemd ignores {name}, since `export` stands before it"),
-            "remove the word `export`",
-        ),
+        FaultKind::Unmodelled(setting) => Finding::warning(
+            Code::CannotJudge,
+            &origin.file,
+            origin.say(format_args!("`{setting}` could bear on TLS, and its effect is not known here")),
+            "correct it if it is misspelt, or else judge the running member",
+        )
+        .with_remedy(Remedy::Doctor),
         FaultKind::UnknownVariable { name, meant } => warning(
             format!("etcd has no variable {name}, and ignores it"),
             &format!("rename it to {meant}"),
@@ -144,7 +156,7 @@ pub(super) fn bad_value(setting: &str, BadValue { text, reason }: &BadValue) -> 
                 "remove the comma that is too many, or the whole setting".to_owned(),
             );
         }
-        Reason::NotOneOf(words) => {
+        Reason::NotOneOf(words) | Reason::WrongKind(words) => {
             return (format!("{setting} is `{text}`"), format!("write {words}"));
         }
         Reason::Scheme => ("does not start with http, https, unix or unixs", URL_FORM),

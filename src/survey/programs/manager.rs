@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::ports::{Gateway, Listener, Socket, plaintext_peers};
+use super::ports::{Gateway, Listener, Socket, Traffic, check_plaintext_clients, plaintext_peers};
 use super::process::Process;
 use crate::report::{Code, Finding};
-use crate::scan::{Authority, File};
+use crate::scan::{Authority, File, Side};
 use crate::survey::members::Allowed;
 use crate::survey::verdicts::Verdicts;
 use crate::x509::KeyError;
@@ -26,6 +26,10 @@ pub(super) fn check<'a>(manager: &Process<'a>, verdicts: &mut Verdicts) -> Optio
             .push(plaintext_peers(manager.place.workload, &manager.run.origin));
     }
 
+    check_plaintext_clients(manager.run, verdicts);
+    verdicts
+        .report
+        .push_all(super::rules::has_conflicting_versions(manager));
     let folder = manager.run.get("pki-dir").unwrap_or(PKI_DIR);
     let cas = [
         ("etcd-manager-ca", "insecure"),
@@ -68,17 +72,27 @@ fn client_port<'a>(
         host: None,
         ..socket
     });
+    let split = manager
+        .run
+        .setting("listen-client-http-urls")
+        .map_or(Traffic::All, |_| Traffic::Grpc);
+    let sockets = sockets.map(|socket| Socket {
+        traffic: split,
+        ..socket
+    });
+    let others =
+        [Traffic::Http, Traffic::Metrics].map(|traffic| Socket::only_for(manager.run, traffic));
     Listener {
         place: manager.place,
         run: manager.run,
-        sockets: sockets.collect(),
+        sockets: sockets.chain(others.into_iter().flatten()).collect(),
         advertised: Vec::new(),
         certificate: None,
         signer: signer.cloned(),
         gateway: Gateway::Open,
         trust: Some(trust),
         crl: None,
-        allowed: Allowed::default(),
+        allowed: Allowed::of_port(&manager.run.port(Side::Client), manager.run.release()),
         demands_certificate: true,
     }
 }

@@ -31,7 +31,8 @@ pub(super) struct Listener<'a> {
 
 /// etcd's JSON gateway, which passes each request on by dialling etcd itself.
 pub(super) enum Gateway {
-    Off,
+    /// Why it does not work, and the fix.
+    Off(String, &'static str),
     /// It needs no certificate.
     Open,
     DialsWith(Box<Case>),
@@ -43,6 +44,19 @@ pub(super) struct Socket {
     /// `None` for every address, and for one that is known only at run time.
     pub(super) host: Option<Host>,
     pub(super) port: Option<u16>,
+    pub(super) traffic: Traffic,
+}
+
+/// What a socket for clients serves.
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+pub(super) enum Traffic {
+    All,
+    #[strum(to_string = "gRPC")]
+    Grpc,
+    #[strum(to_string = "HTTP")]
+    Http,
+    #[strum(to_string = "health checks and metrics")]
+    Metrics,
 }
 
 impl Socket {
@@ -60,6 +74,7 @@ impl Socket {
             tls,
             host: host.parse().ok().filter(is_specific),
             port: port.parse().ok(),
+            traffic: Traffic::All,
         })
     }
 
@@ -75,10 +90,25 @@ impl Socket {
             if listen.is_none() {
                 sockets.extend(Self::parse("http://localhost:2379", false));
             }
-            let for_http = etcd.setting("listen-client-http-urls");
-            sockets.extend(for_http.into_iter().flat_map(Self::of_setting));
+            if etcd.setting("listen-client-http-urls").is_some() {
+                sockets
+                    .iter_mut()
+                    .for_each(|socket| socket.traffic = Traffic::Grpc);
+            }
+            sockets.extend(Self::only_for(etcd, Traffic::Http));
         }
         sockets
+    }
+
+    /// The sockets that a setting opens for HTTP alone, or for metrics.
+    pub(super) fn only_for(etcd: &Invocation, traffic: Traffic) -> impl Iterator<Item = Self> {
+        let flag = if traffic == Traffic::Http {
+            "listen-client-http-urls"
+        } else {
+            "listen-metrics-urls"
+        };
+        let sockets = etcd.setting(flag).into_iter().flat_map(Self::of_setting);
+        sockets.map(move |socket| Self { traffic, ..socket })
     }
 
     /// Whether a call to `url` may arrive here, if it arrives at this pod.
@@ -136,6 +166,9 @@ impl Listener<'_> {
         }
 
         let workload = self.place.workload;
+        if workload.services.contains(&url.host().to_string()) && url.host().ip().is_some() {
+            return self.sockets_for(url).next().is_some();
+        }
         let labels = Vec::from_iter(url.host().dns().unwrap_or_default().split('.'));
         let rest = match &*labels {
             [pod, service, rest @ ..]
@@ -181,25 +214,9 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
     let (run, port) = (etcd.run, etcd.run.port(Side::Client));
     let advertised = etcd.urls_of(port.advertise, verdicts);
     let mut sockets = Socket::of_port(run, Side::Client);
-    for setting in [port.listen, run.setting("listen-client-http-urls")]
-        .into_iter()
-        .flatten()
-    {
-        if Socket::of_setting(setting).any(|socket| !socket.tls && !socket.is_loopback()) {
-            verdicts.report.push(Finding::warning(
-                Code::PlaintextClients,
-                &setting.origin.file,
-                format!("with {}, etcd serves clients over plain HTTP beyond loopback, where no TLS setting applies", setting.name),
-                "use https in it and in the advertised URLs, once the clients have etcd's CA",
-            ));
-        }
-    }
+    check_plaintext_clients(run, verdicts);
     // The metrics port has the client port's certificate and CAs.
-    sockets.extend(
-        run.setting("listen-metrics-urls")
-            .into_iter()
-            .flat_map(Socket::of_setting),
-    );
+    sockets.extend(Socket::only_for(run, Traffic::Metrics));
 
     let trust = etcd.trust(Job::Serves(Side::Client), verdicts);
     let crl = etcd.crl(Job::Serves(Side::Client), verdicts);
@@ -226,9 +243,12 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
         ));
     }
 
-    let has_gateway = run.switch("enable-grpc-gateway") != Some(false);
+    let gateway_fault = gateway_fault(run);
+    let has_gateway = gateway_fault.is_none();
     if let Some(case) = &mut server {
-        verdicts.report.push_all(rules::check_ciphers(etcd, case));
+        verdicts
+            .report
+            .push_all(rules::check_ciphers(etcd, case, Side::Client));
         case.gateway = has_gateway && demands_certificate && caller.is_none();
         case.hosts = tls_hosts(&advertised);
         let is_unusable = |url: &&Url| {
@@ -258,16 +278,6 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
             &format!("as etcd's {}", port.serving.names[0]),
             verdicts,
         );
-        if let Some(refusal) = allowed.refusal(&case.leaf)
-            && case.gateway
-        {
-            let message = format!(
-                "the JSON gateway dials etcd with it, and {}",
-                refusal.message()
-            );
-            let finding = Finding::warning(refusal.code(), refusal.file(), message, refusal.fix());
-            verdicts.report.push(finding);
-        }
     }
     if let Some(case) = &mut caller {
         case.trust.clone_from(&trust);
@@ -284,17 +294,56 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
         sockets,
         advertised,
         signer: None,
-        gateway: match caller.or_else(|| server.clone()) {
-            _ if !has_gateway => Gateway::Off,
+        gateway: gateway_fault.unwrap_or(match caller.or_else(|| server.clone()) {
             Some(case) if trust.is_some() => Gateway::DialsWith(Box::new(case)),
             _ => Gateway::Open,
-        },
+        }),
         certificate: server,
         trust,
         crl,
         allowed,
         demands_certificate,
     }
+}
+
+pub(super) fn check_plaintext_clients(run: &Invocation, verdicts: &mut Verdicts) {
+    for setting in [
+        run.setting("listen-client-urls"),
+        run.setting("listen-client-http-urls"),
+    ]
+    .into_iter()
+    .flatten()
+    {
+        if Socket::of_setting(setting).any(|socket| !socket.tls && !socket.is_loopback()) {
+            verdicts.report.push(Finding::warning(
+                Code::PlaintextClients,
+                &setting.origin.file,
+                format!("with {}, etcd serves clients over plain HTTP beyond loopback, where no TLS setting applies", setting.name),
+                "use https in it and in the advertised URLs, once the clients have etcd's CA",
+            ));
+        }
+    }
+}
+
+fn gateway_fault(run: &Invocation) -> Option<Gateway> {
+    let port = run.port(Side::Client);
+    // Before 3.5, the default that the flag has does not reach a configuration file.
+    let is_default = !run.is_from_config_file() || !run.release().is_before(5, 0);
+    if !run.switch("enable-grpc-gateway").unwrap_or(is_default) {
+        return Some(Gateway::Off(
+            "has turned off".to_owned(),
+            "set enable-grpc-gateway to true for etcd",
+        ));
+    }
+    // The gateway applies the list to etcd's own certificate, with no verified chain to look in.
+    let allowed = port
+        .allowed_hosts
+        .or(port.allowed_common_names)
+        .filter(|_| port.serving.certificate.is_some())?;
+    Some(Gateway::Off(
+        format!("breaks with {}", allowed.name),
+        "remove that setting, or use a client that speaks gRPC",
+    ))
 }
 
 /// What the clients of a server leaf trust. That is mostly the CA that it trusts for them.
@@ -381,7 +430,7 @@ pub(super) fn check_peer_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts) -
     serving.hosts = tls_hosts(&own);
     verdicts
         .report
-        .push_all(rules::check_ciphers(etcd, &serving));
+        .push_all(rules::check_ciphers(etcd, &serving, Side::Peer));
     if port.trust.is_none() {
         verdicts.report.push(Finding::warning(
             Code::CannotJudge,
@@ -526,6 +575,7 @@ fn other_scheme(peer: &Peer<'_>, cluster: &[Peer<'_>]) -> Option<Finding> {
 
 pub(super) fn check_proxy<'a>(proxy: &Process<'a>, verdicts: &mut Verdicts) -> Listener<'a> {
     let (run, port) = (proxy.run, proxy.run.port(Side::Client));
+    rules::check_proxy(proxy, verdicts);
     let tls = port.serving.certificate.is_some() || port.has_auto_tls;
     let address = run.get("listen-addr").unwrap_or("127.0.0.1:23790");
     let mut advertised = Vec::new();

@@ -403,6 +403,11 @@ pub(super) fn finding(cause: &Missing, origin: &Origin, setting: &str, path: &st
             ),
             "put the key in a file, and give its path; replace the key if a log has shown it",
         ),
+        Missing::Hidden(by) => missing(
+            manifest,
+            format!("{setting} is {path}, which {by} hides from the program"),
+            &format!("move the file, or take {by} out of the unit"),
+        ),
         Missing::Unmounted => missing(
             manifest,
             format!("{setting} is {path}, which no volume provides"),

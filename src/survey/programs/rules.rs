@@ -27,6 +27,8 @@ pub(super) fn check(etcd: &Process<'_>, verdicts: &mut Verdicts) {
         binds_twice(etcd),
         has_conflicting_versions(etcd),
         lacks_http2_cipher(etcd),
+        has_half_of_discovery(etcd),
+        skips_crl(etcd),
     ];
     verdicts.report.push_all(findings.into_iter().flatten());
 
@@ -46,8 +48,69 @@ pub(super) fn check(etcd: &Process<'_>, verdicts: &mut Verdicts) {
     }
 }
 
+/// The same for the gRPC proxy.
+pub(super) fn check_proxy(proxy: &Process<'_>, verdicts: &mut Verdicts) {
+    let run = proxy.run;
+    verdicts.report.push_all(has_conflicting_versions(proxy));
+    for (ca, [certificate, key], since) in [
+        ("cacert", ["cert", "key"], 4),
+        ("trusted-ca-file", ["cert-file", "key-file"], 0),
+    ] {
+        if let Some(ca) = run.setting(ca)
+            && run.setting(certificate).or(run.setting(key)).is_none()
+            && !run.release().is_before(since, 0)
+            && proxy.shows_all_settings()
+        {
+            let cause = format!("it has {} and no --{certificate}", ca.name);
+            verdicts.report.push(exits(
+                proxy,
+                ca,
+                &cause,
+                &format!("give --{certificate} and --{key}"),
+            ));
+        }
+    }
+}
+
+fn has_half_of_discovery(etcd: &Process<'_>) -> Option<Finding> {
+    let given = etcd
+        .run
+        .setting("discovery-token")
+        .xor(etcd.run.setting("discovery-endpoints"))?;
+    let cause = "it has only one of --discovery-token and --discovery-endpoints";
+    let is_whole = etcd.shows_all_settings() && !etcd.run.is_from_config_file();
+    is_whole.then(|| exits(etcd, given, cause, "give both, or neither"))
+}
+
+fn skips_crl(etcd: &Process<'_>) -> Option<Finding> {
+    let (run, release) = (etcd.run, etcd.run.release());
+    let (split, crl) = (
+        run.setting("listen-client-http-urls")?,
+        run.setting("client-crl-file")?,
+    );
+    let is_mended =
+        !release.is_before(6, 13) || (release.is_before(6, 0) && !release.is_before(5, 32));
+    let message = format!(
+        "with {}, etcd {release} does not look gRPC clients up in {}",
+        split.name, crl.name
+    );
+    let fix = "upgrade to 3.5.32, 3.6.13 or later, or serve HTTP and gRPC on one port";
+    (!is_mended).then(|| {
+        Finding::warning(
+            Code::CrlNotEnforced,
+            &split.origin.file,
+            split.origin.say(message),
+            fix,
+        )
+    })
+}
+
 fn exits<'a>(etcd: &Process<'a>, setting: &'a Setting, cause: &str, fix: &str) -> Finding {
-    etcd.refusal(Some(setting), format!("etcd exits, since {cause}"), fix)
+    etcd.refusal(
+        Some(setting),
+        format!("{} exits, since {cause}", etcd.run.program),
+        fix,
+    )
 }
 
 /// The well-formed URLs of a setting.
@@ -179,7 +242,7 @@ fn too_many_addresses(setting: &Setting, port: u16) -> Finding {
     Finding::error(Code::CannotJudge, &setting.origin.file, message, fix)
 }
 
-fn has_conflicting_versions(etcd: &Process<'_>) -> Option<Finding> {
+pub(super) fn has_conflicting_versions(etcd: &Process<'_>) -> Option<Finding> {
     let run = etcd.run;
     let lowest = run
         .setting("tls-min-version")
@@ -187,7 +250,9 @@ fn has_conflicting_versions(etcd: &Process<'_>) -> Option<Finding> {
     let highest = run
         .setting("tls-max-version")
         .filter(|version| version.text() == "TLS1.2");
-    let other = highest.or(run.setting("cipher-suites"))?;
+    let other = highest
+        .or(run.setting("cipher-suites"))
+        .or(run.setting("listen-cipher-suites"))?;
     let cause = format!(
         "{} allows only TLS 1.3, and {} is for TLS 1.2",
         lowest.name, other.name
@@ -320,8 +385,9 @@ fn other_schemes(etcd: &Process<'_>, side: Side, sockets: &[Socket]) -> Vec<Find
     advertised.chain(listed).filter_map(finding).collect()
 }
 
-/// Up to TLS 1.2, each cipher suite works with RSA keys or with the others, and not with both.
-pub(super) fn check_ciphers(etcd: &Process<'_>, case: &Case) -> Option<Finding> {
+/// Up to TLS 1.2, each cipher suite works with RSA keys or with the others, and not with both. gRPC
+/// also needs one that HTTP/2 allows.
+pub(super) fn check_ciphers(etcd: &Process<'_>, case: &Case, side: Side) -> Option<Finding> {
     let (key, suites) = (
         case.chain().first()?.public_key(),
         etcd.run.setting("cipher-suites")?,
@@ -331,9 +397,14 @@ pub(super) fn check_ciphers(etcd: &Process<'_>, case: &Case) -> Option<Finding> 
     } else {
         "_ECDSA_"
     };
+    let is_for_http2 = |suite: &str| {
+        suite.contains("ECDHE") && (suite.contains("GCM") || suite.contains("CHACHA"))
+    };
+    let will_do =
+        |suite: &str| suite.contains(wanted) && (side == Side::Peer || is_for_http2(suite));
     if suites
         .items()
-        .any(|suite| suite.contains(wanted) || suite.contains('$'))
+        .any(|suite| will_do(suite) || suite.contains('$'))
     {
         return None;
     }
@@ -344,8 +415,13 @@ pub(super) fn check_ciphers(etcd: &Process<'_>, case: &Case) -> Option<Finding> 
     } else {
         (Severity::Warning, "only TLS 1.3 works")
     };
-    let message = format!("{} has none for its {key} key, so {effect}", suites.name);
-    let fix = format!("add a suite with {wanted} in its name to {suites}");
+    let is_for_key = suites.items().any(|suite| suite.contains(wanted));
+    let message = format!(
+        "{} has none for its {key} key{}, so {effect}",
+        suites.name,
+        if is_for_key { " that gRPC can use" } else { "" }
+    );
+    let fix = format!("add TLS_ECDHE{wanted}WITH_AES_128_GCM_SHA256 to {suites}");
     Some(Finding::new(
         severity,
         Code::BadSetting,

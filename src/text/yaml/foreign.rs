@@ -121,9 +121,8 @@ impl<'de> DeserializeSeed<'de> for NodeReader<'_> {
         let line = usize::MAX - *self.left;
         let (value, spelling) = deserializer.deserialize_any(self)?;
         Ok(Node {
-            line,
-            value,
             spelling,
+            ..Node::new(line, value)
         })
     }
 }

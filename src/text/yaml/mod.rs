@@ -7,7 +7,7 @@ mod typed;
 use serde::Serialize;
 
 pub(crate) use foreign::NOT_TEXT;
-pub(crate) use node::{Entry, Node, Spelling, Value, document, documents, sift_documents};
+pub(crate) use node::{Entry, Node, Spelling, Tag, Value, document, documents, sift_documents};
 pub use typed::Verbatim;
 pub(crate) use typed::{Line, is_default};
 

@@ -18,6 +18,15 @@ pub(crate) struct Node {
     pub(crate) line: usize,
     pub(crate) value: Value,
     pub(crate) spelling: Spelling,
+    pub(crate) tag: Option<Tag>,
+}
+
+/// The tags with which a Compose file says how it is merged. Any other tag is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Tag {
+    Reset,
+    Override,
 }
 
 /// How a scalar was given.
@@ -54,6 +63,7 @@ impl Node {
             line,
             value,
             spelling: Spelling::Plain,
+            tag: None,
         }
     }
 
@@ -243,6 +253,7 @@ impl<'a, 'text> Reader<'a, 'text> {
             }
 
             let anchor = event.anchor_id();
+            let tag = event.tag().and_then(|tag| tag.suffix().parse().ok());
             let spelling = match &event {
                 Event::Scalar { style, .. } if !matches!(style, ScalarStyle::Plain { .. }) => {
                     Spelling::Quoted
@@ -273,6 +284,7 @@ impl<'a, 'text> Reader<'a, 'text> {
                 line,
                 value,
                 spelling,
+                tag,
             };
             if let Some(anchor) = anchor {
                 charge(&mut self.copied, &node, depth, line)?;
