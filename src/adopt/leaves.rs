@@ -359,6 +359,13 @@ impl<'a> Assigner<'a, '_> {
         };
         match role {
             Role::ProxyClient => options.common_name = None,
+            Role::Client
+                if used
+                    .leaf()
+                    .is_some_and(|leaf| leaf.subject().common_name().is_none()) =>
+            {
+                options.common_name = Some(String::new())
+            }
             Role::Server if options.hosts.is_empty() => options.hosts = Host::loopback().into(),
             _ => {}
         }

@@ -103,8 +103,12 @@ impl Checker<'_> {
         let mut bundles = BTreeMap::new();
         for keyset in self.wanted.keyset_refs() {
             let (bundle, mut parts) = (Content::Bundle(keyset), Vec::new());
+            let is_pem_bundle = |(_, payload): (_, &Payload)| {
+                payload.parts.contains(&bundle) && !matches!(payload.form, Form::Truststore(_))
+            };
             let mut outputs = self.wanted.outputs.iter();
-            if let Some(output) = outputs.find(|output| output.shape.contents().contains(&bundle)) {
+            if let Some(output) = outputs.find(|output| output.shape.payloads().any(is_pem_bundle))
+            {
                 self.read(output, &mut parts, &mut Report::default())?;
             }
             let part = parts.iter().find(|part| part.content == bundle);
@@ -168,7 +172,10 @@ impl Checker<'_> {
 
     /// None for a PKCS#12 or DER file, which etcd does not read.
     fn parts(&self, payload: &Payload, group: &Arc<Group>, name: &str, bytes: &[u8]) -> Vec<Part> {
-        if matches!(payload.form, Form::Pkcs12(_) | Form::LeafInDer) {
+        if matches!(
+            payload.form,
+            Form::Pkcs12(_) | Form::Truststore(_) | Form::LeafInDer
+        ) {
             return Vec::new();
         }
         let bytes = Arc::new(Wiped::new(bytes.to_vec()));

@@ -809,7 +809,8 @@ impl NodeFile<'_> {
                 }
             }))
         });
-        old != new
+        // A truststore is not opened, so any change may be one of its CAs.
+        old != new || (self.is_trust() && self.change.is_some() && self.wanted.container.is_some())
     }
 }
 

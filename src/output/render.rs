@@ -1,6 +1,7 @@
 //! Outputs from the state alone, so that the same state always gives the same bytes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
 use std::path::Path;
 
 use rayon::prelude::*;
@@ -15,7 +16,7 @@ use crate::spec::{
 };
 use crate::state::{Leaf, Material, State};
 use crate::store::disk;
-use crate::text::Wiped;
+use crate::text::{Wiped, list_some};
 use crate::x509::{Certificate, Identity, KeyEncoding, PrivateKey, chain_pem, pem};
 
 /// What an output should hold.
@@ -145,6 +146,7 @@ impl<'a> Renderer<'a> {
             (Form::Pkcs12(stated), [Content::Chain(leaf), ..]) => {
                 self.pkcs12(*leaf, stated.as_ref())
             }
+            (Form::Truststore(stated), _) => self.truststore(payload, stated.as_ref()),
             (Form::Usual, [only]) if payload.also_trust.is_empty() => {
                 Ok(self.part(*only, &Form::Usual))
             }
@@ -166,7 +168,7 @@ impl<'a> Renderer<'a> {
         leaf: LeafRef,
         stated: Option<&Passphrase>,
     ) -> Result<Option<Wiped>, ProjectError> {
-        let passphrase = self.passphrase(leaf, stated)?;
+        let passphrase = self.passphrase(&self.wanted[leaf].id, stated)?;
         let (Some(chain), Some(key)) = (self.chain(leaf), self.key(leaf)) else {
             return Ok(None);
         };
@@ -178,25 +180,53 @@ impl<'a> Renderer<'a> {
         Ok(Some(file.into()))
     }
 
+    fn truststore(
+        &self,
+        payload: &Payload,
+        stated: Option<&Passphrase>,
+    ) -> Result<Option<Wiped>, ProjectError> {
+        let passphrase = self.passphrase(&self.cas_of(payload), stated)?;
+        let Some(cas) = self.state.cas_in(self.wanted, payload) else {
+            return Ok(None);
+        };
+        let file = cas.to_pkcs12(&passphrase.0).map_err(|cause| {
+            let message = format!("the PKCS#12 file of {}: {cause}", self.cas_of(payload));
+            ErrorKind::Issuing.error(message).caused_by(cause)
+        })?;
+        Ok(Some(file.into()))
+    }
+
+    /// The names of the keysets whose CAs it holds, for a message.
+    fn cas_of(&self, payload: &Payload) -> String {
+        let keysets = payload.parts.iter().filter_map(|part| part.bundle_of());
+        list_some(&Vec::from_iter(
+            keysets.map(|keyset| &self.wanted[keyset].name),
+        ))
+    }
+
     fn passphrase<'p>(
         &'p self,
-        leaf: LeafRef,
+        owner: &dyn Display,
         stated: Option<&'p Passphrase>,
     ) -> Result<&'p Passphrase, ProjectError> {
         let passphrase = stated.or(self.wanted.passphrase.as_ref());
         passphrase.ok_or_else(|| {
-let message = format!("the PKCS#12 file of {} needs a passphrase; give one to this run, or write `passphrase` beside it in the spec", self.wanted[leaf].id);
+let message = format!("the PKCS#12 file of {owner} needs a passphrase; give one to this run, or write `passphrase` beside it in the spec");
 ErrorKind::Argument.error(message).suggest([Remedy::OutputPassphrase]) })
     }
 
     /// Lets a preview fail as the run itself would.
     fn check_passphrases(&self, shape: &Shape) -> Result<(), ProjectError> {
         for (_, payload) in shape.payloads() {
-            if let (Form::Pkcs12(stated), [Content::Chain(leaf), ..]) =
-                (&payload.form, &payload.parts[..])
-            {
-                self.passphrase(*leaf, stated.as_ref())?;
-            }
+            match (&payload.form, &payload.parts[..]) {
+                (Form::Pkcs12(stated), [Content::Chain(leaf), ..]) => {
+                    self.passphrase(&self.wanted[*leaf].id, stated.as_ref())?
+                }
+                (Form::Truststore(stated), _) => {
+                    self.passphrase(&self.cas_of(payload), stated.as_ref())?
+                }
+                _ => continue,
+            };
         }
         Ok(())
     }

@@ -278,7 +278,7 @@ pub struct LeafOptions {
         skip_serializing_if = "is_default"
     )]
     pub validity: Option<Lifetime>,
-    /// Its common name, which is its user where etcd's authentication is on.
+    /// Its common name, which is its user where etcd's authentication is on. With `""` it has none.
     #[serde(skip_serializing_if = "is_default")]
     pub common_name: Option<String>,
     /// The organizations in its subject.

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use super::wanted::{
-    Content, KeysetRef, LeafRef, Payload, Port, PortKind, Shape, Wanted, WantedOutput,
+    Content, Form, KeysetRef, LeafRef, Payload, Port, PortKind, Shape, Wanted, WantedOutput,
 };
 
 /// A port, or a program that only dials, with one copy of its leaf.
@@ -86,6 +86,8 @@ impl<'a> Neighbours<'a> {
             .iter()
             .flat_map(|part| match (*part, part.bundle_of()) {
                 (Content::Key(leaf), _) => vec![Sought::Key(leaf)],
+                // Only Java reads a truststore, so it is not the trust file of the leaves beside it.
+                _ if matches!(place.payload.form, Form::Truststore(_)) => Vec::new(),
                 (_, Some(keyset)) => vec![Sought::Bundle(keyset), Sought::AnyBundle],
                 _ => Vec::new(),
             });

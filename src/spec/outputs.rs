@@ -202,6 +202,11 @@ pub struct Contents {
 impl Contents {
     /// Refuses an option that means nothing for the source.
     pub(crate) fn check(&self) -> Result<(), SpecError> {
+        let is_pkcs12 = matches!(
+            self.source,
+            Source::Leaf(LeafPart::Pkcs12, _) | Source::Truststore(_)
+        );
+        let has_cas = matches!(self.source, Source::Bundle(_) | Source::Truststore(_));
         let fits_format = match self.format {
             None => true,
             Some(Format::Pkcs8) => matches!(
@@ -212,19 +217,19 @@ impl Contents {
                 self.source,
                 Source::Leaf(LeafPart::Certificate, _) | Source::Crl(_)
             ),
-            Some(Format::Pem) => !matches!(self.source, Source::Leaf(LeafPart::Pkcs12, _)),
+            Some(Format::Pem) => !is_pkcs12,
         };
-        let is_pkcs12 = matches!(self.source, Source::Leaf(LeafPart::Pkcs12, _));
+
         let message = if !fits_format {
-            "`format: pkcs8` is for `key`, `pair` and `caKey`, `der` for `certificate` and `crl`, and `pkcs12` takes no format"
+            "`format: pkcs8` is for `key`, `pair` and `caKey`, `der` for `certificate` and `crl`, and `pkcs12` and `truststore` take no format"
         } else if self.roots && !matches!(self.source, Source::Bundle(_)) {
             "`roots` is only for `bundle`; drop it"
-        } else if !self.also_trust.is_empty() && !matches!(self.source, Source::Bundle(_)) {
-            "`alsoTrust` is only for `bundle`; drop it"
+        } else if !self.also_trust.is_empty() && !has_cas {
+            "`alsoTrust` is only for `bundle` and `truststore`; drop it"
         } else if self.also_trust.iter().any(|each| each.inline().is_empty()) {
             "the `alsoTrust` of an output takes certificates in PEM; paste them, or name the file under the keyset"
         } else if self.passphrase.is_some() && !is_pkcs12 {
-            "`passphrase` is only for `pkcs12`; drop it"
+            "`passphrase` is only for `pkcs12` and `truststore`; drop it"
         } else {
             return Ok(());
         };
@@ -259,6 +264,8 @@ pub enum Source {
     Leaf(LeafPart, String),
     /// The trust bundles of one or more keysets.
     Bundle(Vec<Name>),
+    /// The same as a PKCS#12 file, for Java.
+    Truststore(Vec<Name>),
     /// A keyset's CRL.
     Crl(Name),
     /// The key of a keyset's primary.
@@ -273,6 +280,10 @@ impl Serialize for Source {
                 serializer.collect_map([("bundle", &keysets[0])])
             }
             Self::Bundle(keysets) => serializer.collect_map([("bundle", keysets)]),
+            Self::Truststore(keysets) if keysets.len() == 1 => {
+                serializer.collect_map([("truststore", &keysets[0])])
+            }
+            Self::Truststore(keysets) => serializer.collect_map([("truststore", keysets)]),
             Self::Crl(keyset) => serializer.collect_map([("crl", keyset)]),
             Self::CaKey(keyset) => serializer.collect_map([("caKey", keyset)]),
         }
@@ -295,6 +306,8 @@ struct SourceFields {
     pkcs12: Option<String>,
     /// The CAs that these keysets trust.
     bundle: Option<Vec<Name>>,
+    /// The CAs that these keysets trust, as a truststore for Java.
+    truststore: Option<Vec<Name>>,
     /// The CRL of this keyset.
     crl: Option<Name>,
     /// The key of this keyset's primary.
@@ -313,17 +326,20 @@ impl TryFrom<SourceFields> for Source {
             leaf(LeafPart::Pair, fields.pair),
             leaf(LeafPart::Pkcs12, fields.pkcs12),
             fields.bundle.map(Self::Bundle),
+            fields.truststore.map(Self::Truststore),
             fields.crl.map(Self::Crl),
             fields.ca_key.map(Self::CaKey),
         ];
         let mut given = all.into_iter().flatten();
         match (given.next(), given.next()) {
-            (Some(Self::Bundle(keysets)), None) if keysets.is_empty() => {
+            (Some(Self::Bundle(keysets) | Self::Truststore(keysets)), None)
+                if keysets.is_empty() =>
+            {
                 Err("expected at least one keyset")
             }
             (Some(source), None) => Ok(source),
             _ => Err(
-                "expected exactly one of `certificate`, `chain`, `key`, `pair`, `pkcs12`, `bundle`, `crl` and `caKey`",
+                "expected exactly one of `certificate`, `chain`, `key`, `pair`, `pkcs12`, `bundle`, `truststore`, `crl` and `caKey`",
             ),
         }
     }

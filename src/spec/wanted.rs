@@ -286,6 +286,8 @@ pub(crate) enum Form {
     WithRoots,
     CrlInPem,
     Pkcs12(Option<Passphrase>),
+    /// Bundles as a PKCS#12 file.
+    Truststore(Option<Passphrase>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -97,6 +97,10 @@ impl Inherited {
             for &part in &stated.parts {
                 subject.replace(part, &request.subject.values(part));
             }
+            // A leaf that had only a common name, and loses it, needs some other name.
+            if subject == Subject::default() && subject != *own {
+                return request.subject.clone();
+            }
             subject
         });
         let mut hosts = without(&self.hosts, &request.hosts);

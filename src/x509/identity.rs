@@ -3,7 +3,7 @@
 use aws_lc_rs::hmac;
 
 use super::certificate::Certificate;
-use super::container::write_pkcs12;
+use super::container::{write_pkcs12, write_truststore};
 use super::error::KeyError;
 use super::key::{PrivateKey, random};
 use crate::value::one_word_of;
@@ -135,6 +135,12 @@ impl TrustBundle {
     /// The bundle as PEM, for etcd's `--trusted-ca-file`.
     pub fn to_pem(&self) -> String {
         chain_pem(&self.certificates)
+    }
+
+    /// The bundle as a PKCS#12 file, which Java takes as a truststore. The same bundle and
+    /// passphrase always give the same bytes.
+    pub fn to_pkcs12(&self, passphrase: &str) -> Result<Vec<u8>, KeyError> {
+        write_truststore(&self.certificates, passphrase).ok_or(KeyError::Backend)
     }
 }
 

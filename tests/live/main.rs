@@ -31,6 +31,7 @@ mod driven;
 mod emergencies;
 mod fixture;
 mod guards;
+mod java;
 mod kubeadm;
 mod kubernetes;
 mod layouts;

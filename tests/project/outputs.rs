@@ -3,7 +3,10 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
-use etcd_pki::{ApplyOptions, Certificate, PrivateKey, Revocation, Secret, Spec};
+use etcd_pki::{
+    ApplyOptions, Certificate, InstallOptions, KeyAlgorithm, KeyEncoding, Keyset, Nodes,
+    PrivateKey, Request, Revocation, Rotation, Secret, Spec,
+};
 use time::Duration;
 
 use crate::support::{BINARY, run, snapshot, system_program};
@@ -149,6 +152,129 @@ fn a_pkcs12_file_opens_in_openssl_and_a_rerun_keeps_it() {
 }
 
 #[test]
+fn a_truststore_has_every_trusted_ca_and_a_rerun_keeps_it() {
+    let site = Site::applied(&files(&[
+        "path: trust.p12, truststore: [etcd-clients-ca, etcd-peers-ca], passphrase: changeit",
+        "path: x/ca.crt, bundle: [etcd-clients-ca, etcd-peers-ca]",
+        "path: app.crt, chain: app",
+    ]));
+    site.project().rotate(&Rotation::stage(), NOW).unwrap();
+    assert_settled(&site);
+
+    let sorted = |mut cas: Vec<Certificate>| {
+        cas.sort_by_key(Certificate::fingerprint);
+        cas
+    };
+    let cas = sorted(Certificate::parse_all(&site.bytes("out/x/ca.crt")).unwrap());
+    assert_eq!(cas.len(), 4);
+    let file = site.bytes("out/trust.p12");
+    assert_eq!(sorted(Certificate::parse_all(&file).unwrap()), cas);
+    let with = |passphrase: &[u8]| Certificate::parse_all_with_passphrase(&file, passphrase);
+    assert_eq!(sorted(with(b"changeit").unwrap()), cas);
+    assert_eq!(
+        with(b"other").unwrap_err().to_string(),
+        "the passphrase does not open the PKCS#12 file; check it"
+    );
+
+    let report = site.project().verify(NOW, Duration::DAY).unwrap();
+    assert_eq!(report.findings(), []);
+    let app = report
+        .checked()
+        .find(|each| each.subject == "CN=app")
+        .unwrap();
+    assert!(app.ca.as_ref().unwrap().ends_with("x/ca.crt"));
+    site.pki("inspect out/trust.p12")
+        .ok()
+        .says("CN=etcd-peers-ca");
+
+    let parsed = Spec::parse(site.read("pki.yaml")).unwrap();
+    assert_eq!(Spec::parse(parsed.to_yaml()).unwrap(), parsed);
+}
+
+#[test]
+fn a_truststore_needs_a_passphrase_before_anything_is_made() {
+    let site = Site::new(&files(&["path: trust.p12, truststore: etcd-clients-ca"]));
+    assert_eq!(
+        site.apply().unwrap_err().to_string(),
+        "the PKCS#12 file of etcd-clients-ca needs a passphrase; give one to this run, or write `passphrase` beside it in the spec"
+    );
+}
+
+#[test]
+fn installing_a_changed_truststore_calls_for_a_restart() {
+    let site = Site::applied(&files(&[
+        "path: nodes/a/opt/key.p12, pkcs12: app, passphrase: changeit",
+        "path: nodes/a/opt/trust.p12, truststore: etcd-clients-ca, passphrase: changeit",
+    ]));
+    fs::create_dir(site.path("nodes")).unwrap();
+    let install = || {
+        let (nodes, options) = (Nodes::under(site.path("nodes")), InstallOptions::default());
+        site.project().install(&nodes, &options, NOW).unwrap()
+    };
+    assert_eq!(install().restart(), [""; 0]);
+    assert_eq!(install().steps(), []);
+
+    site.project().rotate(&Rotation::stage(), NOW).unwrap();
+    assert_eq!(install().restart(), ["a"]);
+    assert!(site.bytes("nodes/a/opt/trust.p12") == site.bytes("out/nodes/a/opt/trust.p12"));
+}
+
+#[test]
+fn a_client_can_have_no_common_name() {
+    let site = Site::applied(SPEC);
+    let subject = || {
+        site.certificate("out/clients/app/tls.crt")
+            .subject()
+            .to_string()
+    };
+    site.edit("{name: app}", "{name: app, commonName: ''}");
+    site.apply().unwrap();
+    assert_eq!(subject(), "O=app");
+    assert_settled(&site);
+    site.apply_with(ApplyOptions::default().renew("app").rekey(true), NOW)
+        .unwrap();
+    assert_eq!(subject(), "O=app");
+
+    site.edit("''}", "'', organizations: [web]}");
+    site.apply().unwrap();
+    assert_eq!(subject(), "O=web");
+    assert_eq!(
+        Spec::parse(site.read("pki.yaml").replace("[web]", "[]"))
+            .unwrap_err()
+            .to_string(),
+        "line 9: clients/app would have no name at all; give it `organizations`, or drop that field"
+    );
+}
+
+#[test]
+fn the_successor_of_an_imported_client_can_have_no_common_name() {
+    let site = Site::new(SPEC);
+    let ca = Keyset::generate("etcd-clients-ca", KeyAlgorithm::EcdsaP256, NOW).unwrap();
+    site.write("old/keyset.yaml", ca.to_kops_yaml());
+    let leaf = ca
+        .issue(&Request::client("app").organization("web"), NOW)
+        .unwrap();
+    site.write("old/app.crt", leaf.chain_pem());
+    site.write(
+        "old/app.key",
+        leaf.private_key().expose_pem(KeyEncoding::Pkcs8).as_bytes(),
+    );
+    let mut inputs = etcd_pki::Inputs::new();
+    inputs.add_path(site.path("old")).unwrap();
+    site.project()
+        .import(&inputs, &Default::default(), NOW)
+        .unwrap();
+
+    site.edit("{name: app}", "{name: app, commonName: ''}");
+    for now in [NOW, NOW + Duration::days(300)] {
+        site.apply_with(ApplyOptions::default(), now).unwrap();
+        let renewed = site.certificate("out/clients/app/tls.crt");
+        assert_eq!(renewed.subject().to_string(), "O=web");
+        assert!(renewed.not_after() > now + Duration::days(360));
+    }
+}
+
+#[test]
 fn a_stated_owner_and_mode_are_set_and_restored() {
     let site = Site::new(SPEC);
     let own = site.path("pki.yaml").metadata().unwrap();
@@ -263,6 +389,11 @@ fn an_output_that_cannot_be_made_is_refused_with_its_line() {
             "path: k, key: app, roots: true",
             "`roots` is only for `bundle`",
         ),
+        (
+            "path: k, truststore: etcd-peers-ca, format: pem",
+            "`truststore` take no format",
+        ),
+        ("path: k, truststore: []", "expected at least one keyset"),
         ("path: k, key: app, mode: 416", "`416` is not a valid mode"),
         ("path: k, key: app, owner: 'a b'", "is not a valid owner"),
     ] {

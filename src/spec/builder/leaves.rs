@@ -7,6 +7,7 @@ use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, KeysetRef, LeafRef, Stated, Wanted, WantedLeaf};
 use crate::value::{LeafId, LeafKind, Name, Party};
 use crate::x509::Role;
+use crate::x509::write::Subject;
 
 /// The keysets that sign the spec's clients and leaves, unless those name another.
 #[derive(Clone, Copy)]
@@ -177,13 +178,15 @@ impl LayoutBuilder<'_> {
             ..Stated::default()
         };
         request.validity = self.spec.validity_or_default();
+        let usual_name = request.subject.common_name.clone();
         for options in options {
             key = options.key.or(key);
             request = request.hosts(options.hosts.iter().cloned());
             request.validity = options.validity.unwrap_or(request.validity);
             stated.validity |= options.validity.is_some();
             if let Some(common_name) = &options.common_name {
-                request.subject.common_name = Some(common_name.clone());
+                request.subject.common_name =
+                    (!common_name.is_empty()).then(|| common_name.clone());
                 stated.common_name = true;
             }
             if let Some(organizations) = &options.organizations {
@@ -195,6 +198,17 @@ impl LayoutBuilder<'_> {
                 stated.parts.push(part);
             }
             request = options.uris.iter().cloned().fold(request, Request::uri);
+        }
+
+        // Java refuses a certificate with no subject and no other name (RFC 5280, section 4.1.2.6).
+        if stated.common_name && request.subject == Subject::default() {
+            if !stated.organizations {
+                request.subject.organizations.extend(usual_name);
+            } else if request.hosts.is_empty() && request.uris.is_empty() {
+                return Err(SpecError::new(format!(
+                    "{id} would have no name at all; give it `organizations`, or drop that field"
+                )));
+            }
         }
 
         let algorithm = match key {

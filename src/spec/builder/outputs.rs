@@ -351,7 +351,7 @@ impl<'a> LayoutBuilder<'a> {
                     }
                 }
             }
-            Source::Bundle(names) => {
+            Source::Bundle(names) | Source::Truststore(names) => {
                 let bundles = names.iter().map(|name| keyset(name).map(Content::Bundle));
                 bundles.collect::<Result<_, _>>()?
             }
@@ -361,6 +361,7 @@ impl<'a> LayoutBuilder<'a> {
 
         let form = match (&contents.source, contents.format) {
             (Source::Leaf(LeafPart::Pkcs12, _), _) => Form::Pkcs12(contents.passphrase.clone()),
+            (Source::Truststore(_), _) => Form::Truststore(contents.passphrase.clone()),
             (Source::Leaf(LeafPart::Certificate, _), Some(Format::Der)) => Form::LeafInDer,
             (Source::Leaf(LeafPart::Certificate, _), _) => Form::LeafAlone,
             (Source::Crl(_), Some(Format::Pem)) => Form::CrlInPem,

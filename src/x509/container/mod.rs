@@ -5,13 +5,14 @@ mod read;
 
 use std::borrow::Cow;
 
-use aws_lc_rs::hmac;
+use aws_lc_rs::{digest, hmac};
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockModeEncrypt, KeyIvInit};
 use x509_parser::asn1_rs::{ToDer, oid};
 use zeroize::Zeroizing;
 
-use super::der::{self, NULL, OCTET_STRING, SET, constructed, sequence};
+use super::certificate::Certificate;
+use super::der::{self, BMP_STRING, NULL, OCTET_STRING, SET, constructed, sequence};
 use crate::error::Remedy;
 use crate::text::limits;
 use encryption::{AES_256, PBES2, PBKDF2, Purpose, SHA256};
@@ -75,6 +76,10 @@ impl ContainerError {
 const X509_CERTIFICATE: &[u8] = &oid!(raw 1.2.840.113549.1.9.22.1);
 const LOCAL_KEY_ID: &[u8] = &oid!(raw 1.2.840.113549.1.9.21);
 
+const FRIENDLY_NAME: &[u8] = &oid!(raw 1.2.840.113549.1.9.20);
+/// Java's own attribute. It ignores a certificate that has neither this nor a key.
+const TRUSTED_FOR: &[u8] = &oid!(raw 2.16.840.1.113894.746875.1.1);
+const ANY_USAGE: &[u8] = &oid!(raw 2.5.29.37.0);
 const ROUNDS: u32 = 100_000;
 
 /// A PKCS#12 file with the algorithms that OpenSSL 3 and Java choose: PBKDF2, AES-256 and SHA-256.
@@ -97,23 +102,57 @@ pub(crate) fn write_pkcs12(
     let key = sequence(&[&named(PBES2, &scheme), &octets(encrypted)]);
 
     // Readers pair the key with the certificate that has the same identifier.
-    let set = |item: &[u8]| der::encode(SET, &[item]);
+
     let identifier = set(&named(LOCAL_KEY_ID, &set(&octets(&[1]))));
     let mut bags = typed(ENCRYPTED_KEY_BAG, &key, &identifier);
     for (position, certificate) in chain.iter().enumerate() {
-        let certificate = typed(X509_CERTIFICATE, &octets(certificate), &[]);
         let attributes = if position == 0 { &identifier[..] } else { &[] };
-        bags.extend(typed(CERTIFICATE_BAG, &certificate, attributes));
+        bags.extend(certificate_bag(certificate, attributes));
     }
-    let content = sequence(&[&typed(DATA, &octets(&sequence(&[&bags])), &[])]);
+    with_mac(&bags, passphrase, &mac_salt)
+}
+
+/// A PKCS#12 file in which Java takes each of `cas` as a trusted entry.
+///
+/// It holds no secret, so nothing is encrypted, and the salt can follow from the content.
+pub(crate) fn write_truststore(cas: &[Certificate], passphrase: &str) -> Option<Vec<u8>> {
+    let bag = |ca: &Certificate| {
+        // The CAs of a keyset share a common name, and Java keeps one entry for each alias.
+        let name = ca.subject().common_name().unwrap_or("ca");
+        let alias = format!("{name}-{:.16}", ca.fingerprint());
+        let alias = Vec::from_iter(alias.encode_utf16().flat_map(u16::to_be_bytes));
+        let mut attributes = [
+            named(FRIENDLY_NAME, &set(&der::encode(BMP_STRING, &[&alias]))),
+            named(TRUSTED_FOR, &set(&der::oid(ANY_USAGE))),
+        ];
+        attributes.sort();
+        certificate_bag(ca.der(), &set(&attributes.concat()))
+    };
+    let bags = Vec::from_iter(cas.iter().flat_map(bag));
+    let salt = digest::digest(&digest::SHA256, &bags);
+    with_mac(&bags, passphrase, salt.as_ref())
+}
+
+/// The whole file around `bags`.
+fn with_mac(bags: &[u8], passphrase: &str, salt: &[u8]) -> Option<Vec<u8>> {
+    let content = sequence(&[&typed(DATA, &octets(&sequence(&[bags])), &[])]);
 
     let passphrase = encryption::utf16(passphrase.as_bytes());
-    let mac_key = SHA256.pkcs12_key((&passphrase, &mac_salt, ROUNDS), Purpose::Mac, 1);
+    let mac_key = SHA256.pkcs12_key((&passphrase, salt, ROUNDS), Purpose::Mac, 1);
     let mac = hmac::sign(&hmac::Key::new(SHA256.hmac, &mac_key), &content);
     let mac = sequence(&[&named(SHA256.oid, NULL), &octets(mac.as_ref())]);
-    let mac = sequence(&[&mac, &octets(&mac_salt), &rounds]);
+    let mac = sequence(&[&mac, &octets(salt), &ROUNDS.to_der_vec().ok()?]);
     let content = typed(DATA, &octets(&content), &[]);
     Some(sequence(&[&[der::INTEGER, 1, 3], &content, &mac]))
+}
+
+fn certificate_bag(certificate: &[u8], attributes: &[u8]) -> Vec<u8> {
+    let certificate = typed(X509_CERTIFICATE, &octets(certificate), &[]);
+    typed(CERTIFICATE_BAG, &certificate, attributes)
+}
+
+fn set(items: &[u8]) -> Vec<u8> {
+    der::encode(SET, &[items])
 }
 
 fn octets(bytes: &[u8]) -> Vec<u8> {

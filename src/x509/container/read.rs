@@ -4,7 +4,7 @@ use std::iter;
 
 use x509_parser::asn1_rs::{FromBer, oid};
 
-use super::ContainerError;
+use super::ContainerError::{self, Encrypted};
 use super::encryption::{Passphrase, Unlocker};
 use crate::text::{Wiped, limits};
 use crate::x509::der::{Element, OCTET_STRING, constructed};
@@ -30,7 +30,12 @@ pub(crate) fn open(
 ) -> Result<Opened, ContainerError> {
     match format {
         Format::Pkcs7 => pkcs7(parse(bytes)?),
-        Format::Pkcs12 => unlocker.try_each(|guess| pkcs12(parse(bytes)?, unlocker, guess)),
+        Format::Pkcs12 => {
+            match unlocker.try_each(|guess| pkcs12(parse(bytes)?, unlocker, Some(guess))) {
+                Err(Encrypted) => pkcs12(parse(bytes)?, unlocker, None).or(Err(Encrypted)),
+                opened => opened,
+            }
+        }
         Format::JavaKeystore => Err(ContainerError::JavaKeystore),
     }
 }
@@ -48,14 +53,17 @@ fn pkcs7(file: Element<'_>) -> Result<Opened, ContainerError> {
     Ok(opened)
 }
 
+/// Without a passphrase it reads, as Java does, a truststore in which nothing is encrypted.
 fn pkcs12(
     file: Element<'_>,
     unlocker: &Unlocker<'_>,
-    passphrase: &Passphrase<'_>,
+    passphrase: Option<&Passphrase<'_>>,
 ) -> Result<Opened, ContainerError> {
     let [_version, content, mac] = fields(file)?;
     let content = octets(typed(content)?.1)?;
-    if mac.is_present() {
+    if let Some(passphrase) = passphrase
+        && mac.is_present()
+    {
         unlocker.check_mac(passphrase, mac, &content)?;
     }
 
@@ -66,7 +74,7 @@ fn pkcs12(
             (ENCRYPTED_DATA, encrypted) => {
                 let [_version, info] = fields(encrypted)?;
                 let [_kind, algorithm, data] = fields(info)?;
-                unlocker.decrypt(passphrase, algorithm, data)?
+                unlocker.decrypt(passphrase.ok_or(Encrypted)?, algorithm, data)?
             }
             _ => return Err(ContainerError::UnsupportedCipher),
         };
@@ -74,12 +82,15 @@ fn pkcs12(
         for bag in items(parse(&bags).or(Err(ContainerError::WrongPassphrase))?) {
             match typed(bag?)? {
                 (CERTIFICATE_BAG, bag) => opened.certificates.push(octets(typed(bag)?.1)?),
+                (KEY_BAG, _) if passphrase.is_none() => return Err(Encrypted),
                 (KEY_BAG, key) => opened.keys.push(key.whole.to_vec().into()),
                 (ENCRYPTED_KEY_BAG, key) => {
                     let [algorithm, data] = fields(key)?;
-                    opened
-                        .keys
-                        .push(unlocker.decrypt(passphrase, algorithm, data)?);
+                    opened.keys.push(unlocker.decrypt(
+                        passphrase.ok_or(Encrypted)?,
+                        algorithm,
+                        data,
+                    )?);
                 }
                 // CRLs and other secrets.
                 _ => {}
