@@ -38,7 +38,7 @@ fn main() {
 
     println!("| Work | etcd-pki | Beside | Its time | Result | Target | Met |");
     println!("|---|---|---|---|---|---|---|");
-    let rows: [(&str, &dyn Fn()); 10] = [
+    let rows: [(&str, &dyn Fn()); 11] = [
         ("apply", &|| bench.apply_beside_baseline()),
         ("verify", &|| bench.verify_beside_others()),
         ("rerun", &|| bench.nothing_to_do()),
@@ -46,6 +46,7 @@ fn main() {
         ("import", &|| bench.import_ten_times_as_many()),
         ("dump", &|| bench.dump_of_secrets()),
         ("growth", &|| bench.ten_times_as_many()),
+        ("many", &|| bench.status_of_many_clusters()),
         ("cfssl", &|| {
             bench.beside_cfssl(P256_LEAVES, 1000, KeyAlgorithm::EcdsaP256, 25.0)
         }),
@@ -310,6 +311,27 @@ impl Bench {
         for (command, peak) in ["apply", "verify"].into_iter().zip(peaks) {
             memory(&format!("`{command}`, 10,000 leaves"), peak, 200.0);
         }
+    }
+
+    fn status_of_many_clusters(&self) {
+        let tenants = folder();
+        let members = "members: [{name: a}, {name: b}, {name: c}]\nclients: [{name: app}]";
+        for n in 0..200 {
+            let spec = format!("version: 1\nlayout: etcd\nname: t{n}\n{members}\n");
+            tenants.write(format!("t{n}/pki.yaml"), spec);
+        }
+        pki(&tenants, "apply --all .");
+        let [time] = medians(self.rounds, || {
+            [seconds(|| pki(&tenants, "status --all ."))]
+        });
+        let (work, met) = (
+            "`status --all`, 200 clusters of three members",
+            yes_or_no(time < 1.0),
+        );
+        println!(
+            "| {work} | {:.0} ms | | | | under 1 s | {met} |",
+            time * 1e3
+        );
     }
 
     /// Seconds, and the largest resident size in MB.

@@ -5,6 +5,7 @@
 //! | Make one CA and its leaves | [`Keyset`], [`Request`], [`Secret`], [`rustls_0_23`] |
 //! | Issue, renew, import, rotate and revoke a whole deployment's PKI | [`Spec`], [`Engine`], [`Store`] |
 //! | The same with `pki.yaml`, `pki.lock` and an `out` folder | [`Project`] |
+//! | The same for every `pki.yaml` below a folder | [`Fleet`] |
 //! | The same in a controller | [`Checkpoint`], [`Engine::advance_rotation`] |
 //! | Take a cluster over, and put files on its nodes | [`Project::adopt`], [`Engine::install`], [`Nodes`] |
 //! | Issue a PKI once, for a test or a build | [`Pki`], [`PkiFolder`] |
@@ -45,8 +46,8 @@
 //!
 //! # Text
 //!
-//! [`Report`], [`ProbeReport`], [`Inspection`], [`Plan`] and [`Status`] show themselves as text for
-//! a person, with the verdict on the last line. The formatter's flags choose its form, and can be
+//! [`Report`], [`ProbeReport`], [`Inspection`], [`Plan`], [`Status`] and [`Overview`] show themselves
+//! as text for a person, with the verdict on the last line. The formatter's flags choose its form, and can be
 //! combined, as in `{:+#80}`:
 //!
 //! | Format | Text |
@@ -97,14 +98,14 @@ mod x509;
 
 pub use adopt::{Derivation, ImportOptions};
 pub use doctor::Doctor;
-pub use engine::{Engine, NextAction, Outcome, Project, Wait, WaitsFor};
+pub use engine::{Engine, Fleet, NextAction, Outcome, Project, Wait, WaitsFor};
 pub use error::{ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
 pub use keyset::{CaProfile, Keyset, KeysetError, Phase, Request};
 pub use notice::{Notice, NoticeKind};
 #[cfg(feature = "kubernetes")]
 pub use ops::DeployOptions;
 pub use ops::{
-    Action, ApplyOptions, InstallOptions, LeafState, Plan, ProbeReport, Progress, Reason,
+    Action, ApplyOptions, InstallOptions, LeafState, Overview, Plan, ProbeReport, Progress, Reason,
     Revocation, Rotation, RotationRun, RunStep, Status, Step, Target,
 };
 pub use output::{Nodes, Output, Pki, PkiFolder};
@@ -148,7 +149,8 @@ pub mod parts {
     pub use crate::keyset::{CaState, Generation};
     pub use crate::notice::Advice;
     pub use crate::ops::{
-        CaStatus, KeysetStatus, LeafStatus, OneStep, Undelivered, UnmanagedLeaf, WholeRun,
+        CaStatus, ClusterResult, KeysetStatus, LeafStatus, OneStep, Undelivered, UnmanagedLeaf,
+        WholeRun,
     };
     pub use crate::output::TlsFiles;
     pub use crate::report::{

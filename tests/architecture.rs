@@ -8,8 +8,10 @@ use std::process::Command;
 const ORDER: &str = "text value error notice x509 keyset secret signer report verify spec state scan \
                      tls survey doctor ops adopt store output engine";
 
-/// Flags of the binary that etcd, etcdctl, kops, kubectl or sops have too, so a message may name them.
-const SHARED_FLAGS: &str = "--cacert --cert --decrypt --help --key --name --namespace --version";
+/// Flags of the binary that etcd, etcdctl, kops, kubectl, journalctl or sops have too, so the library
+/// may name them.
+const SHARED_FLAGS: &str =
+    "--all --cacert --cert --decrypt --help --key --name --namespace --version";
 
 #[test]
 fn modules_depend_one_way() {

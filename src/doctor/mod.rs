@@ -56,7 +56,8 @@ impl Doctor {
         self
     }
 
-    /// How long before the end of a chain `expires-soon` is given. The default is 30 days.
+    /// How long before the end of a chain `expires-soon` is given, in place of
+    /// [the default](crate::Verifier::expiry_window).
     pub fn expiry_window(mut self, window: Duration) -> Self {
         self.survey = self.survey.expiry_window(window);
         self

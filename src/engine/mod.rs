@@ -5,6 +5,7 @@
 mod adopting;
 #[cfg(feature = "kubernetes")]
 mod deploying;
+mod fleet;
 mod installing;
 mod lockfile;
 mod migration;
@@ -37,6 +38,7 @@ use crate::tls::Probe;
 use crate::x509::{Certificate, KeyProvider, PublicKey, TrustBundle};
 use run::Run;
 
+pub use fleet::Fleet;
 pub use project::{OnDisk, Project};
 pub use stepping::{NextAction, Wait, WaitsFor};
 

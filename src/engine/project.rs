@@ -145,14 +145,14 @@ impl Project {
     }
 
     /// Judges the outputs as they are on disk. Certificates that end within `expiry_window` get a
-    /// warning.
+    /// warning. `None` gives [the default](crate::Verifier::expiry_window).
     pub fn verify(
         &self,
         now: OffsetDateTime,
-        expiry_window: Duration,
+        expiry_window: impl Into<Option<Duration>>,
     ) -> Result<Report, ProjectError> {
         let _lock = self.lock(&*self.store, Access::Read, &*self.observer)?;
-        let report = check_folder(self.out(), &self.wanted, now, expiry_window)?;
+        let report = check_folder(self.out(), &self.wanted, now, expiry_window.into())?;
         Ok(report.cluster(self.spec.name.as_str()))
     }
 

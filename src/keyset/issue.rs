@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use time::{Duration, OffsetDateTime};
+use time::OffsetDateTime;
 
 use super::error::KeysetError;
 use super::generation::{CaKey, Generation};
 use super::set::Keyset;
 use crate::value::{Host, Lifetime};
-use crate::x509::write::{Purpose, Subject, SubjectPart, Template};
+use crate::x509::write::{BACKDATE, Purpose, Subject, SubjectPart, Template};
 use crate::x509::{
     Certificate, Identity, KeyAlgorithm, KeyError, PrivateKey, PublicKey, Role, Serial, UriName,
     Usage, random,
@@ -76,7 +76,8 @@ impl Request {
         Self::new(Role::Peer, name)
     }
 
-    /// A leaf for a client. With etcd's authentication on, `name` is the user.
+    /// A leaf for a client. With etcd's authentication on, `name` is the user, and the JSON gateway
+    /// accepts only a [`Role::ProxyClient`], which has no common name.
     pub fn client(name: &str) -> Self {
         Self::new(Role::Client, name)
     }
@@ -211,9 +212,6 @@ pub(super) fn check_subject(subject: &Subject) -> Result<(), KeysetError> {
         None => Ok(()),
     }
 }
-
-/// How far a member's clock may lag ours before it refuses a new leaf.
-const BACKDATE: Duration = Duration::HOUR;
 
 impl Keyset {
     /// Makes a key and has the primary sign a leaf for it.

@@ -313,6 +313,7 @@ impl Changed {
         let pins = state.settle(cx.pins, cx.now);
         let has_renewed = matches!(scope, OutputScope::All { .. }) && !cx.is_preview;
         plan.next_due = next_step::next_work(cx, &state, has_renewed);
+        plan.first_due = next_step::next_due(cx, &state);
         plan.is_applied = !cx.is_preview;
         Self {
             state,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::checkout::{missed_edits, stale_spec};
 use super::connections;
 use super::context::Context;
+use super::next_step;
 use super::plan::Plan;
 use super::step::Action;
 use crate::error::{ProjectError, Remedy};
@@ -71,6 +72,7 @@ pub(crate) fn begin(cx: &Context<'_>, state: &State) -> Result<Plan, ProjectErro
     cx.require_cas(state)?;
     connections::check_unchanged(cx, state)?;
     let mut plan = Plan::default();
+    plan.first_due = next_step::next_due(cx, state);
     let leaves = cx.wanted.leaves.iter();
     let missing =
         leaves.filter(|leaf| !leaf.is_from_csr() && state.leaf(leaf.id.as_str()).is_none());

@@ -9,13 +9,13 @@ use time::format_description::well_known::Rfc3339;
 use time::{Duration, OffsetDateTime};
 
 use crate::error::{ErrorKind, ProjectError, Remedy};
-use crate::report::{Code, Finding, Report};
+use crate::report::{Code, Finding, Metrics, Report, lifetime};
 use crate::text::{self, Page, Style, Table, list_some, printable};
 use crate::tls::Refused;
 use crate::tls::{Observation, ProbeFailure};
 use crate::value::{Name, show_date};
 use crate::verify::Verifier;
-use crate::x509::{Certificate, Role};
+use crate::x509::Role;
 
 /// What running members serve and have loaded, and what is wrong with it.
 ///
@@ -372,24 +372,30 @@ impl ProbeReport {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn to_prometheus(&self) -> String {
+        self.metrics().finish()
+    }
+
+    pub(super) fn metrics(&self) -> Metrics {
         let findings = self.report.findings().iter();
         let unreachable: HashSet<_> = findings
             .filter(|finding| finding.code() == Code::Unreachable)
             .map(|finding| finding.file())
             .collect();
         let checked = self.report.checked();
-        let chain_ends: HashMap<_, _> = checked
-            .map(|each| (each.file.as_str(), each.expires))
+        let chains: HashMap<_, _> = checked
+            .map(|each| (each.file.as_str(), Vec::from_iter(each.trace.chain())))
             .collect();
 
-        let (mut up, mut ends) = (Vec::new(), Vec::new());
+        let (mut up, mut ends, mut lives) = (Vec::new(), Vec::new(), Vec::new());
         for (member, seen) in self.endpoints() {
             let url = seen.url().to_string();
             let mut labels = Vec::from_iter(member.map(|name| ("member", name.to_owned())));
             labels.push(("url", url.clone()));
             // A report that was read from JSON has the served chain, but not the trusted CAs.
-            let served_end = || seen.chain().iter().map(Certificate::not_after).min();
-            if let Some(end) = chain_ends.get(&*url).copied().or_else(served_end) {
+            let served = || seen.chain().iter().collect();
+            let chain = chains.get(&*url).cloned().unwrap_or_else(served);
+            if let Some(end) = chain.iter().map(|each| each.not_after()).min() {
+                lives.push((labels.clone(), lifetime(chain)));
                 ends.push((labels.clone(), end.unix_timestamp()));
             }
             up.push((labels, (!unreachable.contains(&*url)).into()));
@@ -403,10 +409,15 @@ impl ProbeReport {
             ends,
         );
         metrics.gauge(
+            "etcd_pki_probe_lifetime_seconds",
+            "How long the certificate with that end date lasts in all.",
+            lives,
+        );
+        metrics.gauge(
             "etcd_pki_probe_timestamp_seconds",
             "When the probe began.",
             [(Vec::new(), self.time().unix_timestamp())],
         );
-        metrics.finish()
+        metrics
     }
 }

@@ -381,17 +381,23 @@ fn who_restarts(cx: &Context<'_>, changed: &Changed) -> (Vec<String>, Vec<String
             _ => changed.effects.with_new_trust.contains(&leaf),
         }
     };
+    holders_of(cx, has_new_bundle)
+}
 
+/// The members that serve the chosen leaves, and then the ids of those that no member serves.
+pub(super) fn holders_of(
+    cx: &Context<'_>,
+    is_chosen: impl Fn(LeafRef) -> bool,
+) -> (Vec<String>, Vec<String>) {
+    let wanted = cx.wanted;
     let mut named = HashSet::new();
     let ports = wanted
         .ports
         .iter()
-        .filter(|port| has_new_bundle(port.leaf) && named.insert(&port.member));
+        .filter(|port| is_chosen(port.leaf) && named.insert(&port.member));
     let members = ports.map(|port| port.member.clone()).collect();
 
-    let others = wanted
-        .unserved_leaves()
-        .filter(|leaf| has_new_bundle(*leaf));
+    let others = wanted.unserved_leaves().filter(|leaf| is_chosen(*leaf));
     (
         members,
         others.map(|leaf| wanted[leaf].id.to_string()).collect(),

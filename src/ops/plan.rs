@@ -41,6 +41,8 @@ pub struct Plan {
     pub(crate) restart: Vec<String>,
     pub(crate) next: Vec<Advice>,
     pub(crate) next_due: Option<OffsetDateTime>,
+    /// When the first leaf or CA falls due, or fell due.
+    pub(crate) first_due: Option<OffsetDateTime>,
 }
 
 impl Plan {

@@ -25,12 +25,12 @@ struct Part {
     file: File,
 }
 
-/// Certificates that end within `expiry_window` get a warning.
+/// Without an `expiry_window`, the verifier has its default.
 pub(crate) fn check_folder(
     out: &Path,
     wanted: &Wanted,
     now: OffsetDateTime,
-    expiry_window: Duration,
+    expiry_window: Option<Duration>,
 ) -> Result<Report, ProjectError> {
     let mut report = Report::default();
     if !out.exists() {
@@ -55,7 +55,7 @@ pub(crate) fn check_folder(
         wanted,
         options: Options {
             now,
-            window: Some(expiry_window),
+            window: expiry_window,
             lookup: Lookup::default(),
         },
         trust_files: Pool::default(),

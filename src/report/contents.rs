@@ -424,7 +424,15 @@ pub(crate) struct Trace {
     /// The first reason why Go finds no chain from it to that file.
     pub(crate) refusal: Option<Code>,
     pub(crate) now: OffsetDateTime,
-    pub(crate) expiry_window: Duration,
+    /// How long before their ends a CA and this leaf get a warning.
+    pub(crate) ca_window: Duration,
+    pub(crate) leaf_window: Duration,
+}
+
+impl Trace {
+    pub(crate) fn chain(&self) -> impl Iterator<Item = &Certificate> {
+        [&self.certificate].into_iter().chain(&self.issuers)
+    }
 }
 
 /// Two checked certificates are the same if their public fields are, so all traces are equal.

@@ -1,25 +1,36 @@
 //! Prometheus's text format.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::contents::Contents;
 use super::finding::Severity;
 use crate::text::printable;
+use crate::x509::Certificate;
+use crate::x509::write::length_of_life;
 
 type Labels = Vec<(&'static str, String)>;
 
 /// Writes gauges that node_exporter's textfile collector accepts, whatever the labels hold.
 #[derive(Debug)]
 pub(crate) struct Metrics {
-    text: String,
+    families: Vec<Family>,
     cluster: Option<String>,
+}
+
+#[derive(Debug)]
+struct Family {
+    name: String,
+    help: &'static str,
+    /// By their labels as they are written.
+    series: BTreeMap<Vec<String>, i64>,
 }
 
 impl Metrics {
     /// Every series gets the label `cluster`, if there is a name for it.
     pub(crate) fn new(cluster: Option<&str>) -> Self {
         Self {
-            text: String::new(),
+            families: Vec::new(),
             cluster: cluster.map(str::to_owned),
         }
     }
@@ -28,38 +39,79 @@ impl Metrics {
     pub(crate) fn gauge(
         &mut self,
         name: &str,
-        help: &str,
+        help: &'static str,
         samples: impl IntoIterator<Item = (Labels, i64)>,
     ) {
-        let mut series: BTreeMap<String, i64> = BTreeMap::new();
-        for (mut labels, value) in samples {
-            labels.extend(self.cluster.clone().map(|name| ("cluster", name)));
-            let lowest = series.entry(show_labels(&labels)).or_insert(value);
-            *lowest = value.min(*lowest);
-        }
+        let cluster = self.cluster.clone().map(|name| ("cluster", name));
+        let samples = samples.into_iter().map(|(labels, value)| {
+            (
+                labels.iter().chain(&cluster).map(show_label).collect(),
+                value,
+            )
+        });
+        self.add(name, help, samples);
+    }
 
-        self.text += &format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
-        for (labels, value) in series {
-            self.text += &format!("{name}{labels} {value}\n");
+    /// Takes in the series of `other`, each with one more label.
+    pub(crate) fn merge(&mut self, other: Self, label: &(&str, String)) {
+        let label = show_label(label);
+        for Family { name, help, series } in other.families {
+            let series = series.into_iter().map(|(mut labels, value)| {
+                labels.push(label.clone());
+                (labels, value)
+            });
+            self.add(&name, help, series);
+        }
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        help: &'static str,
+        samples: impl Iterator<Item = (Vec<String>, i64)>,
+    ) {
+        let known = self.families.iter().position(|family| family.name == name);
+        let position = known.unwrap_or_else(|| {
+            let (name, series) = (name.to_owned(), BTreeMap::new());
+            self.families.push(Family { name, help, series });
+            self.families.len() - 1
+        });
+        for (labels, value) in samples {
+            let lowest = self.families[position]
+                .series
+                .entry(labels)
+                .or_insert(value);
+            *lowest = value.min(*lowest);
         }
     }
 
     pub(crate) fn finish(self) -> String {
-        self.text
+        let mut text = String::new();
+        for Family { name, help, series } in self.families {
+            text += &format!("# HELP {name} {help}\n# TYPE {name} gauge\n");
+            for (labels, value) in series {
+                text += &match &labels[..] {
+                    [] => format!("{name} {value}\n"),
+                    _ => format!("{name}{{{}}} {value}\n", labels.join(",")),
+                };
+            }
+        }
+        text
     }
 }
 
-fn show_labels(labels: &Labels) -> String {
-    let show = |(name, value): &(&str, String)| {
-        let value = printable(value).replace('\\', "\\\\").replace('"', "\\\"");
-        format!("{name}=\"{value}\"")
-    };
-    let pairs: Vec<String> = labels.iter().map(show).collect();
-    if pairs.is_empty() {
-        String::new()
-    } else {
-        format!("{{{}}}", pairs.join(","))
-    }
+fn show_label((name, value): &(&str, String)) -> String {
+    let value = printable(value).replace('\\', "\\\\").replace('"', "\\\"");
+    format!("{name}=\"{value}\"")
+}
+
+/// The life in seconds of the certificate that ends a chain, by which an alert tells how early is
+/// early enough. A leaf that was cut short by its CA counts for that CA's life.
+pub(crate) fn lifetime<'a>(chain: impl IntoIterator<Item = &'a Certificate>) -> i64 {
+    let lives = chain
+        .into_iter()
+        .map(|each| (Reverse(each.not_after()), length_of_life(each)));
+    lives.max().map_or(0, |(_, life)| life.whole_seconds())
 }
 
 /// The verdict and the findings, under names that start with `prefix`.
@@ -96,7 +148,7 @@ pub(crate) fn of_findings(prefix: &str, report: &Contents<'_>) -> Metrics {
 }
 
 pub(crate) fn of_report(report: &Contents<'_>) -> String {
-    let expiries = report.checked.iter().map(|checked| {
+    let samples = report.checked.iter().map(|checked| {
         let labels = vec![
             ("file", checked.file.clone()),
             (
@@ -107,14 +159,24 @@ pub(crate) fn of_report(report: &Contents<'_>) -> String {
             ),
             ("subject", checked.subject.clone()),
         ];
-        (labels, checked.expires.unix_timestamp())
+        let life = lifetime(checked.trace.chain());
+        (
+            (labels.clone(), checked.expires.unix_timestamp()),
+            (labels, life),
+        )
     });
+    let (expiries, lifetimes): (Vec<_>, Vec<_>) = samples.unzip();
 
     let mut metrics = of_findings("etcd_pki_verify", report);
     metrics.gauge(
         "etcd_pki_verify_expiry_timestamp_seconds",
         "The earliest end date along the certificate's chain.",
         expiries,
+    );
+    metrics.gauge(
+        "etcd_pki_verify_lifetime_seconds",
+        "How long the certificate with that end date lasts in all.",
+        lifetimes,
     );
     metrics.finish()
 }

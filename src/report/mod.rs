@@ -11,5 +11,5 @@ pub(crate) use contents::Trace;
 pub use contents::{CheckedCertificate, FileNote, PeerConnection, PeerMatrix, PeerVerdict, Report};
 pub use finding::{CertificateFacts, Code, Finding, Severity};
 pub(crate) use finding::{LaterRule, count, list};
-pub(crate) use metrics::Metrics;
+pub(crate) use metrics::{Metrics, lifetime};
 pub(crate) use symptom::{About, Symptom};

@@ -68,7 +68,8 @@ impl Survey {
         self
     }
 
-    /// How long before the end of a chain `expires-soon` is given. The default is 30 days.
+    /// How long before the end of a chain `expires-soon` is given, in place of
+    /// [the default](crate::Verifier::expiry_window).
     pub fn expiry_window(mut self, window: Duration) -> Self {
         self.options.window = Some(window);
         self

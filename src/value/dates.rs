@@ -156,3 +156,12 @@ pub(crate) fn show_time(time: OffsetDateTime) -> String {
 pub(crate) fn show_date(time: OffsetDateTime) -> String {
     whole_seconds(time).date().to_string()
 }
+
+/// The time if it is within a week of `now`, when the hour matters, and otherwise the date.
+pub(crate) fn show_moment(time: OffsetDateTime, now: OffsetDateTime) -> String {
+    if (time - now).abs() <= Duration::WEEK {
+        show_time(time)
+    } else {
+        show_date(time)
+    }
+}

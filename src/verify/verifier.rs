@@ -11,6 +11,7 @@ use super::path::{self, Chain, Paths};
 use super::trust::{Revocations, Trust};
 use crate::report::{CheckedCertificate, Code, Finding, Report, Severity, Trace};
 use crate::value::{EtcdVersion, Host, show_date};
+use crate::x509::write::length_of_life;
 use crate::x509::{Certificate, Identity, Role, TrustBundle, Usage};
 
 /// Judges certificates as etcd would, and says why and what to do.
@@ -39,7 +40,8 @@ pub struct Verifier {
     revocations: Option<Arc<Revocations>>,
     hosts: Vec<Host>,
     now: OffsetDateTime,
-    window: Duration,
+    /// `None` for the default.
+    window: Option<Duration>,
     has_gateway: bool,
     version: EtcdVersion,
 }
@@ -75,7 +77,7 @@ impl Verifier {
             revocations: None,
             hosts: Vec::new(),
             now,
-            window: Duration::days(30),
+            window: None,
             has_gateway: true,
             version: EtcdVersion::default(),
         }
@@ -113,9 +115,13 @@ impl Verifier {
         }
     }
 
-    /// Sets how long before its end a certificate gets a warning. The default is 30 days.
+    /// Sets how long before its end a certificate gets a warning. The default is 30 days, or the
+    /// last quarter of a leaf's life if that is less.
     pub fn expiry_window(self, window: Duration) -> Self {
-        Self { window, ..self }
+        Self {
+            window: Some(window),
+            ..self
+        }
     }
 
     /// For a server that is not etcd itself, and so never dials with its own certificate.
@@ -162,7 +168,7 @@ impl Verifier {
         if let Some(ca) = anchors.max_by_key(|ca| ca.certificate.not_after()) {
             let dates = ca.out_of_date(Place::Ca, self.now);
             report.push_all(dates.map(|finding| finding.with_severity(Severity::Warning)));
-            report.push_all(ca.warnings(Place::Ca, self.now, self.window));
+            report.push_all(ca.warnings(Place::Ca, self.now, self.ca_window()));
             report.add_checked(CheckedCertificate {
                 file: ca.file.to_string(),
                 role: None,
@@ -215,9 +221,9 @@ impl Verifier {
             Some(trust) => self.chain_in_use(presented, trust, role, report),
             None => (vec![own], None),
         };
-        report.push_all(own.warnings(Place::Leaf, self.now, self.window));
+        report.push_all(own.warnings(Place::Leaf, self.now, self.leaf_window(own)));
         for ca in chain.iter().skip(1) {
-            report.push_all(ca.warnings(Place::Ca, self.now, self.window));
+            report.push_all(ca.warnings(Place::Ca, self.now, self.ca_window()));
         }
         report.push_all(self.outlived(own, &chain));
         report.add_checked(CheckedCertificate {
@@ -231,6 +237,17 @@ impl Verifier {
         });
     }
 
+    /// However short its life, replacing a CA takes restarts, so it always gets the whole window.
+    fn ca_window(&self) -> Duration {
+        self.window.unwrap_or(Duration::days(30))
+    }
+
+    /// Leaves are renewed with a third of their life left, so one in its last quarter was missed.
+    fn leaf_window(&self, leaf: &Sourced) -> Duration {
+        let quarter: Duration = length_of_life(&leaf.certificate) / 4;
+        self.window.unwrap_or(quarter.min(self.ca_window()))
+    }
+
     fn trace(&self, own: &Sourced, chain: &[&Sourced], refusal: Option<Code>) -> Trace {
         let issuers = chain.iter().skip(1);
         Trace {
@@ -239,7 +256,8 @@ impl Verifier {
             anchors: self.anchors.clone(),
             refusal,
             now: self.now,
-            expiry_window: self.window,
+            ca_window: self.ca_window(),
+            leaf_window: self.leaf_window(own),
         }
     }
 
@@ -296,7 +314,7 @@ impl Verifier {
             .min_by_key(|sourced| sourced.certificate.not_after())?;
         let (own_end, ca_end) = (own.certificate.not_after(), ca.certificate.not_after());
         // An installer that gives both one lifetime makes the leaf a moment later.
-        (own_end - ca_end > Duration::DAY && ca_end - self.now > self.window).then(|| {
+        (own_end - ca_end > Duration::DAY && ca_end - self.now > self.ca_window()).then(|| {
             let message = format!(
                 "the certificate runs until {}, but stops working when {} expires on {}",
                 show_date(own_end),

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use etcd_pki::{ApplyOptions, Project};
 use serde_json::{Value, json};
 use time::format_description::well_known::Rfc3339;
 use time::{Duration, OffsetDateTime};
 
-use crate::fixture::{Running, now, with_etcd};
-use crate::support::{Folder, command, program, run, run_with_input};
+use crate::fixture::{Running, now, spec, with_etcd};
+use crate::support::{Cluster, Etcd, Folder, command, program, run, run_with_input};
 
 const RULES: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -22,12 +23,14 @@ const HOURS: usize = 8 * 24;
 struct Scrape {
     time: OffsetDateTime,
     outputs: [String; 3],
+    /// For how many hours a case goes on.
+    hours: usize,
 }
 
 impl Scrape {
     /// `codes` are the exit codes of status, verify and probe.
-    fn take(promtool: &Path, project: &Folder, days_ahead: i64, codes: [i32; 3]) -> Self {
-        let time = now() + Duration::days(days_ahead);
+    fn take(promtool: &Path, project: &Folder, ahead: Duration, codes: [i32; 3]) -> Self {
+        let time = now() + ahead;
         let at = time.format(&Rfc3339).unwrap();
         let outputs = [
             ("status", codes[0]),
@@ -40,7 +43,11 @@ impl Scrape {
             run_with_input(command(promtool).args(["check", "metrics"]), &output).ok();
             output
         });
-        Self { time, outputs }
+        Self {
+            time,
+            outputs,
+            hours: HOURS,
+        }
     }
 
     /// Each series with its value. promtool's clock starts at 0, so times count from the scrape.
@@ -58,7 +65,7 @@ impl Scrape {
         })
     }
 
-    /// A case for promtool: this goes on for [`HOURS`], and then exactly `firing` fire.
+    /// A case for promtool: this goes on for its hours, and then exactly `firing` fire.
     /// `change` may give a series other values.
     fn case(&self, name: &str, change: fn(&str) -> Option<&str>, firing: &[&str]) -> Value {
         let series = self.samples().map(|(series, value)| {
@@ -79,11 +86,72 @@ impl Scrape {
             "input_series": Vec::from_iter(series),
             "promql_expr_test": [{
                 "expr": r#"group by (alertname, cluster) (ALERTS{alertstate="firing"})"#,
-                "eval_time": format!("{HOURS}h"),
+                "eval_time": format!("{}h", self.hours),
                 "exp_samples": Vec::from_iter(alerts),
             }],
         })
     }
+}
+
+fn leaves_that_last_a_day(promtool: &Path, etcd: &Etcd) -> Vec<Value> {
+    let cluster = Cluster::new(etcd, &["a"]);
+    let project = Folder::with_spec(&(spec(&cluster) + "validity: 24h\n"));
+    let running = Running::start(cluster, project);
+    let project = &running.project;
+    project.pki("probe --strict").ok();
+    std::fs::create_dir(project.path("nodes")).unwrap();
+    project.pki("install --root nodes").ok();
+    let case = |name: &str, age: i64, firing: &[&str]| {
+        let scrape = Scrape::take(promtool, project, Duration::hours(age - 1), [0; 3]);
+        Scrape { hours: 1, ..scrape }.case(name, |_| None, firing)
+    };
+
+    let all = ["RenewalOverdue", "FilesExpireSoon", "MemberExpiresSoon"];
+    let mut cases = vec![
+        case("a day's leaves are fresh", 1, &[]),
+        case("they have just fallen due", 17, &[]),
+        case("they are overdue", 19, &all[..1]),
+        case("they are about to end", 22, &all),
+    ];
+    let renewed = Project::open(project.path("pki.yaml")).unwrap();
+    renewed
+        .apply(&ApplyOptions::default(), now() + Duration::hours(17))
+        .unwrap();
+    cases.extend([
+        case("they have just been renewed", 18, &[]),
+        case(
+            "and were never delivered",
+            22,
+            &["LeafUndelivered", "MemberExpiresSoon"],
+        ),
+    ]);
+    cases
+}
+
+fn one_of_many_fails(promtool: &Path) -> Value {
+    let tenants = Folder::new();
+    for tenant in ["a", "b \"\\\n"] {
+        let spec = "{version: 1, layout: etcd, name: same, members: [{name: a}]}";
+        tenants.write(format!("{tenant}/pki.yaml"), spec);
+    }
+    tenants.pki("apply --all .").ok();
+    tenants.write("c/pki.yaml", "version: 1");
+    let output = tenants
+        .pki("status --all . --format prometheus")
+        .exits(2)
+        .stdout;
+    run_with_input(command(promtool).args(["check", "metrics"]), &output).ok();
+
+    let outputs = [output, String::new(), String::new()];
+    let scrape = Scrape {
+        time: now(),
+        outputs,
+        hours: HOURS,
+    };
+    let mut case = scrape.case("one of many specs is invalid", |_| None, &[]);
+    let alert = json!({"labels": r#"{alertname="EtcdPkiSpecFailed"}"#, "value": 1});
+    case["promql_expr_test"][0]["exp_samples"] = json!([alert]);
+    case
 }
 
 #[test]
@@ -95,7 +163,7 @@ fn each_example_alert_fires_and_none_on_a_healthy_cluster() {
     with_etcd("3.5", |etcd| {
         let mut running = Running::new(etcd, &["a"]);
         let project = &running.project;
-        let take = |days, codes| Scrape::take(&promtool, project, days, codes);
+        let take = |days, codes| Scrape::take(&promtool, project, Duration::days(days), codes);
         let healthy = take(0, [0, 0, 0]);
         let (due, ending, ca_ending) = (
             take(300, [0, 0, 0]),
@@ -105,7 +173,7 @@ fn each_example_alert_fires_and_none_on_a_healthy_cluster() {
         project.pki("rotate stage").ok();
         let staged = take(0, [0, 0, 0]);
         running.cluster["a"].stop();
-        let down = Scrape::take(&promtool, &running.project, 0, [0, 0, 1]);
+        let down = Scrape::take(&promtool, &running.project, Duration::ZERO, [0, 0, 1]);
 
         let url = &running.cluster["a"].peer_url;
         let up = format!(r#"etcd_pki_probe_up{{member="a",url="{url}",cluster="live"}}"#);
@@ -119,7 +187,7 @@ fn each_example_alert_fires_and_none_on_a_healthy_cluster() {
             &["CaExpiresSoon", "FilesBroken", "MemberBroken"],
         ]
         .concat();
-        let cases = [
+        let mut cases = vec![
             healthy.case("healthy", same, &[]),
             due.case("leaves are due", same, &["RenewalOverdue"]),
             ending.case("leaves are about to end", same, &renewal),
@@ -155,6 +223,8 @@ fn each_example_alert_fires_and_none_on_a_healthy_cluster() {
                 &["MetricsMissing"],
             ),
         ];
+        cases.extend(leaves_that_last_a_day(&promtool, etcd));
+        cases.push(one_of_many_fails(&promtool));
         let tests =
             json!({"rule_files": [RULES], "evaluation_interval": "1h", "tests": cases}).to_string();
         let file = running.project.write("alerts-test.yaml", &tests);

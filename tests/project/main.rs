@@ -13,6 +13,8 @@ mod cluster;
 mod command;
 mod connections;
 mod cross_signing;
+#[cfg(unix)]
+mod fleet;
 mod format;
 mod growth;
 mod guards;
@@ -24,6 +26,7 @@ mod installing;
 mod keeping;
 mod outputs;
 mod revoking;
+mod short_lives;
 mod signers;
 mod stale;
 mod staying_true;

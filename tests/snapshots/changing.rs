@@ -10,7 +10,7 @@ use rcgen::{CertificateParams, KeyPair};
 use rustls::{ServerConnection, StreamOwned};
 
 use crate::support::{Folder, free_port};
-use crate::transcript::{SPEC, pin};
+use crate::transcript::{NOW, SPEC, pin};
 
 const ONE_MEMBER: &str = "init --layout etcd --name demo --member a=192.0.2.1 --client app";
 
@@ -141,5 +141,23 @@ fn the_commands_of_kops_stand_alone() {
     pin("rotation-kops", |transcript| {
         transcript.mask_times();
         transcript.run(&folder, "rotate renew etcd-peers-ca-main --dry-run");
+    });
+}
+
+#[test]
+fn many_clusters() {
+    pin("all", |transcript| {
+        let tenants = Folder::new();
+        for (tenant, more) in [("blue", ""), ("green", ""), ("red", "validity: 24h")] {
+            let spec = tenants.write(format!("{tenant}/pki.yaml"), format!("{SPEC}{more}"));
+            let project = etcd_pki::Project::open(spec).unwrap();
+            project.apply(&Default::default(), NOW).unwrap();
+            if tenant == "blue" {
+                project.rotate(&etcd_pki::Rotation::stage(), NOW).unwrap();
+            }
+        }
+        transcript.run(&tenants, "status --all . --at 2027-02-01");
+        tenants.write("grey/pki.yaml", format!("{SPEC}membres: []"));
+        transcript.run(&tenants, "plan --all . --at 2027-02-01T06:00:00Z");
     });
 }

@@ -85,6 +85,24 @@ pub(crate) fn stories(api: &ApiServer, server: &Server) {
     an_immutable_secret_is_made_anew(&Tenant::new(api, server, "immutable"));
     a_slow_run_replaces_nothing_newer(&Tenant::new(api, server, "slow"), server);
     marks_of_the_last_release_are_ours(&Tenant::new(api, server, "released"));
+    of_two_specs_with_the_same_secrets_one_is_deployed(&Tenant::new(api, server, "many"));
+}
+
+fn of_two_specs_with_the_same_secrets_one_is_deployed(tenant: &Tenant<'_>) {
+    let (site, spec) = (&tenant.site, tenant.site.folder.read("pki.yaml"));
+    site.folder.write("twin/pki.yaml", &spec);
+    site.folder
+        .write("other/pki.yaml", spec.replace("demo", "other"));
+    site.pki("apply --all .").ok();
+    site.pki("deploy --all . --check").exits(1);
+    assert_eq!(tenant.secrets().len(), 0);
+
+    site.pki("deploy --all .")
+        .exits(1)
+        .says("Failed for 1 of 3 clusters: ./twin/pki.yaml.")
+        .says("etcd-pki deploy --take-over --spec ./twin/pki.yaml");
+    tenant.assert_deployed();
+    assert!(tenant.secret("other-a-peer").is_some());
 }
 
 fn every_change_is_checked_before_the_first(tenant: &Tenant<'_>) {

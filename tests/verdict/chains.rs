@@ -48,8 +48,8 @@ fn a_clock_that_is_behind_is_one_cause() {
 
 #[test]
 fn the_expiry_window_is_thirty_days_unless_set() {
-    Bundle::leaf(Draft::leaf().days(-1, 30)).gives("warning expires-soon tls.crt", "in 30 days");
-    let bundle = Bundle::leaf(Draft::leaf().days(-1, 31));
+    Bundle::leaf(Draft::leaf().days(-99, 30)).gives("warning expires-soon tls.crt", "in 30 days");
+    let bundle = Bundle::leaf(Draft::leaf().days(-99, 31));
     bundle.passes();
 
     let verifier = bundle.verifier().expiry_window(Duration::days(60));

@@ -107,6 +107,8 @@ fn metrics_have_each_series_once() {
             r#"etcd_pki_verify_finding{severity="warning",code="usage-missing",file="tls.crt"} 1"#,
             "# TYPE etcd_pki_verify_expiry_timestamp_seconds gauge",
             r#"etcd_pki_verify_expiry_timestamp_seconds{file="tls.crt",role="server",subject="CN=leaf"} 1915099200"#,
+            "# TYPE etcd_pki_verify_lifetime_seconds gauge",
+            r#"etcd_pki_verify_lifetime_seconds{file="tls.crt",role="server",subject="CN=leaf"} 8640000"#,
         ]
     );
     assert!(metrics.ends_with('\n'));
@@ -146,7 +148,7 @@ fn control_characters_are_never_printed_raw() {
     for (text, count) in [
         (format!("{report:#}"), 17),
         (report.to_string(), 16),
-        (report.to_prometheus(), 16),
+        (report.to_prometheus(), 20),
         (lines, 3),
     ] {
         assert!(
@@ -172,7 +174,7 @@ fn a_cause_that_leaves_share_is_reported_once() {
 
 #[test]
 fn a_strict_report_fails_on_a_warning() {
-    let report = Bundle::leaf(Draft::leaf().days(-1, 1)).finds(&["warning expires-soon tls.crt"]);
+    let report = Bundle::leaf(Draft::leaf().days(-9, 1)).finds(&["warning expires-soon tls.crt"]);
     assert!(!report.strict().is_ok());
     assert!(Bundle::leaf(Draft::leaf()).report().strict().is_ok());
 }

@@ -32,6 +32,8 @@ pub(crate) enum Answer {
     Yes,
     /// A finding, a pending change or a refusal: exit 1.
     No,
+    /// The job could not be done for one of many clusters, and the output says why: exit 2.
+    Failed,
 }
 
 impl From<bool> for Answer {
@@ -131,8 +133,18 @@ impl Context {
     }
 
     pub(crate) fn open_project(&self) -> Result<Project, Box<dyn Error>> {
+        let configure = self.settings()?;
+        Ok(configure(Project::open(&self.spec)?))
+    }
+
+    /// What the flags and the environment set for every project.
+    pub(crate) fn settings(&self) -> Result<impl Fn(Project) -> Project, Box<dyn Error>> {
         let identity = self.age_identity()?;
-        let mut project = Project::open(&self.spec)?.pkcs11(Pkcs11::from_env());
+        Ok(move |project| self.configure(project, identity))
+    }
+
+    fn configure(&self, project: Project, identity: Option<&AgeIdentity>) -> Project {
+        let mut project = project.pkcs11(Pkcs11::from_env());
         if let Some(timeout) = self.lock_timeout {
             project = project.lock_timeout(timeout.duration().unsigned_abs());
         }
@@ -142,7 +154,7 @@ impl Context {
         if let Some(identity) = identity {
             project = project.age_identity(identity.duplicate());
         }
-        Ok(project)
+        project
     }
 
     fn age_identity(&self) -> Result<Option<&AgeIdentity>, Box<dyn Error>> {
@@ -175,6 +187,7 @@ impl Context {
         let error = match outcome {
             Ok(Answer::Yes) => return ExitCode::SUCCESS,
             Ok(Answer::No) => return ExitCode::from(1),
+            Ok(Answer::Failed) => return ExitCode::from(2),
             Err(error) => error,
         };
         let known: Option<&ProjectError> = error.downcast_ref();

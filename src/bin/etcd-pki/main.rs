@@ -1,5 +1,6 @@
 //! The `etcd-pki` command: parses arguments, reads the clock and prints.
 
+mod all;
 mod commands;
 mod context;
 mod files;
@@ -44,7 +45,9 @@ fn parse() -> Result<Cli, clap::Error> {
         cli = cli.term_width(width);
     }
     let matches = cli.try_get_matches_from_mut(std::env::args_os())?;
-    Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut cli))
+    all::refuse_conflicts(&matches)
+        .and_then(|()| Cli::from_arg_matches(&matches))
+        .map_err(|error| error.format(&mut cli))
 }
 
 /// Prints the help or a mistake in the arguments. clap wraps neither its errors nor a usage line,

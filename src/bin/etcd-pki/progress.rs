@@ -1,5 +1,6 @@
 //! A progress bar on a terminal, once the work has taken a second.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -44,14 +45,17 @@ impl Meter {
 
     pub(crate) fn observe(&self, progress: Progress) {
         match progress {
-            Progress::Waiting => self.0.suspend(|| {
-                let _ =
-                    Stream::Errors.say("waiting for another etcd-pki to release the store's lock");
-            }),
+            Progress::Waiting => {
+                self.say("waiting for another etcd-pki to release the store's lock")
+            }
             Progress::Issuing { done, total } => self.count("issuing", done, total),
             Progress::Writing { done, total } => self.count("writing", done, total),
             _ => {}
         }
+    }
+
+    pub(crate) fn say(&self, text: impl Display) {
+        let _ = self.0.suspend(|| Stream::Errors.say(text));
     }
 
     fn count(&self, work: &'static str, done: usize, total: usize) {

@@ -28,6 +28,16 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
         )
     };
     let fixed = |words: &str| on_spec(words.to_owned());
+    // The command that is running now, with more arguments. Of many clusters, it is for this one.
+    let again_with = |more: &str| {
+        let words = arguments_without(&["--all"]);
+        let again = format!("{} {more}", each("", &words));
+        if words.len() < arguments().count() {
+            on_spec(again.trim().to_owned())
+        } else {
+            format!("{PROGRAM}{again}")
+        }
+    };
     match remedy {
         Remedy::Init if arguments().any(|word| word == "adopt") => fixed("init --from PATH"),
         Remedy::Init | Remedy::NameLayout => {
@@ -44,7 +54,7 @@ pub(crate) fn command(remedy: &Remedy, spec: &Path) -> String {
         Remedy::NameRoot => again_with("--root DIR"),
         Remedy::NameSpec => format!(
             "{PROGRAM}{} --spec FILE",
-            each("", &arguments_without_spec())
+            each("", &arguments_without(&["--all", "--spec"]))
         ),
         Remedy::NameKeyset if arguments().any(|word| word == "rotate") => again_with("KEYSET"),
         Remedy::NameKeyset => again_with("--keyset KEYSET"),
@@ -149,25 +159,20 @@ fn arguments() -> impl Iterator<Item = String> {
         .map(|word| word.to_string_lossy().into_owned())
 }
 
-/// A flag may be given only once.
-fn arguments_without_spec() -> Vec<String> {
+/// The arguments but for these flags and their values.
+fn arguments_without(flags: &[&str]) -> Vec<String> {
     let (mut words, mut kept) = (arguments(), Vec::new());
     while let Some(word) = words.next() {
-        if word == "--spec" {
+        if flags.contains(&&*word) {
             words.next();
-        } else if !word.starts_with("--spec=") {
+        } else if word
+            .split_once('=')
+            .is_none_or(|(flag, _)| !flags.contains(&flag))
+        {
             kept.push(word);
         }
     }
     kept
-}
-
-/// The command that is running now, with more arguments.
-fn again_with(more: &str) -> String {
-    format!(
-        "{PROGRAM}{} {more}",
-        each("", &arguments().collect::<Vec<_>>())
-    )
 }
 
 fn confirming(parties: &[Party]) -> String {

@@ -8,23 +8,23 @@ use super::{KeysetStatus, LeafState, LeafStatus, Status, UnmanagedLeaf};
 use crate::keyset::{CaState, Phase};
 use crate::report::Metrics;
 use crate::text::{Page, Style, Table, counted, group_by};
-use crate::value::show_date;
+use crate::value::show_moment;
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let page = &mut Page::new(f);
-        keysets(page, &self.keysets)?;
-        leaves(page, &self.leaves)?;
-        undelivered(page, &self.leaves)?;
-        unmanaged(page, "SIGNED OUTSIDE THE SPEC", &self.signed)?;
-        unmanaged(page, "LEFT THE SPEC, STILL VALID", &self.removed)?;
+        keysets(page, &self.keysets, self.now)?;
+        leaves(page, &self.leaves, self.now)?;
+        undelivered(page, &self.leaves, self.now)?;
+        unmanaged(page, "SIGNED OUTSIDE THE SPEC", &self.signed, self.now)?;
+        unmanaged(page, "LEFT THE SPEC, STILL VALID", &self.removed, self.now)?;
 
         page.gap();
         let ends = self.signed.iter().map(|each| each.not_after);
         if let Some(end) = ends.min().filter(|end| Some(*end) < self.next_due) {
             page.say(format_args!(
                 "note: nothing renews a certificate that was signed outside the spec, and the first expires on {}",
-                show_date(end)
+                show_moment(end, self.now)
             ))?;
         }
         let waiting = self.keysets.iter();
@@ -51,16 +51,46 @@ impl fmt::Display for Status {
 
 impl Status {
     fn write_next_due(&self, page: &mut Page<'_, '_>) -> fmt::Result {
-        let Some(date) = self.next_due.map(show_date) else {
+        let Some(date) = self.next_due.map(|due| show_moment(due, self.now)) else {
             return page.headline(Style::Good, "Nothing to do", ".");
         };
         let renewals = self.leaves.iter().filter_map(|leaf| leaf.renew_after);
-        let what = match renewals.filter(|time| show_date(*time) == date).count() {
+        let what = match renewals
+            .filter(|time| show_moment(*time, self.now) == date)
+            .count()
+        {
             0 => "a CA is".to_owned(),
             leaves => counted(leaves, "leaf is", "leaves are"),
         };
         let rest = format!(" until {date}, when {what} due.");
         page.headline(Style::Good, "Nothing to do", rest)
+    }
+
+    /// What is not as it should be, in a few words each.
+    pub(crate) fn summary(&self) -> Vec<String> {
+        let keysets = self
+            .keysets
+            .iter()
+            .filter(|each| each.next.remedy.is_some());
+        let keysets = keysets.map(|keyset| match keyset.phase {
+            Some(Phase::Steady) if !keyset.awaits_certificate => "due".to_owned(),
+            _ => phase(keyset),
+        });
+        let leaves = self.leaves.iter().filter_map(|leaf| match leaf.state {
+            LeafState::Valid if leaf.undelivered.is_empty() => None,
+            LeafState::Valid => Some("not delivered".to_owned()),
+            state => Some(state.to_string()),
+        });
+        let count = |words: Vec<String>, one, many| {
+            let groups = group_by(words, String::clone).into_iter();
+            groups.map(move |alike| format!("{} {}", counted(alike.len(), one, many), alike[0]))
+        };
+        let keysets = count(keysets.collect(), "keyset", "keysets");
+        let mut parts = Vec::from_iter(keysets.chain(count(leaves.collect(), "leaf", "leaves")));
+        if parts.is_empty() && !self.leaf_advice.is_empty() {
+            parts.push("the spec is not applied".to_owned());
+        }
+        parts
     }
 
     /// How long the steps can wait, as the end of a sentence.
@@ -71,18 +101,21 @@ impl Status {
         let leaves = leaves.chain(self.signed.iter().map(|each| each.not_after));
         match cas.map(|ca| ca.not_after).chain(leaves).min() {
             Some(end) if end < self.now => {
-                format!(" now: the first certificate expired on {}.", show_date(end))
+                format!(
+                    " now: the first certificate expired on {}.",
+                    show_moment(end, self.now)
+                )
             }
             Some(end) => format!(
                 ": take the steps above. Nothing expires before {}.",
-                show_date(end)
+                show_moment(end, self.now)
             ),
             None => ": nothing has been issued yet.".to_owned(),
         }
     }
 }
 
-fn keysets(page: &mut Page<'_, '_>, keysets: &[KeysetStatus]) -> fmt::Result {
+fn keysets(page: &mut Page<'_, '_>, keysets: &[KeysetStatus], now: OffsetDateTime) -> fmt::Result {
     let mut cas = keysets.iter().flat_map(|keyset| &keyset.cas);
     let mut table = Table::with_heading(["KEYSET", "PHASE", "CA", "KEY", "EXPIRES", "SUBJECT"])
         .optional("SUBJECT");
@@ -100,12 +133,16 @@ fn keysets(page: &mut Page<'_, '_>, keysets: &[KeysetStatus]) -> fmt::Result {
                 Some(signer) => format!("{} on {signer}", ca.key),
                 None => ca.key.clone(),
             };
-            let (state, end) = (ca.state.to_string(), show_date(ca.not_after));
+            let (state, end) = (ca.state.to_string(), show_moment(ca.not_after, now));
             let start = std::mem::take(&mut start).into_iter();
             table.row(start.chain([state, key, end, ca.subject.clone()]));
         }
     }
     page.table(&table)
+}
+
+pub(crate) fn cell(time: Option<OffsetDateTime>, now: OffsetDateTime) -> String {
+    time.map_or("-".to_owned(), |time| show_moment(time, now))
 }
 
 fn phase(keyset: &KeysetStatus) -> String {
@@ -118,7 +155,7 @@ fn phase(keyset: &KeysetStatus) -> String {
 }
 
 /// Of many leaves in one state, those that expire first are shown and the rest counted.
-fn leaves(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
+fn leaves(page: &mut Page<'_, '_>, leaves: &[LeafStatus], now: OffsetDateTime) -> fmt::Result {
     if leaves.is_empty() {
         return Ok(());
     }
@@ -136,14 +173,13 @@ fn leaves(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
     for run in &runs {
         let (shown, rest) = page.shorten(run);
         for leaf in shown {
-            let date = |time: Option<_>| time.map_or("-".to_owned(), show_date);
             table.row([
                 leaf.id.to_string(),
                 leaf.state.to_string(),
                 leaf.keyset.to_string(),
                 leaf.key.as_deref().unwrap_or("-").to_owned(),
-                date(leaf.not_after),
-                date(leaf.renew_after),
+                cell(leaf.not_after, now),
+                cell(leaf.renew_after, now),
             ]);
         }
         counts.extend(rest.first().map(|first| (rest.len(), first.state)));
@@ -156,7 +192,7 @@ fn leaves(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
     Ok(())
 }
 
-fn undelivered(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
+fn undelivered(page: &mut Page<'_, '_>, leaves: &[LeafStatus], now: OffsetDateTime) -> fmt::Result {
     let mut places = Vec::from_iter(
         leaves
             .iter()
@@ -170,7 +206,7 @@ fn undelivered(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
     let mut table =
         Table::with_heading(["ISSUED, NOT DELIVERED", "NODE", "THE ONE IN USE EXPIRES"]);
     for (id, place) in shown {
-        let end = place.not_after.map_or("-".to_owned(), show_date);
+        let end = cell(place.not_after, now);
         table.row([id.as_str(), place.node.as_deref().unwrap_or("-"), &end]);
     }
     page.gap();
@@ -184,7 +220,12 @@ fn undelivered(page: &mut Page<'_, '_>, leaves: &[LeafStatus]) -> fmt::Result {
     Ok(())
 }
 
-fn unmanaged(page: &mut Page<'_, '_>, heading: &str, leaves: &[UnmanagedLeaf]) -> fmt::Result {
+fn unmanaged(
+    page: &mut Page<'_, '_>,
+    heading: &str,
+    leaves: &[UnmanagedLeaf],
+    now: OffsetDateTime,
+) -> fmt::Result {
     if leaves.is_empty() {
         return Ok(());
     }
@@ -197,7 +238,7 @@ fn unmanaged(page: &mut Page<'_, '_>, heading: &str, leaves: &[UnmanagedLeaf]) -
         table.row([
             leaf.holder().to_owned(),
             leaf.keyset.to_string(),
-            show_date(leaf.not_after),
+            show_moment(leaf.not_after, now),
             leaf.serial.to_string(),
         ]);
     }
@@ -224,6 +265,10 @@ impl Status {
 
     /// Gauges for node_exporter's textfile collector.
     pub fn to_prometheus(&self) -> String {
+        self.metrics().finish()
+    }
+
+    pub(crate) fn metrics(&self) -> Metrics {
         type Sample = (Vec<(&'static str, String)>, i64);
         let (mut ends, mut phases, mut revoked): (Vec<Sample>, Vec<Sample>, Vec<Sample>) =
             Default::default();
@@ -290,6 +335,6 @@ impl Status {
             "When apply will renew a leaf.",
             leaves(|leaf| leaf.renew_after),
         );
-        metrics.finish()
+        metrics
     }
 }

@@ -2,6 +2,8 @@
 
 mod forms;
 
+pub(super) use forms::cell;
+
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Not;
 
@@ -95,6 +97,7 @@ pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectE
         store: state.stamp(),
         cluster: Some(cx.spec.name.to_string()),
         leaf_advice: [leaf_advice(cx, state), delivery_advice(cx, state, &leaves)].concat(),
+        restart: with_staged_cas(cx, state),
         now: cx.now,
         keysets: keysets.into_values().collect(),
         leaves,
@@ -192,6 +195,15 @@ fn delivery_advice(cx: &Context<'_>, state: &State, leaves: &[LeafStatus]) -> Ve
     advice
 }
 
+/// The members, and then the other leaves, whose keysets have a staged CA.
+fn with_staged_cas(cx: &Context<'_>, state: &State) -> Vec<String> {
+    let (members, others) = next_step::holders_of(cx, |leaf| {
+        let keyset = state.keyset(&cx.wanted[cx.wanted[leaf].keyset].name);
+        keyset.is_some_and(|keyset| keyset.phase() == Phase::Staged)
+    });
+    [members, others].concat()
+}
+
 fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus {
     let stored = state.leaf(leaf.id.as_str());
     let certificate = stored.map(|stored| stored.certificate());
@@ -269,6 +281,9 @@ pub struct Status {
     /// What the leaves need, beyond what their keysets do.
     #[serde(skip)]
     pub(crate) leaf_advice: Vec<Advice>,
+    /// Those who must have restarted before the staged CAs are promoted.
+    #[serde(skip)]
+    pub(crate) restart: Vec<String>,
     /// The time that it describes.
     #[serde(skip)]
     pub(crate) now: OffsetDateTime,

@@ -136,7 +136,7 @@ impl Display for Page<'_> {
         Picture { families, findings }.fmt(f)?;
         Members(report.matrices).fmt(f)?;
         if let Some(trace) = report.checked.first().map(|each| &each.trace) {
-            Timeline::new(families, trace.now, trace.expiry_window).fmt(f)?;
+            Timeline::new(families, trace.now, trace.ca_window).fmt(f)?;
         }
         Inventory { report, families }.fmt(f)?;
         writeln!(

@@ -28,7 +28,6 @@ const TICKS: [(i64, f64, &str); 7] = [
 
 pub(crate) struct Timeline {
     now: OffsetDateTime,
-    window: Duration,
     /// The first to end comes first.
     rows: Vec<Row>,
 }
@@ -38,6 +37,7 @@ struct Row {
     label: String,
     first: OffsetDateTime,
     last: OffsetDateTime,
+    ends_soon: bool,
     /// Whether a leaf relies on it, or it is one.
     is_needed: bool,
 }
@@ -57,13 +57,23 @@ impl Timeline {
                 let left = checked.expires - now;
                 let stretch = TICKS.partition_point(|(days, ..)| Duration::days(*days) <= left);
                 let ends_with_ca = checked.expires < checked.trace.certificate.not_after();
-                let key = (stretch, left <= window, ends_with_ca);
+                let ca_ends_soon = checked
+                    .trace
+                    .issuers
+                    .iter()
+                    .any(|ca| ca.not_after() - now <= window);
+                let ends_soon = ca_ends_soon || left <= checked.trace.leaf_window;
+                let key = (stretch, ends_soon, ends_with_ca);
                 alike.entry(key).or_default().push(checked);
             }
             let signer = family.lineage.signer();
-            rows.extend(alike.iter().filter_map(|((.., ends_with_ca), leaves)| {
-                Row::of_leaves(leaves, &signer, *ends_with_ca)
-            }));
+            rows.extend(
+                alike
+                    .iter()
+                    .filter_map(|((_, ends_soon, ends_with_ca), leaves)| {
+                        Row::of_leaves(leaves, &signer, *ends_soon, *ends_with_ca)
+                    }),
+            );
         }
         rows.extend(cas.into_values().map(|(ca, is_needed)| {
             let remark = if is_needed {
@@ -75,17 +85,18 @@ impl Timeline {
                 label: format!("CA {}{remark}", Name(&ca.subject().to_string())),
                 first: ca.not_after(),
                 last: ca.not_after(),
+                ends_soon: ca.not_after() - now <= window,
                 is_needed,
             }
         }));
         rows.sort_by_key(|row| row.first);
-        Self { now, window, rows }
+        Self { now, rows }
     }
 
     fn health(&self, row: &Row) -> Health {
         if row.first < self.now && row.is_needed {
             Health::Error
-        } else if row.first - self.now <= self.window {
+        } else if row.ends_soon {
             Health::Warning
         } else {
             Health::Sound
@@ -144,7 +155,12 @@ impl Timeline {
 }
 
 impl Row {
-    fn of_leaves(leaves: &[&CheckedCertificate], signer: &str, ends_with_ca: bool) -> Option<Self> {
+    fn of_leaves(
+        leaves: &[&CheckedCertificate],
+        signer: &str,
+        ends_soon: bool,
+        ends_with_ca: bool,
+    ) -> Option<Self> {
         let ends = || leaves.iter().map(|leaf| leaf.expires);
         let mut label = match leaves {
             [leaf] => Name(leaf.file.as_str()).to_string(),
@@ -161,6 +177,7 @@ impl Row {
             label,
             first: ends().min()?,
             last: ends().max()?,
+            ends_soon,
             is_needed: true,
         })
     }
@@ -180,7 +197,9 @@ impl Display for Timeline {
 
         let urgent = self
             .rows
-            .partition_point(|row| self.health(row) != Health::Sound);
+            .iter()
+            .rposition(|row| self.health(row) != Health::Sound)
+            .map_or(0, |last| last + 1);
         let (shown, later) = self.rows.split_at(self.rows.len().min(urgent + SOUND_ROWS));
         shown.iter().try_for_each(|row| self.row(f, row))?;
         writeln!(f, "</table></div>")?;

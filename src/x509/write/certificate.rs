@@ -6,7 +6,7 @@ use rcgen::{
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, SanType, SerialNumber,
     SignatureAlgorithm,
 };
-use time::OffsetDateTime;
+use time::{Duration, OffsetDateTime};
 
 use super::constraints::Constraints;
 use super::subject::Subject;
@@ -27,6 +27,9 @@ const ISSUER: usize = 3;
 pub(super) const SUBJECT: usize = 5;
 const PUBLIC_KEY: usize = 6;
 pub(super) const EXTENSIONS: usize = 7;
+
+/// How far a member's clock may lag ours before it refuses a new leaf.
+pub(crate) const BACKDATE: Duration = Duration::HOUR;
 
 /// Everything that a new certificate says. Its dates must lie in the years 1950 to 9999.
 pub(crate) struct Template<'a> {
@@ -128,6 +131,17 @@ impl Template<'_> {
 /// Whether the certificate was written here, going by how its key identifier was made.
 pub(crate) fn is_ours(certificate: &Certificate) -> bool {
     certificate.key_id() == Some(&key_id(certificate.public_key()))
+}
+
+/// How long a certificate lasts. In a life of minutes, the hour by which ours are backdated would
+/// outweigh the rest.
+pub(crate) fn length_of_life(certificate: &Certificate) -> Duration {
+    let span = certificate.not_after() - certificate.not_before();
+    if is_ours(certificate) && span > BACKDATE {
+        span - BACKDATE
+    } else {
+        span
+    }
 }
 
 pub(super) fn key_id(key: &PublicKey) -> Vec<u8> {

@@ -20,7 +20,7 @@ use super::number::Serial;
 use crate::value::{Host, whole_seconds};
 use certificate::{Placeholder, alt_names, for_ca, key_id, splice_and_sign};
 
-pub(crate) use certificate::{Purpose, Template, is_ours, renewal};
+pub(crate) use certificate::{BACKDATE, Purpose, Template, is_ours, length_of_life, renewal};
 pub(crate) use constraints::Constraints;
 pub use constraints::NameConstraint;
 pub(crate) use subject::Subject;

@@ -1,3 +1,4 @@
+use crate::all::All;
 use crate::context::{Context, Outcome};
 
 #[derive(Debug, clap::Args)]
@@ -9,20 +10,22 @@ pub(crate) struct Args {
     #[arg(long)]
     prune: bool,
     /// Write our entries to Secrets that another tool owns
-    #[arg(long)]
+    #[arg(long, conflicts_with = "all")]
     take_over: bool,
     /// Deploy to a cluster that this store has not deployed to before, and remember it
-    #[arg(long)]
+    #[arg(long, conflicts_with = "all")]
     new_cluster: bool,
     /// Replace Secrets that a later state of the store wrote, as after restoring a backup
-    #[arg(long)]
+    #[arg(long, conflicts_with = "all")]
     replace_newer: bool,
+    #[command(flatten)]
+    all: All,
 }
 
 impl Args {
     #[cfg(feature = "kubernetes")]
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        use etcd_pki::{DeployOptions, KubernetesClient};
+        use etcd_pki::{DeployOptions, Fleet, KubernetesClient};
 
         let options = DeployOptions::default()
             .dry_run(self.check)
@@ -33,6 +36,10 @@ impl Args {
         let client = KubernetesClient::from_env()
             .map_err(|error| format!("cannot deploy the Secrets: {error}"));
         let (client, now) = (client?, time::OffsetDateTime::now_utc());
+        let deploy_all = |fleet: Fleet| fleet.deploy(&client, &options, now);
+        if let Some(outcome) = self.all.run(context, self.check, deploy_all) {
+            return outcome;
+        }
         let plan = context.with_project(|project| project.deploy(&client, &options, now))?;
         context.check_plan(plan, self.check)
     }

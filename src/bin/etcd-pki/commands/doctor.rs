@@ -21,8 +21,9 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let doctor = Doctor::new(OffsetDateTime::now_utc())
-            .expiry_window(self.verdict.expiry_window.duration());
+        let doctor = Doctor::new(OffsetDateTime::now_utc());
+        let window = self.verdict.expiry_window();
+        let doctor = window.into_iter().fold(doctor, Doctor::expiry_window);
         let doctor = self.pid.into_iter().fold(doctor, Doctor::pid);
         let report = self.log.into_iter().fold(doctor, Doctor::log).check()?;
         self.verdict.print(report, context)

@@ -18,6 +18,7 @@ mod verify;
 
 use etcd_pki::Status;
 
+use crate::all::All;
 use crate::context::{Answer, At, Cluster, Context, Format, Outcome};
 
 #[derive(Debug, clap::Subcommand)]
@@ -39,6 +40,8 @@ pub(crate) enum Command {
         at: At,
         #[command(flatten)]
         cluster: Cluster,
+        #[command(flatten)]
+        all: All,
     },
     /// Put each member's files on its node
     Install(install::Args),
@@ -95,7 +98,12 @@ impl Command {
             Self::Install(args) => args.run(context),
             Self::Plan(args) => args.run(context),
             Self::Apply(args) => args.run(context),
-            Self::Status { check, at, cluster } => status(check, at, &cluster, context),
+            Self::Status {
+                check,
+                at,
+                cluster,
+                all,
+            } => status(check, at, &cluster, &all, context),
             Self::Deploy(args) => args.run(context),
             Self::Migrate(args) => args.run(context),
             Self::Verify(args) => args.run(context),
@@ -115,8 +123,11 @@ impl Command {
     }
 }
 
-fn status(check: bool, at: At, cluster: &Cluster, context: &Context) -> Outcome {
+fn status(check: bool, at: At, cluster: &Cluster, all: &All, context: &Context) -> Outcome {
     let now = at.time();
+    if let Some(outcome) = all.run(context, check, |fleet| fleet.status(now)) {
+        return outcome;
+    }
     let status = context.with_project(|project| project.status(now))?;
     let status = cluster.name(status, Status::cluster);
     let status = status.with_commands(|remedy| context.command(remedy));

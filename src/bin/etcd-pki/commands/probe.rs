@@ -2,22 +2,23 @@ use std::path::PathBuf;
 
 use etcd_pki::{Identity, Lifetime, Probe, ProbeReport, TrustBundle, Url};
 
+use crate::all::All;
 use crate::context::{At, Cluster, Context, Format, Outcome};
 use crate::files::{self, Passphrase};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Client or peer URLs [default: both ports of the spec's members]
-    #[arg(value_name = "URL", value_delimiter = ',')]
+    #[arg(value_name = "URL", value_delimiter = ',', conflicts_with = "all")]
     urls: Vec<Url>,
     /// Also judge who signed what these URLs serve, against this trust file
-    #[arg(long, value_name = "FILE", requires = "urls")]
+    #[arg(long, value_name = "FILE", requires = "urls", conflicts_with = "all")]
     ca: Option<PathBuf>,
     /// Also ask whether the members accept this client certificate
-    #[arg(long, value_name = "FILE", requires = "key")]
+    #[arg(long, value_name = "FILE", requires = "key", conflicts_with = "all")]
     cert: Option<PathBuf>,
     /// That certificate's key
-    #[arg(long, value_name = "FILE", requires = "cert")]
+    #[arg(long, value_name = "FILE", requires = "cert", conflicts_with = "all")]
     key: Option<PathBuf>,
     #[command(flatten)]
     passphrase: Passphrase,
@@ -30,11 +31,19 @@ pub(crate) struct Args {
     at: At,
     #[command(flatten)]
     cluster: Cluster,
+    #[command(flatten)]
+    all: All,
 }
 
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Outcome {
         let (mut probe, now) = (self.timeout.probe(), self.at.time());
+        if let Some(outcome) = self
+            .all
+            .run(context, self.strict, |fleet| fleet.probe(&probe, now))
+        {
+            return outcome;
+        }
         if let Some((cert, key)) = self.cert.zip(self.key) {
             let (chain, key) = self.passphrase.pair(&cert, &key)?;
             let identity =

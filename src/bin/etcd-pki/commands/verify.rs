@@ -59,15 +59,18 @@ struct IdentityArgs {
 
 impl Args {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let (now, window) = (self.at.time(), self.verdict.expiry_window.duration());
+        let (now, window) = (self.at.time(), self.verdict.expiry_window());
         let report: Report = if let Some(identity) = &self.identity {
             let ca = Named::read(&identity.ca)?;
-            let verifier = Verifier::from_file(ca.raw(), now).expiry_window(window);
+            let verifier = Verifier::from_file(ca.raw(), now);
+            let verifier = window.into_iter().fold(verifier, Verifier::expiry_window);
             identity.check(verifier.etcd_version(self.etcd_version.unwrap_or_default()))?
         } else if self.paths.is_empty() {
             context.with_project(|project| project.verify(now, window))?
         } else {
-            let mut survey = Survey::new(now).expiry_window(window);
+            let mut survey = window
+                .into_iter()
+                .fold(Survey::new(now), Survey::expiry_window);
             if let Some(version) = self.etcd_version {
                 survey = survey.etcd_version(version);
             }
@@ -88,14 +91,19 @@ pub(super) struct Verdict {
     /// Exit 1 on a warning too
     #[arg(long)]
     strict: bool,
-    /// Warn this long before a chain expires
-    #[arg(long, value_name = "DURATION", default_value = "30d")]
-    pub(super) expiry_window: Lifetime,
+    /// Warn this long before a chain expires [default: 30d, or a quarter of a leaf's life if that
+    /// is less]
+    #[arg(long, value_name = "DURATION")]
+    expiry_window: Option<Lifetime>,
     #[command(flatten)]
     cluster: Cluster,
 }
 
 impl Verdict {
+    pub(super) fn expiry_window(&self) -> Option<time::Duration> {
+        self.expiry_window.map(Lifetime::duration)
+    }
+
     pub(super) fn print(&self, report: Report, context: &Context) -> Outcome {
         let report = if self.strict { report.strict() } else { report };
         let report = self.cluster.name(report, Report::cluster);
