@@ -9,7 +9,7 @@ use cryptoki::error::{Error, RvError};
 use cryptoki::mechanism::Mechanism;
 use cryptoki::object::{Attribute, AttributeType, ObjectClass, ObjectHandle};
 use cryptoki::session::{Session, UserType};
-use cryptoki::slot::{Slot, TokenInfo};
+use cryptoki::slot::{Slot, SlotInfo, TokenInfo};
 use cryptoki::types::AuthPin;
 
 use super::{MODULE_VARIABLE, PIN_VARIABLE, Settings};
@@ -43,6 +43,7 @@ impl Token {
     fn signer(&self, session: &SharedSession, (handle, public): Pair) -> Arc<dyn Signer> {
         Arc::new(Key {
             session: Arc::clone(session),
+            module: Arc::clone(&self.module),
             uri: self.uri.clone(),
             handle,
             public,
@@ -93,7 +94,6 @@ impl KeyProvider for Token {
         ];
         public.extend(names.clone());
         public.extend([
-            Attribute::Private(false),
             Attribute::Verify(true),
             Attribute::Encrypt(false),
             Attribute::Wrap(false),
@@ -110,7 +110,19 @@ impl KeyProvider for Token {
 
         let shared = self.module.session(&self.uri)?;
         let session = lock(&shared);
-        let made = session.generate_key_pair(&mechanism, &public, &private);
+        // nShield needs to be told that a public key is not private, and CloudHSM refuses to be.
+        let open = [&public[..], &[Attribute::Private(false)]].concat();
+        let made = match session.generate_key_pair(&mechanism, &open, &private) {
+            Err(Error::Pkcs11(
+                RvError::AttributeValueInvalid
+                | RvError::AttributeTypeInvalid
+                | RvError::AttributeReadOnly
+                | RvError::TemplateInconsistent
+                | RvError::ArgumentsBad,
+                _,
+            )) => session.generate_key_pair(&mechanism, &public, &private),
+            made => made,
+        };
         let made = made.and_then(|(public, private)| Ok((private, public_key(&session, public)?)));
         match made.map_err(failed(&self.uri, "make a key"))? {
             (handle, Some(public)) => Ok(self.signer(&shared, (handle, public))),
@@ -204,6 +216,7 @@ fn public_key(session: &Session, object: ObjectHandle) -> Result<Option<PublicKe
 
 struct Key {
     session: SharedSession,
+    module: Arc<Module>,
     uri: TokenUri,
     handle: ObjectHandle,
     public: PublicKey,
@@ -215,15 +228,57 @@ impl Signer for Key {
     }
 
     fn sign(&self, message: &[u8]) -> io::Result<Vec<u8>> {
-        let session = lock(&self.session);
-        // Many tokens have no mechanism that hashes for ECDSA.
-        let signature = match raw::ecdsa_digest(&self.public, message) {
-            Some(digest) => session
-                .sign(&Mechanism::Ecdsa, self.handle, &digest)
-                .map(|raw| raw::ecdsa_signature(&raw)),
-            None => session.sign(&Mechanism::Sha256RsaPkcs, self.handle, message),
+        let prehashed = raw::prehashed(&self.public, message);
+        // Many tokens cannot hash, and some allow a key only the mechanism that does.
+        let is_rsa = self.public.rsa_bits().is_some();
+        let ways = match self.public.algorithm() {
+            _ if is_rsa => [
+                (Mechanism::Sha256RsaPkcs, message),
+                (Mechanism::RsaPkcs, &prehashed),
+            ],
+            Some(KeyAlgorithm::EcdsaP256) => [
+                (Mechanism::Ecdsa, &*prehashed),
+                (Mechanism::EcdsaSha256, message),
+            ],
+            Some(KeyAlgorithm::EcdsaP384) => [
+                (Mechanism::Ecdsa, &*prehashed),
+                (Mechanism::EcdsaSha384, message),
+            ],
+            _ => [
+                (Mechanism::Ecdsa, &*prehashed),
+                (Mechanism::EcdsaSha512, message),
+            ],
         };
-        signature.map_err(failed(&self.uri, "sign"))
+
+        let session = lock(&self.session);
+        let rule = session.get_attributes(self.handle, &[AttributeType::AlwaysAuthenticate]);
+        let needs_login = rule.is_ok_and(|rule| rule == [Attribute::AlwaysAuthenticate(true)]);
+        let sign = |(mechanism, data): &(Mechanism<'_>, &[u8])| {
+            if !needs_login {
+                return session
+                    .sign(mechanism, self.handle, data)
+                    .map_err(failed(&self.uri, "sign"));
+            }
+            // The login must come once the operation has begun, and cryptoki lets us act at that
+            // point only in a signature that is made in parts.
+            let failed = failed(
+                &self.uri,
+                "sign in parts, which a key with CKA_ALWAYS_AUTHENTICATE needs (use a key without that rule, or an RSA key)",
+            );
+            session.sign_init(mechanism, self.handle).map_err(&failed)?;
+            self.module
+                .log_in(&session, UserType::ContextSpecific, &self.uri)?;
+            session
+                .sign_update(data)
+                .and_then(|()| session.sign_final())
+                .map_err(failed)
+        };
+        let signature = sign(&ways[0]).or_else(|first| sign(&ways[1]).map_err(|_| first))?;
+        Ok(if is_rsa {
+            signature
+        } else {
+            raw::ecdsa_signature(&signature)
+        })
     }
 }
 
@@ -236,14 +291,14 @@ pub(crate) type SharedSession = Arc<Mutex<Session>>;
 pub(crate) struct Module {
     settings: Settings,
     state: Mutex<State>,
+    /// Why a login failed. A token locks itself after a few of those, so there is no second try.
+    refusal: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
 struct State {
     library: Option<Pkcs11>,
     sessions: HashMap<Slot, SharedSession>,
-    /// Why a login failed. A token locks itself after a few of those, so there is no second try.
-    refusal: Option<String>,
 }
 
 impl Module {
@@ -251,6 +306,7 @@ impl Module {
         Self {
             settings,
             state: Mutex::default(),
+            refusal: Mutex::default(),
         }
     }
 
@@ -267,9 +323,6 @@ impl Module {
         if let Some(session) = state.sessions.get(&slot).filter(is_open) {
             return Ok(Arc::clone(session));
         }
-        if let Some(refusal) = &state.refusal {
-            return Err(io::Error::other(refusal.clone()));
-        }
 
         let session = if token.write_protected() {
             library.open_ro_session(slot)
@@ -284,8 +337,7 @@ impl Module {
                     format!("the token needs a PIN; set {PIN_VARIABLE}"),
                 ));
             }
-            let login = self.log_in(&session, uri);
-            login.inspect_err(|error| state.refusal = Some(error.to_string()))?;
+            self.log_in(&session, UserType::User, uri)?;
         }
         let session = Arc::new(Mutex::new(session));
         state.sessions.insert(slot, Arc::clone(&session));
@@ -315,13 +367,17 @@ impl Module {
         }
     }
 
-    fn log_in(&self, session: &Session, uri: &TokenUri) -> io::Result<()> {
+    fn log_in(&self, session: &Session, user: UserType, uri: &TokenUri) -> io::Result<()> {
+        let mut refusal = lock(&self.refusal);
+        if let Some(refusal) = &*refusal {
+            return Err(io::Error::other(refusal.clone()));
+        }
         let pin = self
             .settings
             .pin
             .as_ref()
             .map(|pin| AuthPin::from(pin.as_str()));
-        match session.login(UserType::User, pin.as_ref()) {
+        let login = match session.login(user, pin.as_ref()) {
             Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => Ok(()),
             Err(Error::Pkcs11(
                 RvError::PinIncorrect | RvError::PinInvalid | RvError::PinLenRange,
@@ -337,7 +393,8 @@ impl Module {
                 "the PIN is locked; have the token's security officer reset it",
             )),
             Err(error) => Err(failed(uri, "log in")(error)),
-        }
+        };
+        login.inspect_err(|error| *refusal = Some(error.to_string()))
     }
 }
 
@@ -354,18 +411,40 @@ fn find_token(library: &Pkcs11, uri: &TokenUri) -> io::Result<(Slot, TokenInfo)>
             .map(|(_, token)| format!("`{}`", token.label())),
     );
 
+    let module = library
+        .get_library_info()
+        .map_err(failed(uri, "describe the module"))?;
+    let version = module.library_version();
+    let is_version = uri.get("library-version").is_none_or(|wanted| {
+        let (major, minor) = (version.major(), version.minor());
+        wanted == format!("{major}.{minor}").as_bytes()
+            || (minor == 0 && wanted == major.to_string().as_bytes())
+    });
     let mut matching = tokens.into_iter().filter(|(slot, token)| {
+        let reader = library.get_slot_info(*slot).ok();
+        let reader = reader.as_ref();
         let attributes = [
             ("token", token.label()),
             ("manufacturer", token.manufacturer_id()),
             ("model", token.model()),
             ("serial", token.serial_number()),
             ("slot-id", &slot.id().to_string()),
+            (
+                "slot-description",
+                reader.map_or("", SlotInfo::slot_description),
+            ),
+            (
+                "slot-manufacturer",
+                reader.map_or("", SlotInfo::manufacturer_id),
+            ),
+            ("library-description", module.library_description()),
+            ("library-manufacturer", module.manufacturer_id()),
         ];
-        attributes.iter().all(|(name, value)| {
-            uri.get(name)
-                .is_none_or(|wanted| wanted == value.as_bytes())
-        })
+        is_version
+            && attributes.iter().all(|(name, value)| {
+                uri.get(name)
+                    .is_none_or(|wanted| wanted == value.as_bytes())
+            })
     });
     match (matching.next(), matching.next()) {
         (Some(only), None) => Ok(only),

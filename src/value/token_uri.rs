@@ -7,12 +7,18 @@ use percent_encoding::percent_decode_str;
 
 use super::word::{ValueError, serde_as_text};
 
-const ATTRIBUTES: [&str; 8] = [
+/// All that RFC 7512 allows before the query.
+const ATTRIBUTES: [&str; 13] = [
     "token",
     "manufacturer",
     "model",
     "serial",
     "slot-id",
+    "slot-description",
+    "slot-manufacturer",
+    "library-description",
+    "library-manufacturer",
+    "library-version",
     "object",
     "id",
     "type",
@@ -38,43 +44,45 @@ impl FromStr for TokenUri {
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let text = text.trim();
-        // An error must not repeat a PIN.
-        let lower = text.to_ascii_lowercase();
-        let secret = ["?", "pin-", "pin="]
-            .iter()
-            .filter_map(|start| lower.find(start))
-            .min();
-        let shown = &text[..secret.unwrap_or(text.len())];
+        let is_setting = |pair: &str| {
+            let name = pair.trim_start().to_ascii_lowercase();
+            name.starts_with("pin") || name.starts_with("module")
+        };
+        // An error must not repeat a PIN, wherever a slip has put it.
+        let secret = ["?", "pin-", "pin="].map(|start| text.to_ascii_lowercase().find(start));
+        let shown = &text[..secret.into_iter().flatten().min().unwrap_or(text.len())];
         let fault = |reason: &str| Err(ValueError::new("PKCS#11 URI", shown, reason));
-        if !lower.starts_with("pkcs11:") {
-            return fault("write it as pkcs11:token=LABEL");
-        } else if ["pin-value=", "pin-source=", "pin=", "?", "module-"]
+        let path = match text.split_once(':') {
+            Some((scheme, path)) if scheme.eq_ignore_ascii_case("pkcs11") => path,
+            _ => return fault("write it as pkcs11:token=LABEL"),
+        };
+        let lower = path.to_ascii_lowercase();
+        let has_pin = ["pin-value=", "pin-source=", "&pin=", ",pin=", " pin="]
             .iter()
-            .any(|part| lower.contains(part))
-        {
+            .any(|start| lower.contains(start));
+        if has_pin || path.contains('?') || path.split(';').any(is_setting) {
             return fault(
                 "a spec names neither the PIN nor the module; set PKI_PKCS11_PIN and PKI_PKCS11_MODULE",
             );
         }
 
         let mut attributes: Vec<(String, Vec<u8>)> = Vec::new();
-        for pair in text["pkcs11:".len()..]
-            .split(';')
-            .filter(|pair| !pair.is_empty())
-        {
+        for pair in path.split(';').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             let name = name.trim().to_ascii_lowercase();
+            // The tools that print a token's URI leave its blank fields empty.
+            let is_lacking =
+                value.is_empty() && (!pair.contains('=') || ["object", "id"].contains(&&*name));
             if !ATTRIBUTES.contains(&name.as_str()) {
                 return fault(&format!("its attributes may be {}", ATTRIBUTES.join(", ")));
-            } else if value.is_empty() || attributes.iter().any(|(other, _)| *other == name) {
+            } else if is_lacking || attributes.iter().any(|(other, _)| *other == name) {
                 return fault(&format!("give `{name}` one value"));
             }
             attributes.push((name, percent_decode_str(value).collect()));
         }
-        if !attributes
-            .iter()
-            .any(|(name, _)| ["token", "serial", "slot-id"].contains(&name.as_str()))
-        {
+        if !attributes.iter().any(|(name, value)| {
+            ["token", "serial", "slot-id"].contains(&&**name) && !value.is_empty()
+        }) {
             return fault("name the token with token=, serial= or slot-id=");
         }
         Ok(Self {

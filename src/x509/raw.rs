@@ -1,10 +1,12 @@
 //! Keys and signatures as bare numbers, which is how a PKCS#11 token gives them.
 
-use aws_lc_rs::digest::digest;
+use aws_lc_rs::digest::{SHA256, digest};
 use x509_parser::num_bigint::{BigInt, Sign};
-use x509_parser::oid_registry::{OID_KEY_TYPE_EC_PUBLIC_KEY, OID_PKCS1_RSAENCRYPTION};
+use x509_parser::oid_registry::{
+    OID_KEY_TYPE_EC_PUBLIC_KEY, OID_NIST_HASH_SHA256, OID_PKCS1_RSAENCRYPTION,
+};
 
-use super::der::{self, INTEGER, NULL};
+use super::der::{self, INTEGER, NULL, OCTET_STRING};
 use super::go::signatures::Scheme;
 use super::go::structure::OCTETS;
 use super::key::{Curve, KeyAlgorithm, PublicKey};
@@ -33,12 +35,15 @@ pub(crate) fn curve_of(algorithm: KeyAlgorithm) -> Option<Vec<u8>> {
     }
 }
 
-/// The hash that `key` signs in place of `message`, if it is an ECDSA key.
-pub(crate) fn ecdsa_digest(key: &PublicKey, message: &[u8]) -> Option<Vec<u8>> {
-    let Scheme::Ecdsa(hash) = key.key().usual_scheme() else {
-        return None;
-    };
-    Some(digest(hash.algorithm(), message).as_ref().to_vec())
+/// What a token that does not hash must sign in place of `message`: the bare hash for ECDSA, and
+/// for RSA the DigestInfo of RFC 8017, section 9.2.
+pub(crate) fn prehashed(key: &PublicKey, message: &[u8]) -> Vec<u8> {
+    if let Scheme::Ecdsa(hash) = key.key().usual_scheme() {
+        return digest(hash.algorithm(), message).as_ref().to_vec();
+    }
+    let algorithm = der::sequence(&[&der::oid(OID_NIST_HASH_SHA256.as_bytes()), NULL]);
+    let hash = der::encode(OCTET_STRING, &[digest(&SHA256, message).as_ref()]);
+    der::sequence(&[&algorithm, &hash])
 }
 
 /// Turns r and s, side by side, into DER.

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
+use cryptoki::mechanism::Mechanism;
 use cryptoki::object::{Attribute, ObjectClass};
-use cryptoki::session::UserType;
+use cryptoki::session::{Session, UserType};
 use etcd_pki::{KeyAlgorithm, KeyEncoding, PrivateKey};
 
 use crate::fixture::{Running, assert_refuses, chain, keep_client, spec, with_etcd};
@@ -72,34 +73,57 @@ impl Token {
         files.keys().filter(is_key).count() / 2
     }
 
-    /// Has [`count_the_keys_that_cannot_leave`] look, in a process with this token's configuration.
-    fn assert_unextractable(&self, count: usize) {
+    /// Runs one of the ignored tests below, in a process with this token's configuration.
+    fn run_inside(&self, test: &str) -> Outcome {
         let mut command = self.folder.command(std::env::current_exe().unwrap());
         command.env("SOFTHSM2_CONF", self.folder.path("softhsm2.conf"));
-        command.args([
-            "--ignored",
-            "--nocapture",
-            "count_the_keys_that_cannot_leave",
-        ]);
-        run(&mut command)
-            .ok()
-            .says(&format!("unextractable: {count}\n"));
+        run(command.args(["--ignored", "--nocapture", test])).ok()
+    }
+}
+
+/// `None` unless [`Token::run_inside`] has started this process.
+fn session() -> Option<Session> {
+    std::env::var_os("SOFTHSM2_CONF")?;
+    let library = Pkcs11::new(softhsm()?.1).unwrap();
+    library
+        .initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))
+        .unwrap();
+    let slot = library.get_slots_with_initialized_token().unwrap()[0];
+    let session = library.open_rw_session(slot).unwrap();
+    session.login(UserType::User, Some(&PIN.into())).unwrap();
+    Some(session)
+}
+
+#[test]
+#[ignore = "another test runs it, since SoftHSM reads its configuration from the environment"]
+fn make_keys_that_need_a_login_for_each_signature() {
+    let Some(session) = session() else { return };
+    let p256 = vec![6, 8, 0x2a, 0x86, 0x48, 0xce, 0x3d, 3, 1, 7];
+    for (label, mechanism, size) in [
+        (
+            "rsa",
+            Mechanism::RsaPkcsKeyPairGen,
+            Attribute::ModulusBits(2048.into()),
+        ),
+        ("ecdsa", Mechanism::EccKeyPairGen, Attribute::EcParams(p256)),
+    ] {
+        let both = [Attribute::Token(true), Attribute::Label(label.into())];
+        let rules = [
+            Attribute::Private(true),
+            Attribute::Sign(true),
+            Attribute::AlwaysAuthenticate(true),
+        ];
+        let (public, private) = ([&both[..], &[size]].concat(), [&both[..], &rules].concat());
+        session
+            .generate_key_pair(&mechanism, &public, &private)
+            .unwrap();
     }
 }
 
 #[test]
 #[ignore = "another test runs it, since SoftHSM reads its configuration from the environment"]
 fn count_the_keys_that_cannot_leave() {
-    let (Some(_), Some((_, module))) = (std::env::var_os("SOFTHSM2_CONF"), softhsm()) else {
-        return;
-    };
-    let library = Pkcs11::new(module).unwrap();
-    library
-        .initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))
-        .unwrap();
-    let slot = library.get_slots_with_initialized_token().unwrap()[0];
-    let session = library.open_ro_session(slot).unwrap();
-    session.login(UserType::User, Some(&PIN.into())).unwrap();
+    let Some(session) = session() else { return };
     let keys = session.find_objects(&[
         Attribute::Class(ObjectClass::PRIVATE_KEY),
         Attribute::Local(true),
@@ -171,7 +195,9 @@ fn etcd_runs_on_cas_that_softhsm_holds_through_a_whole_rotation() {
             "certificate signed by unknown authority",
         );
         assert_eq!((keys_in_store(&live.project), token.key_pairs()), (0, 4));
-        token.assert_unextractable(4);
+        token
+            .run_inside("count_the_keys_that_cannot_leave")
+            .says("unextractable: 4\n");
     });
 }
 
@@ -307,4 +333,90 @@ fn a_requested_ca_can_have_its_key_on_the_token() {
     token.pki(&project, "apply").ok();
     project.pki("verify --strict").ok();
     assert_eq!((keys_in_store(&project), token.key_pairs()), (1, 1));
+}
+
+fn signed_on(uri: &str, more: &str) -> Folder {
+    Folder::with_spec(&format!(
+        "{OFFLINE}keysets: [{{name: etcd-peers-ca, signer: '{uri}', {more}}}]\n"
+    ))
+}
+
+#[test]
+fn a_token_may_have_any_label_and_only_raw_rsa() {
+    let Some(token) = Token::new() else { return };
+    token.tool("--init-token --free --label 'spin=module-1;a?' --so-pin 12345678");
+    let settings = token.folder.read("softhsm2.conf")
+        + "slots.mechanisms = CKM_RSA_PKCS_KEY_PAIR_GEN,CKM_RSA_PKCS\n";
+    token.folder.write("softhsm2.conf", settings);
+    let uri = "pkcs11:token=spin=module-1%3Ba%3F;library-manufacturer=";
+    token
+        .pki(&signed_on(&format!("{uri}Other"), ""), "apply")
+        .exits(2)
+        .says("no token matches");
+    let project = signed_on(&format!("{uri}SoftHSM"), "key: rsa-2048");
+    token.pki(&project, "apply").ok();
+    project.pki("verify --strict").ok();
+    assert_eq!(token.key_pairs(), 1);
+}
+
+#[test]
+fn a_key_may_need_a_login_for_each_signature() {
+    let Some(token) = Token::new() else { return };
+    token.run_inside("make_keys_that_need_a_login_for_each_signature");
+    let project = signed_on("pkcs11:token=prod%20ca;object=rsa", "");
+    token.pki(&project, "apply").ok();
+    project.pki("verify --strict").ok();
+
+    // SoftHSM 2.6 has no ECDSA in parts.
+    let project = signed_on("pkcs11:token=prod%20ca;object=ecdsa", "");
+    token
+        .pki(&project, "apply")
+        .exits(2)
+        .says("CKA_ALWAYS_AUTHENTICATE");
+}
+
+/// SoftHSM behind a module that refuses a public key whose `CKA_PRIVATE` is, or is not, stated.
+const PICKY_MODULE: &str = r#"
+#include <dlfcn.h>
+typedef unsigned long Number;
+typedef struct { Number type; void *value; Number size; } Attribute;
+typedef Number Generate(Number, void *, Attribute *, Number, Attribute *, Number, Number *, Number *);
+static struct { void *before[60]; Generate *generate; void *after[8]; } ours, *theirs;
+
+static Number generate(Number session, void *mechanism, Attribute *public, Number count,
+                       Attribute *private, Number private_count, Number *first, Number *second) {
+    int is_stated = 0;
+    for (Number i = 0; i < count; i++) is_stated |= public[i].type == 2;
+    if (is_stated == REFUSED) return 0xd1; /* CKR_TEMPLATE_INCONSISTENT */
+    return theirs->generate(session, mechanism, public, count, private, private_count, first, second);
+}
+
+Number C_GetFunctionList(void **list) {
+    Number (*get)(void *) = dlsym(dlopen(MODULE, RTLD_NOW), "C_GetFunctionList");
+    get(&theirs);
+    ours = *theirs;
+    ours.generate = generate;
+    *list = &ours;
+    return 0;
+}
+"#;
+
+#[test]
+fn a_token_may_have_its_own_rule_on_public_keys() {
+    for refused in [0, 1] {
+        let (Some(mut token), Some(cc)) = (Token::new(), system_program("cc")) else {
+            return;
+        };
+        token.folder.write("picky.c", PICKY_MODULE);
+        let macros = format!("-DREFUSED={refused} '-DMODULE={:?}'", token.module);
+        token
+            .folder
+            .run(cc, &format!("-shared -fPIC {macros} -o picky.so picky.c"))
+            .ok();
+        token.module = token.folder.path("picky.so");
+        let project = signed_on("pkcs11:token=prod%20ca", "");
+        token.pki(&project, "apply").ok();
+        token.pki(&project, "apply --renew").ok();
+        assert_eq!(token.key_pairs(), 1);
+    }
 }
