@@ -79,6 +79,8 @@ mod doctor;
 mod engine;
 mod error;
 mod keyset;
+#[cfg(any(feature = "kubernetes", feature = "s3"))]
+mod network;
 mod notice;
 mod ops;
 mod output;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 /// The library's top-level modules. Each may use only those before it.
-const ORDER: &str = "text value error notice x509 keyset secret signer report verify spec state scan \
+const ORDER: &str = "text value error notice x509 keyset secret network signer report verify spec state scan \
                      tls survey doctor ops adopt store output engine";
 
 /// Flags of the binary that etcd, etcdctl, kops, kubectl, journalctl or sops have too, so the library

@@ -66,6 +66,12 @@ pub enum AddressFault {
     /// It is no kind of store.
     #[error("a store is a folder, `s3://BUCKET/PREFIX` or `kubernetes://NAMESPACE/NAME`")]
     Kind,
+    /// It is kOps's name for a bucket at another provider. This is the same place as an S3 address.
+    #[error(
+        "kOps reaches that provider through S3, so write `{}`, and set S3_ENDPOINT, S3_ACCESS_KEY_ID and S3_SECRET_ACCESS_KEY as for kOps",
+        printable(.0)
+    )]
+    KopsScheme(String),
     /// It names no bucket.
     #[error(
         "expected `s3://BUCKET/PREFIX`, where BUCKET is the bucket's name alone; the endpoint and the keys come from the environment"
@@ -143,6 +149,9 @@ impl FromStr for StoreAddress {
         // A mistyped address must not become a folder, which would be an empty store.
         match (&*scheme.to_ascii_lowercase(), rest) {
             ("s3", rest) => Self::s3(rest.ok_or(AddressFault::Bucket)?),
+            ("do" | "hos" | "linode" | "scw", Some(rest)) => {
+                Err(AddressFault::KopsScheme(Self::s3(rest)?.to_string()))
+            }
             ("kubernetes", rest) => Self::kubernetes(rest.ok_or(AddressFault::Kubernetes)?),
             _ if text.is_empty() || text.contains("://") || text.starts_with("s3//") => {
                 Err(AddressFault::Kind)

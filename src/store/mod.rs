@@ -11,8 +11,6 @@ mod interface;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod kubernetes;
 mod lease;
-#[cfg(any(feature = "kubernetes", feature = "s3"))]
-mod network;
 mod remote;
 #[cfg(feature = "s3")]
 mod s3;

@@ -12,6 +12,4 @@ pub(crate) use connection::side_by_side;
 pub use error::{ProbeFailure, TlsError};
 pub(crate) use observation::Refused;
 pub use observation::{ClusterMember, Observation};
-#[cfg(feature = "kubernetes")]
-pub(crate) use probe::ClusterTrust;
 pub use probe::Probe;

@@ -309,7 +309,7 @@ fn drift_is_shown_and_mended(tenant: &Tenant<'_>, server: &Server) {
     site.set_spec(&format!("namespace: drift\n{}", clients(3)));
     site.pki("deploy")
         .exits(1)
-        .says("not issued yet, and so not deployed: clients/c2");
+        .says("not issued yet, and so not delivered: clients/c2");
     site.set_spec("namespace: nowhere\n");
     site.pki("deploy").exits(2).says("has no namespace nowhere");
 }

@@ -1,6 +1,9 @@
 //! What is particular to a store in Secrets.
 
+use serde_json::json;
+
 use crate::fixture::{Server, Site};
+use crate::kubeconfigs::{in_a_cluster, kubeconfig};
 use crate::proxy::{Loss, response, serve};
 use crate::support::{ApiServer, free_port};
 
@@ -151,21 +154,16 @@ fn a_credential_plugin_gets_none_of_our_secrets_and_shows_none_of_its_own() {
             "its plugin's answer cannot be used",
         ),
     ] {
-        let mut site = Site::in_a_folder("");
-        site.url = "kubernetes://pki/demo".to_owned();
-        site.set_spec("");
-        let config = serde_json::json!({
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
-            "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{}", free_port())}}],
-            "users": [{"name": "c", "user": {"exec": {
-                "apiVersion": "client.authentication.k8s.io/v1",
-                "interactiveMode": "Never",
-                "command": "/bin/sh",
-                "args": ["-c", format!("export -p >seen; {script}")],
-                "env": [{"name": "THEIRS", "value": "hunter2"}],
-            }}}],
+        let site = in_a_cluster();
+        let server = format!("https://127.0.0.1:{}", free_port());
+        let plugin = json!({
+            "apiVersion": "client.authentication.k8s.io/v1",
+            "interactiveMode": "IfAvailable",
+            "command": "/bin/sh",
+            "args": ["-c", format!("export -p >seen; {script}")],
+            "env": [{"name": "THEIRS", "value": "hunter2"}],
         });
+        let config = kubeconfig(json!({"server": server}), json!({"exec": plugin}));
         let config = site.folder.write("kubeconfig", config.to_string());
         let site = site
             .with("KUBECONFIG", config)
@@ -182,7 +180,6 @@ fn a_credential_plugin_gets_none_of_our_secrets_and_shows_none_of_its_own() {
 
 pub(crate) fn each_way_to_show_a_certificate_and_to_trust_the_server_works(api: &ApiServer) {
     use base64::Engine;
-    use serde_json::json;
 
     let [certificate, key] = ["admin.crt", "admin.key"].map(|file| api.folder.read(file));
     let answer = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential",
@@ -192,9 +189,18 @@ pub(crate) fn each_way_to_show_a_certificate_and_to_trust_the_server_works(api: 
     let [certificate, key] =
         [certificate, key].map(|pem| base64::engine::general_purpose::STANDARD.encode(pem));
     let inline = json!({"client-certificate-data": certificate, "client-key-data": key});
+    let openssl = crate::support::system_program("openssl").unwrap_or_default();
+    for arguments in [
+        "req -new -key admin.key -subj /O=system:masters/CN=old -out old.csr",
+        "x509 -req -in old.csr -CA ca.crt -CAkey ca.key -set_serial 1 -out old.crt",
+    ] {
+        api.folder.run(&openssl, arguments).ok();
+    }
+    let version_1 = json!({"client-certificate": "old.crt", "client-key": "admin.key"});
 
     for (user, mut cluster, works) in [
         (&plugin, json!({"certificate-authority": "ca.crt"}), true),
+        (&version_1, json!({"certificate-authority": "ca.crt"}), true),
         (&inline, json!({"insecure-skip-tls-verify": true}), true),
         (
             &inline,
@@ -208,8 +214,7 @@ pub(crate) fn each_way_to_show_a_certificate_and_to_trust_the_server_works(api: 
         ),
     ] {
         cluster["server"] = json!(api.url);
-        let config = json!({"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
-            "clusters": [{"name": "c", "cluster": cluster}], "users": [{"name": "c", "user": user}]});
+        let config = kubeconfig(cluster.clone(), user.clone());
         let client = etcd_pki::KubernetesClient::from_kubeconfig(
             api.folder.write("ways.json", config.to_string()),
         );

@@ -7,6 +7,7 @@ mod deploying;
 mod encryption;
 mod fixture;
 mod interruptions;
+mod kubeconfigs;
 mod kubernetes;
 mod pipelines;
 mod proxy;
@@ -29,6 +30,8 @@ fn on_minio() {
     s3::instance_credentials_need_an_opt_in(&minio);
     s3::kops_and_we_share_a_bucket(&minio, &server);
     s3::a_server_that_ignores_conditions_is_refused(&minio);
+    s3::a_server_that_wants_bare_tags_is_given_them(&server, &minio);
+    s3::each_write_has_a_checksum_and_odd_keys_are_passed_over(&server, &minio);
     s3::a_late_write_undoes_nothing(&server);
     s3::a_store_is_not_copied_into_itself(&server);
     shared::stories(&server, &key);

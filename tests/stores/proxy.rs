@@ -92,15 +92,20 @@ pub(crate) fn forward(upstream: u16, head: &str, body: &[u8]) -> io::Result<Vec<
 pub(crate) fn serve(
     answer: impl Fn(&str, &[u8]) -> io::Result<Vec<u8>> + Send + Sync + 'static,
 ) -> u16 {
+    listen(move |mut client| {
+        let (head, body) = read_request(&mut client)?;
+        client.write_all(&answer(&head, &body)?)
+    })
+}
+
+/// Gives each connection to `talk` in a thread of its own. Returns the port.
+pub(crate) fn listen(talk: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> u16 {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let (port, answer) = (listener.local_addr().unwrap().port(), Arc::new(answer));
+    let (port, talk) = (listener.local_addr().unwrap().port(), Arc::new(talk));
     thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            let answer = Arc::clone(&answer);
-            thread::spawn(move || {
-                let (head, body) = read_request(&client)?;
-                client.write_all(&answer(&head, &body)?)
-            });
+        for client in listener.incoming().flatten() {
+            let talk = Arc::clone(&talk);
+            thread::spawn(move || talk(client));
         }
     });
     port
@@ -114,7 +119,7 @@ pub(crate) fn response(status: &str, body: &str) -> io::Result<Vec<u8>> {
     )
 }
 
-fn read_request(client: &TcpStream) -> io::Result<(String, Vec<u8>)> {
+pub(crate) fn read_request(client: impl Read) -> io::Result<(String, Vec<u8>)> {
     let (mut reader, mut head, mut length) = (BufReader::new(client), String::new(), 0);
     loop {
         let mut line = String::new();

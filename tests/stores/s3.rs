@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use etcd_pki::{Engine, KeyAlgorithm, Keyset, Phase, Rotation, Spec};
+use etcd_pki::{Engine, KeyAlgorithm, Keyset, Phase, Rotation, S3Store, Spec};
 use time::OffsetDateTime;
 
 use crate::fixture::{Server, Site};
@@ -104,6 +104,12 @@ fn a_mistyped_address_is_not_a_folder() {
             "kubernetes://pki/Demo",
             "expected `kubernetes://NAMESPACE/NAME`",
         ),
+        (
+            "do://state/demo.example.com/pki/",
+            "write `s3://state/demo.example.com/pki`, and set S3_ENDPOINT",
+        ),
+        ("hos://state", "write `s3://state`"),
+        ("scw://key:secret@state", "the bucket's name alone"),
         ("k8s://pki/demo", "a store is a folder, "),
     ] {
         let mut site = Site::in_a_folder("");
@@ -383,4 +389,91 @@ pub(crate) fn a_store_is_not_copied_into_itself(server: &Server) {
             .says("cannot copy the store there");
     }
     assert!(site.blobs() == before);
+}
+
+/// The server in front of MinIO answers 412 to any `If-Match` in quotes.
+pub(crate) fn a_server_that_wants_bare_tags_is_given_them(server: &Server, minio: &Minio) {
+    let port = minio.port;
+    for (to_bare, code, expected) in [
+        (None, 0, "revoke"),
+        (Some("412 Precondition Failed"), 2, "refuses If-Match"),
+        (Some("200 OK\r\netag: 1"), 2, "ignores If-Match"),
+    ] {
+        let picky = serve(move |head, body| match to_bare {
+            _ if head.contains("if-match: \"") => response("412 Precondition Failed", ""),
+            Some(status) if head.contains("if-match:") => response(status, ""),
+            _ => forward(port, head, body),
+        });
+        let site = server.project("");
+        site.pki("apply").ok();
+        let (before, site) = (site.blobs(), site.with("S3_ENDPOINT", at(picky)));
+        site.pki("revoke a/peer").exits(code).says(expected);
+        assert_eq!(site.blobs() == before, code == 2);
+    }
+}
+
+/// MinIO itself refuses such keys, so they come on a second page of its listing.
+pub(crate) fn each_write_has_a_checksum_and_odd_keys_are_passed_over(
+    server: &Server,
+    minio: &Minio,
+) {
+    let site = server.project("");
+    let (port, prefix) = (minio.port, site.url.replace("s3://team-pki/", ""));
+    let odd = [
+        "notes//old",
+        "private/",
+        "private//x",
+        "etcd-pki/../x",
+        "a&#x1;b",
+    ];
+    let odd = odd
+        .map(|key| format!("<Contents><Key>{prefix}/{key}</Key></Contents>"))
+        .concat();
+    let strict = serve(move |head, body| {
+        if head.starts_with("PUT ") && !head.contains("content-md5: ") {
+            return response("400 Bad Request", "<Code>InvalidRequest</Code>");
+        } else if head.contains("continuation-token=a%2B%26") {
+            return response(
+                "200 OK",
+                &format!("<ListBucketResult>{odd}</ListBucketResult>"),
+            );
+        }
+        let answer = forward(port, head, body)?;
+        if !head.contains("list-type") {
+            return Ok(answer);
+        }
+        let page = String::from_utf8(answer).unwrap();
+        let next = "<NextContinuationToken>a+&amp;</NextContinuationToken><Name>";
+        response(
+            "200 OK",
+            &page
+                .split_once("\r\n\r\n")
+                .unwrap()
+                .1
+                .replace("<Name>", next),
+        )
+    });
+    let site = site.with("S3_ENDPOINT", at(strict));
+    site.pki("apply").ok();
+    site.pki("migrate --to copy").ok();
+    let copy = etcd_pki::FolderStore::new(site.folder.path("copy"));
+    assert!(site.blobs().len() == 3 && crate::fixture::blobs(&copy) == site.blobs());
+}
+
+#[test]
+fn each_partition_of_aws_has_its_own_domain() {
+    for (region, expected) in [
+        ("eu-west-1", "https://s3.eu-west-1.amazonaws.com\""),
+        ("cn-north-1", "https://s3.cn-north-1.amazonaws.com.cn\""),
+        ("a%b", "AWS_REGION is not a region"),
+    ] {
+        let variables = [
+            ("AWS_ACCESS_KEY_ID", "dummy"),
+            ("AWS_SECRET_ACCESS_KEY", "dummy"),
+            ("AWS_REGION", region),
+        ];
+        // Making a store dials nothing.
+        let store = format!("{:?}", S3Store::from_variables("s3://team-pki", variables));
+        assert!(store.contains(expected), "{store}");
+    }
 }

@@ -1,8 +1,9 @@
 //! A real kube-apiserver on loopback, with RBAC.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use etcd_pki::{KeyAlgorithm, KeyEncoding, Keyset, PrivateKey, Request};
+use etcd_pki::{CaProfile, KeyAlgorithm, KeyEncoding, Keyset, PrivateKey, Request};
 use time::OffsetDateTime;
 
 use super::{Credentials, Daemon, Etcd, Folder, Outcome, eventually, free_port, program};
@@ -39,7 +40,10 @@ impl ApiServer {
     fn launch(folder: Folder, etcd_flags: &[String]) -> Option<Self> {
         let (server, kubectl) = (program("kube-apiserver")?, program("kubectl")?);
         let now = OffsetDateTime::now_utc();
-        let ca = Keyset::generate("kubernetes", KeyAlgorithm::EcdsaP256, now).unwrap();
+        let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
+        folder.write("ca.key", key.expose_pem(KeyEncoding::Pkcs8));
+        let ca = Keyset::generate_with("kubernetes", &CaProfile::with_signer(Arc::new(key)), now)
+            .unwrap();
         folder.write("ca.crt", ca.trust_bundle().to_pem());
         for (name, request) in [
             (

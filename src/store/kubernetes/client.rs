@@ -1,30 +1,27 @@
 //! Requests to a Kubernetes API server.
 
+use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fmt};
 
-use http::{Method, StatusCode, header};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
+use http::{Method, Response, StatusCode, header};
+use kube::Client;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use zeroize::Zeroizing;
 
-use super::connect::{self, credentials_error, unusable};
+use super::kubeconfig::Context;
 use super::secrets::{List, Object};
+use super::session::Sessions;
+use crate::network::{self, invalid};
 use crate::state::ClusterId;
-use crate::store::network;
 use crate::text::{Wiped, printable, variable};
 use crate::x509::Fingerprint;
 
 const JSON: &str = "application/json";
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
-
-/// Our own secrets, which a kubeconfig's credential plugin has no use for.
-const HIDDEN_FROM_PLUGINS: [&str; 3] = ["PKI_IDENTITY", "PKI_PASSPHRASE", "PKI_PKCS11_PIN"];
 
 /// The way to a Kubernetes API server, for a [`KubernetesStore`](crate::KubernetesStore) or for
 /// [deploying](crate::Project::deploy). It needs the Cargo feature `kubernetes`.
@@ -33,10 +30,16 @@ const HIDDEN_FROM_PLUGINS: [&str; 3] = ["PKI_IDENTITY", "PKI_PASSPHRASE", "PKI_P
 /// To use a `kube::Client` of your own, convert that with `into`.
 #[derive(Clone)]
 pub struct KubernetesClient {
-    client: Client,
+    route: Route,
     server: Arc<str>,
     /// A digest of the CAs that it trusts for the server.
     ca: Fingerprint,
+}
+
+#[derive(Clone)]
+enum Route {
+    Kubeconfig(Arc<Sessions>),
+    Program(Client),
 }
 
 impl KubernetesClient {
@@ -49,26 +52,20 @@ impl KubernetesClient {
                 .filter(|file| file.exists())
                 .collect();
             if files.is_empty() {
-                return Err(unusable(format!(
+                return Err(invalid(format!(
                     "KUBECONFIG is {listed:?}, and there is no such file"
                 )));
             }
             return Self::from_files(&files);
         }
         let in_home = env::home_dir().map(|home| home.join(".kube/config"));
-        match in_home {
-            Some(file) if file.exists() => Self::from_kubeconfig(file),
-            _ if variable("KUBERNETES_SERVICE_HOST").is_some() => {
-                let config = Config::incluster();
-                Self::new(
-                    config.map_err(|error| {
-                        unusable(format!("this pod's service account: {error}"))
-                    })?,
-                )
-            }
-            _ => Err(unusable(
+        let files = Vec::from_iter(in_home.filter(|file| file.exists()));
+        match Context::current(&files)?.or_else(Context::of_pod) {
+            Some(context) => Self::new(context),
+            None if files.is_empty() => Err(invalid(
                 "no cluster is configured; set KUBECONFIG, or run in a pod with a service account",
             )),
+            None => Err(no_context()),
         }
     }
 
@@ -78,53 +75,17 @@ impl KubernetesClient {
     }
 
     fn from_files(files: &[PathBuf]) -> io::Result<Self> {
-        let mut merged = Kubeconfig::default();
-        for file in files {
-            let read = Kubeconfig::read_from(file).and_then(|next| merged.merge(next));
-            merged = read.map_err(|error| match error {
-                // The parser's message quotes the file, which holds keys.
-                KubeconfigError::Parse(_) => unusable(format!(
-                    "{file:?} is not a kubeconfig; `kubectl config view` shows what is wrong"
-                )),
-                error => unusable(format!("{file:?}: {error}")),
-            })?;
-        }
-
-        let mut clusters = merged.clusters.iter().flat_map(|named| &named.cluster);
-        let names_proxy = clusters.any(|cluster| cluster.proxy_url.is_some());
-        let config = network::call("the kubeconfig", || {
-            let merged = merged.clone();
-            async move {
-                Ok(Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await)
-            }
-        })?;
-        let mut config = config.map_err(|error| unusable(format!("{:?}: {error}", files[0])))?;
-        if network::is_loopback(&config.cluster_url) && !names_proxy {
-            config.proxy_url = None;
-        }
-        Self::new(config)
+        Self::new(Context::current(files)?.ok_or_else(no_context)?)
     }
 
-    fn new(mut config: Config) -> io::Result<Self> {
-        if let Some(plugin) = &mut config.auth_info.exec {
-            plugin.drop_env = Some(HIDDEN_FROM_PLUGINS.map(str::to_owned).into());
-        }
-        if let Some(provider) = &mut config.auth_info.auth_provider {
-            let dropped = provider
-                .config
-                .entry("cmd-drop-env".to_owned())
-                .or_default();
-            *dropped += &format!(" {}", HIDDEN_FROM_PLUGINS.join(" "));
-        }
-        let url = config.cluster_url.to_string();
-        let server = printable(url.trim_end_matches('/')).into();
-        let ca = Fingerprint::of(&config.root_cert.clone().unwrap_or_default().concat());
-        // The client starts a task, and may run a credential plugin.
-        let client = network::call("the kubeconfig's credential plugin", || {
-            let config = config.clone();
-            async move { connect::client(&config) }
-        })?;
-        Ok(Self { client, server, ca })
+    fn new(context: Context) -> io::Result<Self> {
+        let sessions = Sessions::new(context);
+        let first = sessions.present()?;
+        Ok(Self {
+            route: Route::Kubeconfig(Arc::new(sessions)),
+            server: printable(&first.server).into(),
+            ca: first.ca,
+        })
     }
 
     /// What tells this cluster from others.
@@ -249,27 +210,47 @@ impl KubernetesClient {
     }
 
     fn send<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
-        let text = network::call(&self.server, || {
-            let (client, server) = (self.client.clone(), Arc::clone(&self.server));
-            let built = http::Request::builder()
-                .method(&request.method)
-                .uri(&request.path)
-                .header(header::ACCEPT, request.accept)
-                .header(header::CONTENT_TYPE, request.content_type)
-                .body(request.body.to_vec());
-            async move {
-                let answer = client.request_text(built.map_err(io::Error::other)?).await;
-                answer
-                    .map(Zeroizing::new)
-                    .map_err(|error| explain(&server, &error))
+        let request = http::Request::builder()
+            .method(&request.method)
+            .uri(&request.path)
+            .header(header::ACCEPT, request.accept)
+            .header(header::CONTENT_TYPE, request.content_type)
+            .body(request.body.to_vec())
+            .map_err(io::Error::other)?;
+        let body = match &self.route {
+            Route::Kubeconfig(sessions) => {
+                let session = sessions.present()?;
+                self.call(|| {
+                    let (sessions, session) = (Arc::clone(sessions), Arc::clone(&session));
+                    let request = request.clone();
+                    async move {
+                        let answer = session.send(request).await?;
+                        if answer.status() == StatusCode::UNAUTHORIZED {
+                            sessions.end();
+                        }
+                        Ok(answer)
+                    }
+                })
             }
-        })?;
+            Route::Program(client) => self.call(|| send_with(client.clone(), request.clone())),
+        }?;
         // serde's message may quote a key.
-        serde_json::from_str(&text).map_err(|_| {
+        serde_json::from_slice(&body).map_err(|_| {
             io::Error::other(format!(
                 "the answer of {} is not that of Kubernetes",
                 self.server
             ))
+        })
+    }
+
+    /// The body of a successful answer.
+    fn call<F>(&self, attempt: impl Fn() -> F) -> io::Result<Wiped>
+    where
+        F: Future<Output = io::Result<Response<Wiped>>> + Send + 'static,
+    {
+        network::call(&self.server, || {
+            let (answer, server) = (attempt(), Arc::clone(&self.server));
+            async move { successful(&server, answer.await?) }
         })
     }
 }
@@ -281,7 +262,7 @@ impl KubernetesClient {
 impl From<Client> for KubernetesClient {
     fn from(client: Client) -> Self {
         Self {
-            client,
+            route: Route::Program(client),
             server: "the API server".into(),
             ca: Fingerprint::of(&[]),
         }
@@ -378,24 +359,40 @@ fn none_if<T>(kind: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// A conflict has the kind `AlreadyExists`.
-fn explain(server: &str, error: &kube::Error) -> io::Error {
-    if let Some(error) = credentials_error(error) {
-        return error;
-    }
-    let kube::Error::Api(answer) = error else {
-        return network::outage(&format!(
-            "no answer from {server}: {}",
-            network::root_cause(error)
-        ));
+fn no_context() -> io::Error {
+    invalid("the kubeconfig has no current context; choose one with `kubectl config use-context`")
+}
+
+async fn send_with(client: Client, request: http::Request<Vec<u8>>) -> io::Result<Response<Wiped>> {
+    let failed = |error: kube::Error| {
+        let mut causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        // kube's own messages for these hold a plugin's arguments, variables and output.
+        if causes.any(|cause| cause.is::<kube::client::AuthError>()) {
+            return invalid(
+                "the client's credentials cannot be renewed; `kubectl auth whoami` shows more",
+            );
+        }
+        let cause = network::root_cause(&error);
+        network::outage(&format!("no answer from the API server: {cause}"))
     };
-    let status = StatusCode::from_u16(answer.code).unwrap_or(StatusCode::BAD_GATEWAY);
-    let message = format!(
-        "{server} answered {status} ({:.400})",
-        printable(&answer.message)
-    );
-    if status == StatusCode::CONFLICT {
-        return io::Error::new(ErrorKind::AlreadyExists, printable(&message).into_owned());
+    let answer = client.send(request.map(Into::into)).await;
+    let (head, body) = answer.map_err(failed)?.into_parts();
+    let body = body.collect_bytes().await.map_err(failed)?;
+    Ok(Response::from_parts(head, Wiped::new(body.into())))
+}
+
+/// A conflict has the kind `AlreadyExists`.
+fn successful(server: &str, answer: Response<Wiped>) -> io::Result<Wiped> {
+    let status = answer.status();
+    if status.is_success() {
+        return Ok(answer.into_body());
     }
-    network::refused(status, &message)
+    let body = String::from_utf8_lossy(answer.body());
+    let details: Value = serde_json::from_str(&body).unwrap_or_default();
+    let reason = printable(details["message"].as_str().unwrap_or(body.trim()));
+    let message = format!("{server} answered {status} ({reason:.400})");
+    Err(match status {
+        StatusCode::CONFLICT => io::Error::new(ErrorKind::AlreadyExists, message),
+        _ => network::refused(&answer, &message),
+    })
 }

@@ -1,8 +1,10 @@
 //! A store in Kubernetes Secrets, and the client that deploying shares with it.
 
 mod client;
-mod connect;
+mod kubeconfig;
+mod plugin;
 mod secrets;
+mod session;
 
 pub use client::KubernetesClient;
 pub(crate) use client::Request;

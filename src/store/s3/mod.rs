@@ -1,37 +1,37 @@
 //! A store in an S3 bucket.
 
+mod client;
 mod settings;
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fmt};
 
-use http::StatusCode;
-use object_store::aws::{AmazonS3, AwsAuthorizer};
-use object_store::client::{HttpConnector, HttpError, HttpRequestBody, ReqwestConnector};
-use object_store::list::{PaginatedListOptions, PaginatedListStore};
-use object_store::path::Path;
-use object_store::{Error, GetOptions, ObjectStore, PutMode, PutPayload, UpdateVersion};
+use http::header::{ETAG, IF_MATCH, IF_NONE_MATCH};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
 
-use super::blobs::check_size;
 use super::interface::{Blob, Store, Version};
-use super::network;
+use crate::network::invalid;
 use crate::spec::StoreAddress;
-use settings::Settings;
+use client::{Answer, Client, element};
+use settings::{ENCRYPTION_HEADER, Settings};
 
 /// An object that holds nothing. Writes to it show what the server does, before any that matters.
 const TEST_OBJECT: &str = "etcd-pki/write-test";
 
-const ENCRYPTION_HEADER: &str = "x-amz-server-side-encryption";
+/// The ETag of no object.
+const OTHER_TAG: &str = "00000000000000000000000000000000";
 
-const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'/')
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
     .remove(b'_')
     .remove(b'~');
+const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 
 /// A [`Store`] under a prefix in an S3 bucket. It needs the Cargo feature `s3`.
 ///
@@ -53,12 +53,12 @@ pub struct S3Store {
     bucket: String,
     /// Empty, or with a slash at its end.
     prefix: String,
-    /// For messages.
-    server: Arc<str>,
     settings: Settings,
-    reader: AmazonS3,
-    /// Chosen by the first write.
-    writer: OnceLock<AmazonS3>,
+    client: Client,
+    /// The headers of every write, which the first one chooses.
+    write_headers: OnceLock<HeaderMap>,
+    /// Whether the server has refused an ETag in its quotes, as Ceph does.
+    needs_bare_tags: AtomicBool,
 }
 
 impl S3Store {
@@ -75,194 +75,147 @@ impl S3Store {
         url: &str,
         variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> io::Result<Self> {
-        let invalid = |message: String| io::Error::new(ErrorKind::InvalidInput, message);
         let (bucket, prefix) = match url.parse() {
             Ok(StoreAddress::S3 { bucket, prefix }) if prefix.is_empty() => (bucket, prefix),
             Ok(StoreAddress::S3 { bucket, prefix }) => (bucket, prefix + "/"),
-            Ok(_) => return Err(invalid("expected `s3://BUCKET/PREFIX`".to_owned())),
+            Ok(_) => return Err(invalid("expected `s3://BUCKET/PREFIX`")),
             Err(fault) => return Err(invalid(fault.to_string())),
         };
         let variables = variables.into_iter();
-        let settings = Settings::new(&bucket, variables.map(|(k, v)| (k.into(), v.into())))?;
-        let in_region = || format!("S3 in {}", settings.region);
+        let settings = Settings::new(variables.map(|(k, v)| (k.into(), v.into())))?;
         Ok(Self {
+            client: Client::new(&bucket, &settings)?,
             bucket,
             prefix,
-            server: settings.endpoint.clone().unwrap_or_else(in_region).into(),
-            reader: settings.builder.clone().build()?,
             settings,
-            writer: OnceLock::new(),
+            write_headers: OnceLock::new(),
+            needs_bare_tags: AtomicBool::new(false),
         })
     }
 
-    fn key(&self, name: &str) -> io::Result<Path> {
-        Path::parse(format!("{}{name}", self.prefix)).map_err(io::Error::other)
+    fn path(&self, name: &str) -> io::Result<String> {
+        if !is_blob_name(name) {
+            return Err(invalid(format!("{name:?} cannot be the name of an object")));
+        }
+        let key = format!("{}{name}", self.prefix);
+        Ok(format!("/{}", utf8_percent_encode(&key, ESCAPED_IN_PATH)))
     }
 
-    fn call<T, F>(&self, attempt: impl Fn() -> F) -> io::Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Error>> + Send + 'static,
-    {
-        network::call(&self.server, || {
-            let (future, server) = (attempt(), Arc::clone(&self.server));
-            async move { future.await.map_err(|error| explain(&server, &error)) }
-        })
+    /// `None` if there is no such object.
+    fn get(&self, name: &str) -> io::Result<Option<Answer>> {
+        let answer = self.client.get(&self.path(name)?)?;
+        // A missing bucket is a 404 too, as is any path on a server that is not S3.
+        if is_missing(&answer) {
+            return Ok(None);
+        }
+        self.client.successful(answer).map(Some)
     }
 
-    fn put(
+    fn put(&self, name: &str, bytes: &[u8], headers: HeaderMap) -> io::Result<Answer> {
+        self.client
+            .send(Method::PUT, &self.path(name)?, headers, bytes)
+    }
+
+    /// Writes if the object has this ETag or, for `None`, if it does not exist.
+    fn put_if(
         &self,
-        client: &AmazonS3,
-        key: &Path,
+        name: &str,
         bytes: &[u8],
-        mode: &PutMode,
-    ) -> io::Result<Option<Version>> {
-        let payload = PutPayload::from(bytes.to_vec());
-        let written = self.call(|| {
-            let (client, key, payload, mode) =
-                (client.clone(), key.clone(), payload.clone(), mode.clone());
-            async move {
-                match client.put_opts(&key, payload, mode.into()).await {
-                    Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
-                    written => written.map(Some),
-                }
+        headers: &HeaderMap,
+        tag: Option<&str>,
+    ) -> io::Result<Answer> {
+        let (condition, value) = tag.map_or((IF_NONE_MATCH, "*"), |tag| (IF_MATCH, tag));
+        let mut headers = headers.clone();
+        headers.insert(condition, value.parse().map_err(io::Error::other)?);
+        self.put(name, bytes, headers)
+    }
+
+    /// The version that a conditional write made, or `None` if its condition did not hold.
+    fn written(&self, answer: Answer) -> io::Result<Option<Version>> {
+        match answer.status() {
+            StatusCode::PRECONDITION_FAILED | StatusCode::CONFLICT | StatusCode::NOT_MODIFIED => {
+                Ok(None)
             }
-        })?;
-        written.map(|written| version(written.e_tag)).transpose()
+            _ if is_missing(&answer) => Ok(None),
+            _ => version(&self.client.successful(answer)?).map(Some),
+        }
     }
 
-    fn new_writer(&self, asks_for_encryption: bool) -> io::Result<AmazonS3> {
-        let mut builder = self.settings.builder.clone();
-        if asks_for_encryption {
-            builder = builder.with_config("aws_server_side_encryption".parse()?, "AES256");
+    /// The first call finds out which encryption to ask for, and checks that the server honours
+    /// conditions.
+    fn write_headers(&self) -> io::Result<&HeaderMap> {
+        if let Some(headers) = self.write_headers.get() {
+            return Ok(headers);
         }
-        let builder = builder.with_client_options(self.settings.write_options.clone());
-        let credentials = Arc::clone(self.reader.credentials());
-        Ok(builder.with_credentials(credentials).build()?)
-    }
-
-    /// The client for writes. The first call finds out which encryption to ask for, and checks that
-    /// the server honours conditions.
-    fn writer(&self) -> io::Result<&AmazonS3> {
-        if let Some(writer) = self.writer.get() {
-            return Ok(writer);
-        }
-        let key = self.key(TEST_OBJECT)?;
-        let mut writer = self.new_writer(false)?;
-        if self.should_ask_for_encryption(&writer, &key)? {
-            let encrypting = self.new_writer(true)?;
-            match self.put(&encrypting, &key, b"", &PutMode::Overwrite) {
-                Ok(_) => writer = encrypting,
-                // This server cannot encrypt, as MinIO without a key service. One that has done so
-                // before has only a fault.
-                Err(error)
-                    if error.kind() == ErrorKind::Unsupported && !self.is_encrypted(&key)? => {}
-                Err(error) => return Err(error),
+        let mut headers = self.settings.write_headers.clone();
+        if self.should_ask_for_encryption()? {
+            let mut encrypting = headers.clone();
+            encrypting.insert(ENCRYPTION_HEADER, HeaderValue::from_static("AES256"));
+            let answer = self.put(TEST_OBJECT, b"", encrypting.clone())?;
+            // MinIO without a key service cannot encrypt. A server that has done so before has only
+            // a fault.
+            if !is_unsupported(&answer) || self.is_test_object_encrypted()? {
+                self.client.successful(answer)?;
+                headers = encrypting;
             }
         }
 
-        let lands =
-            |mode: PutMode| Ok::<_, io::Error>(self.put(&writer, &key, b"", &mode)?.is_some());
-        let other_version = Version::new("\"00000000000000000000000000000000\"");
-        // The first write makes the object if it is not there yet.
-        if (lands(put_mode(None))? && lands(put_mode(None))?)
-            || lands(put_mode(Some(&other_version)))?
+        // This write makes the object if it is not there yet.
+        if self
+            .written(self.put_if(TEST_OBJECT, b"", &headers, None)?)?
+            .is_some()
         {
-            return Err(io::Error::other(format!(
-                "{} ignores If-Match or If-None-Match, so two runs could overwrite each other's work; upgrade it, or use another store",
-                self.server
-            )));
+            self.check_refuses(&headers, None)?;
         }
-        Ok(self.writer.get_or_init(|| writer))
+        self.check_refuses(&headers, Some(&format!("\"{OTHER_TAG}\"")))?;
+        Ok(self.write_headers.get_or_init(|| headers))
+    }
+
+    /// Checks that a write to the test object fails under a condition that does not hold.
+    fn check_refuses(&self, headers: &HeaderMap, tag: Option<&str>) -> io::Result<()> {
+        match self.written(self.put_if(TEST_OBJECT, b"", headers, tag)?)? {
+            None => Ok(()),
+            Some(_) => Err(io::Error::other(format!(
+                "{} ignores If-Match or If-None-Match, so two runs could overwrite each other's work; upgrade it, or use another store",
+                self.settings.endpoint
+            ))),
+        }
     }
 
     /// kOps asks for AES256 unless the bucket has a default, which may be stronger. On AWS, every
     /// bucket has one.
-    fn should_ask_for_encryption(&self, plain_writer: &AmazonS3, key: &Path) -> io::Result<bool> {
-        if self.settings.endpoint.is_none() || self.settings.has_encryption {
+    fn should_ask_for_encryption(&self) -> io::Result<bool> {
+        let plain = &self.settings.write_headers;
+        if self.settings.is_aws || plain.contains_key(ENCRYPTION_HEADER) {
             return Ok(false);
         }
-        match self.get("?encryption")?.status() {
+        match self.client.get("?encryption")?.status() {
             StatusCode::OK => Ok(false),
             StatusCode::NOT_FOUND | StatusCode::NOT_IMPLEMENTED => Ok(true),
             // Whoever may not read the default can still see what it does to an object.
-            _ => match self.put(plain_writer, key, b"", &PutMode::Overwrite) {
+            _ => match self
+                .client
+                .successful(self.put(TEST_OBJECT, b"", plain.clone())?)
+            {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(true),
-                written => Ok(!written.and_then(|_| self.is_encrypted(key))?),
+                written => Ok(!written.and_then(|_| self.is_test_object_encrypted())?),
             },
         }
     }
 
-    fn is_encrypted(&self, key: &Path) -> io::Result<bool> {
-        let path = utf8_percent_encode(key.as_ref(), ESCAPED_IN_PATH);
-        let answer = self.get(&format!("/{path}"))?;
-        match answer.status() {
-            StatusCode::OK | StatusCode::NOT_FOUND => {
-                Ok(answer.headers().contains_key(ENCRYPTION_HEADER))
-            }
-            status => Err(network::refused(
-                status,
-                &format!("{} answered {status}", self.server),
-            )),
-        }
-    }
-
-    /// The status and headers of a request that object_store has no call for. An outage is an error.
-    fn get(&self, after_bucket: &str) -> io::Result<http::Response<()>> {
-        let url = format!("{}/{}{after_bucket}", self.server, self.bucket);
-        let request = http::Request::get(url).body(HttpRequestBody::empty());
-        let request = request.map_err(io::Error::other)?;
-        let client = ReqwestConnector::default().connect(&self.settings.options)?;
-        network::call(&self.server, || {
-            let (client, mut request) = (client.clone(), request.clone());
-            let (signer, region) = (self.reader.clone(), self.settings.region.clone());
-            let server = Arc::clone(&self.server);
-            let answer = async move {
-                let credential = signer.credentials().get_credential().await?;
-                AwsAuthorizer::new(&credential, "s3", &region).try_authorize(&mut request, None)?;
-                client
-                    .execute(request)
-                    .await
-                    .map_err(|error| Error::Generic {
-                        store: "S3",
-                        source: error.into(),
-                    })
-            };
-            async move {
-                let answer = answer.await.map_err(|error| explain(&server, &error))?;
-                let status = answer.status();
-                let error = network::refused(status, &format!("{server} answered {status}"));
-                match error.kind() {
-                    ErrorKind::NotConnected => Err(error),
-                    _ => Ok(answer.map(drop)),
-                }
-            }
-        })
+    fn is_test_object_encrypted(&self) -> io::Result<bool> {
+        let object = self.get(TEST_OBJECT)?;
+        Ok(object.is_some_and(|object| object.headers().contains_key(ENCRYPTION_HEADER)))
     }
 }
 
 impl Store for S3Store {
     fn read(&self, name: &str) -> io::Result<Option<Blob>> {
-        let key = self.key(name)?;
-        self.call(|| {
-            let (client, key) = (self.reader.clone(), key.clone());
-            async move {
-                let object = match client.get_opts(&key, GetOptions::default()).await {
-                    // A missing bucket is a 404 too, as is any path on a server that is not S3.
-                    Err(error @ Error::NotFound { .. })
-                        if element(&error.to_string(), "Code") == Some("NoSuchKey") =>
-                    {
-                        return Ok(Ok(None));
-                    }
-                    object => object?,
-                };
-                let tag = check_size(object.meta.size).and(version(object.meta.e_tag.clone()));
-                Ok(match tag {
-                    Ok(tag) => Ok(Some(Blob::new(object.bytes().await?.into(), tag))),
-                    Err(error) => Err(error),
-                })
-            }
-        })?
+        let Some(mut object) = self.get(name)? else {
+            return Ok(None);
+        };
+        let version = version(&object)?;
+        Ok(Some(Blob::new(std::mem::take(object.body_mut()), version)))
     }
 
     fn write(
@@ -271,28 +224,56 @@ impl Store for S3Store {
         bytes: &[u8],
         expected: Option<&Version>,
     ) -> io::Result<Option<Version>> {
-        self.put(self.writer()?, &self.key(name)?, bytes, &put_mode(expected))
+        let headers = self.write_headers()?;
+        let is_bare = self.needs_bare_tags.load(Ordering::Relaxed);
+        let mut tag = expected.map(Version::as_str);
+        if is_bare {
+            tag = tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
+        }
+        let answer = self.put_if(name, bytes, headers, tag)?;
+
+        // If the object is still as expected, no other run has won, and the server is at fault.
+        let is_misjudged = expected.is_some()
+            && answer.status() == StatusCode::PRECONDITION_FAILED
+            && self.read(name)?.as_ref().map(Blob::version) == expected;
+        if !is_misjudged {
+            return self.written(answer);
+        } else if is_bare {
+            return Err(io::Error::other(format!(
+                "{} refuses If-Match with an object's own ETag, so nothing there can be changed safely; upgrade it, or use another store",
+                self.settings.endpoint
+            )));
+        }
+        self.check_refuses(headers, Some(OTHER_TAG))?;
+        self.needs_bare_tags.store(true, Ordering::Relaxed);
+        self.write(name, bytes, expected)
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        let (mut names, mut options) = (Vec::new(), PaginatedListOptions::default());
+        let first = format!(
+            "?list-type=2&prefix={}",
+            utf8_percent_encode(&self.prefix, ESCAPED)
+        );
+        let (mut names, mut query) = (Vec::new(), first.clone());
         loop {
-            let page = self.call(|| {
-                let (client, prefix) = (self.reader.clone(), self.prefix.clone());
-                let options = options.clone();
-                async move { client.list_paginated(Some(&prefix), options).await }
+            let answer = self.client.successful(self.client.get(&query)?)?;
+            let page = quick_xml::de::from_str(&String::from_utf8_lossy(answer.body()));
+            let Listing::ListBucketResult {
+                contents,
+                next_continuation_token,
+            } = page.map_err(|_| {
+                io::Error::other("the list of objects is not S3's; check the endpoint")
             })?;
-            let keys = page
-                .result
-                .objects
+            let found = contents
                 .iter()
-                .map(|object| object.location.as_ref());
-            names.extend(keys.filter_map(|key| Some(key.strip_prefix(&self.prefix)?.to_owned())));
-            options.page_token = page.page_token;
-            if options.page_token.is_none() {
-                names.retain(|name| name != TEST_OBJECT);
+                .filter_map(|object| object.key.strip_prefix(&self.prefix));
+            let found = found.filter(|name| is_blob_name(name) && *name != TEST_OBJECT);
+            names.extend(found.map(str::to_owned));
+            if next_continuation_token.is_empty() {
                 return Ok(names);
             }
+            let token = utf8_percent_encode(&next_continuation_token, ESCAPED);
+            query = format!("{first}&continuation-token={token}");
         }
     }
 
@@ -306,72 +287,52 @@ impl fmt::Debug for S3Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("S3Store")
             .field("location", &self.location(""))
-            .field("server", &self.server)
+            .field("server", &self.settings.endpoint)
             .finish_non_exhaustive()
     }
 }
 
-fn put_mode(expected: Option<&Version>) -> PutMode {
-    expected.map_or(PutMode::Create, |tag| {
-        PutMode::Update(UpdateVersion {
-            e_tag: Some(tag.as_str().to_owned()),
-            version: None,
-        })
-    })
+#[derive(Deserialize)]
+enum Listing {
+    #[serde(rename_all = "PascalCase")]
+    ListBucketResult {
+        #[serde(default)]
+        contents: Vec<Listed>,
+        #[serde(default)]
+        next_continuation_token: String,
+    },
 }
 
-fn version(e_tag: Option<String>) -> io::Result<Version> {
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listed {
+    key: String,
+}
+
+/// S3 allows any key, such as `a//b` or a console's marker for a folder. No blob has such a name.
+fn is_blob_name(name: &str) -> bool {
+    let is_sound = |part| !matches!(part, "" | "." | "..");
+    name.split('/').all(is_sound) && !name.contains(char::is_control)
+}
+
+fn version(answer: &Answer) -> io::Result<Version> {
+    let tag = answer.headers().get(ETAG).and_then(|tag| tag.to_str().ok());
     let missing =
         || io::Error::other("the server gives no ETag, so it is not S3; check the endpoint");
-    e_tag.map(Version::new).ok_or_else(missing)
+    tag.map(Version::new).ok_or_else(missing)
 }
 
-/// object_store gives an answer's status and body only as text. Of the body we show the code and
-/// the message, since the rest may repeat the request.
-fn explain(server: &str, error: &Error) -> io::Error {
-    let text = error.to_string();
-    let status = text
-        .split_once("status code: ")
-        .and_then(|(_, rest)| StatusCode::from_bytes(rest.as_bytes().get(..3)?).ok());
-    let Some(status) = status else {
-        let mut causes =
-            std::iter::successors(Some(error as &dyn std::error::Error), |&e| e.source());
-        let cause = network::root_cause(error);
-        return if causes.any(|cause| cause.is::<HttpError>()) {
-            network::outage(&format!(
-                "no answer from {server} or its source of credentials: {cause}"
-            ))
-        } else if cause.contains("redirect without LOCATION") {
-            io::Error::other(format!(
-                "the bucket is not at {server}; set AWS_REGION to its region"
-            ))
-        } else {
-            io::Error::other(format!("{server}: {}", crate::text::printable(&cause)))
-        };
-    };
-    let detail = match (element(&text, "Code"), element(&text, "Message")) {
-        (Some("NoSuchBucket"), _) => {
-            "NoSuchBucket; create the bucket, or correct its name".to_owned()
-        }
-        (Some(code), Some(message)) => format!("{code}: {:.300}", crate::text::printable(message)),
-        (Some(code), None) => code.to_owned(),
-        (None, _) => "the answer is not S3's; check the endpoint".to_owned(),
-    };
-    let error = network::refused(status, &format!("{server} answered {status} ({detail})"));
-    let is_unknown_header = matches!(
-        element(&text, "Code"),
-        Some("NotImplemented" | "InvalidArgument" | "InvalidRequest")
-    );
-    match error.kind() {
-        ErrorKind::InvalidInput if is_unknown_header || status == StatusCode::NOT_IMPLEMENTED => {
-            io::Error::new(ErrorKind::Unsupported, error)
-        }
-        _ => error,
+fn is_missing(answer: &Answer) -> bool {
+    answer.status() == StatusCode::NOT_FOUND && element(answer.body(), "Code") == Some("NoSuchKey")
+}
+
+/// Whether the server does not know one of the request's headers.
+fn is_unsupported(answer: &Answer) -> bool {
+    match answer.status() {
+        StatusCode::BAD_REQUEST => matches!(
+            element(answer.body(), "Code"),
+            Some("NotImplemented" | "InvalidArgument" | "InvalidRequest")
+        ),
+        status => status == StatusCode::NOT_IMPLEMENTED,
     }
-}
-
-/// The text of the first XML element with this name.
-fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
-    let (_, rest) = xml.split_once(&format!("<{name}>"))?;
-    Some(rest.split_once('<')?.0)
 }

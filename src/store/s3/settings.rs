@@ -1,13 +1,23 @@
 //! The endpoint, credentials and ACL, from kOps's variables or AWS's.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
+use std::io;
 
-use http::{HeaderMap, HeaderValue, Uri};
-use object_store::aws::AmazonS3Builder;
+use http::{HeaderMap, Uri};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::{ClientOptions, RetryConfig};
 
-use crate::store::network;
+use crate::network::{self, invalid};
+
+pub(super) const ENCRYPTION_HEADER: &str = "x-amz-server-side-encryption";
+
+/// The domains of AWS's other partitions, by how their regions' names start.
+const PARTITIONS: [(&str, &str); 4] = [
+    ("cn-", "amazonaws.com.cn"),
+    ("eusc-", "amazonaws.eu"),
+    ("us-iso-", "c2s.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov"),
+];
 
 /// kOps's variables, each with AWS's counterpart.
 const KOPS: [(&str, &str); 4] = [
@@ -105,6 +115,29 @@ impl Variables {
         Ok(())
     }
 
+    fn write_headers(&self) -> io::Result<HeaderMap> {
+        let [kind, key] = ENCRYPTION;
+        if !matches!(
+            self.get(kind),
+            None | Some("AES256" | "aws:kms" | "aws:kms:dsse")
+        ) {
+            return Err(invalid(format!(
+                "{kind} must be AES256, aws:kms or aws:kms:dsse"
+            )));
+        }
+        let mut headers = HeaderMap::new();
+        for (name, header) in [
+            ("KOPS_STATE_S3_ACL", "x-amz-acl"),
+            (kind, ENCRYPTION_HEADER),
+            (key, "x-amz-server-side-encryption-aws-kms-key-id"),
+        ] {
+            if let Some(value) = self.get(name) {
+                headers.insert(header, value.parse().map_err(io::Error::other)?);
+            }
+        }
+        Ok(headers)
+    }
+
     /// These go into headers.
     fn check_characters(&self) -> io::Result<()> {
         let names = [
@@ -114,6 +147,8 @@ impl Variables {
             TOKEN,
             REGION,
             "AWS_DEFAULT_REGION",
+            "KOPS_STATE_S3_ACL",
+            ENCRYPTION[1],
         ];
         let is_bad = |value: &str| !value.bytes().all(|byte| byte.is_ascii_graphic());
         match names.iter().find(|name| self.get(name).is_some_and(is_bad)) {
@@ -129,13 +164,8 @@ impl Variables {
             return Ok(None);
         };
         let scheme = if text.contains("://") { "" } else { "https://" };
-        match format!("{scheme}{text}").parse::<Uri>() {
-            Ok(url)
-                if matches!(url.scheme_str(), Some("http" | "https"))
-                    && !text.contains(['@', '?']) =>
-            {
-                Ok(Some(url))
-            }
+        match network::parse_url(&format!("{scheme}{text}")) {
+            Some(url) if !text.contains(['@', '?']) => Ok(Some(url)),
             _ => Err(invalid(
                 "the endpoint in S3_ENDPOINT or AWS_ENDPOINT_URL is not a URL such as https://s3.example.com:9000",
             )),
@@ -144,22 +174,20 @@ impl Variables {
 }
 
 pub(super) struct Settings {
-    /// For reading. A write also needs `write_options` and `encryption`.
-    pub(super) builder: AmazonS3Builder,
+    /// It knows where to find the credentials.
+    pub(super) credentials: AmazonS3Builder,
     pub(super) options: ClientOptions,
-    pub(super) write_options: ClientOptions,
-    /// Of a server other than AWS, without a slash at its end.
-    pub(super) endpoint: Option<String>,
+    /// The ACL and the server-side encryption that the user has asked for.
+    pub(super) write_headers: HeaderMap,
+    /// Without a slash at its end.
+    pub(super) endpoint: String,
+    /// Whether the endpoint follows from the region.
+    pub(super) is_aws: bool,
     pub(super) region: String,
-    /// Whether the user has said which server-side encryption to ask for.
-    pub(super) has_encryption: bool,
 }
 
 impl Settings {
-    pub(super) fn new(
-        bucket: &str,
-        variables: impl Iterator<Item = (String, String)>,
-    ) -> io::Result<Self> {
+    pub(super) fn new(variables: impl Iterator<Item = (String, String)>) -> io::Result<Self> {
         let trimmed = variables.map(|(name, value)| (name, value.trim().to_owned()));
         let mut variables = Variables(trimmed.filter(|(_, value)| !value.is_empty()).collect());
         variables.prefer_kops()?;
@@ -169,47 +197,48 @@ impl Settings {
 
         let url = variables.endpoint()?;
         let options = client_options(&variables, url.as_ref())?;
-        let mut write_options = options.clone();
-        if let Some(acl) = variables.get("KOPS_STATE_S3_ACL") {
-            let acl = HeaderValue::from_str(acl)
-                .map_err(|_| invalid("KOPS_STATE_S3_ACL is not the name of a canned ACL"))?;
-            let mut headers = HeaderMap::new();
-            headers.insert("x-amz-acl", acl);
-            write_options = write_options.with_default_headers(headers);
-        }
-
         let region = variables
             .get(REGION)
             .or(variables.get("AWS_DEFAULT_REGION"));
         let region = region.unwrap_or("us-east-1").to_owned();
+        if url.is_none()
+            && !region
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '-')
+        {
+            return Err(invalid(format!(
+                "{REGION} is not a region such as eu-west-1"
+            )));
+        }
+        let partition = PARTITIONS
+            .iter()
+            .find(|(start, _)| region.starts_with(start));
+        let domain = partition.map_or("amazonaws.com", |(_, domain)| domain);
+        let at_aws = |service: &str| format!("https://{service}.{region}.{domain}");
+
         let no_retries = RetryConfig {
             max_retries: 0,
             ..RetryConfig::default()
         };
-        let mut builder = AmazonS3Builder::new()
-            .with_bucket_name(bucket)
-            .with_region(&region)
+        let mut credentials = AmazonS3Builder::new()
+            .with_config(AmazonS3ConfigKey::StsEndpoint, at_aws("sts"))
             .with_retry(no_retries)
             .with_client_options(options.clone());
-        for name in CREDENTIALS.into_iter().chain(ENCRYPTION) {
+        for name in CREDENTIALS {
             if let Some(value) = variables.get(name) {
-                builder = builder.with_config(name.to_lowercase().parse()?, value);
+                credentials = credentials.with_config(name.to_lowercase().parse()?, value);
             }
         }
         if let Some(metadata) = variables.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") {
-            builder = builder.with_metadata_endpoint(metadata.trim_end_matches('/'));
-        }
-        let endpoint = url.map(|url| url.to_string().trim_end_matches('/').to_owned());
-        if let Some(endpoint) = &endpoint {
-            builder = builder.with_endpoint(endpoint);
+            credentials = credentials.with_metadata_endpoint(metadata.trim_end_matches('/'));
         }
         Ok(Self {
-            builder,
+            credentials,
             options,
-            write_options,
-            endpoint,
+            write_headers: variables.write_headers()?,
+            endpoint: url.as_ref().map_or_else(|| at_aws("s3"), network::shown),
+            is_aws: url.is_none(),
             region,
-            has_encryption: variables.get(ENCRYPTION[0]).is_some(),
         })
     }
 }
@@ -241,8 +270,4 @@ fn client_options(variables: &Variables, endpoint: Option<&Uri>) -> io::Result<C
             .fold(options, ClientOptions::with_root_certificate);
     }
     Ok(options)
-}
-
-fn invalid(message: impl Into<String>) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, message.into())
 }

@@ -43,3 +43,25 @@ pub(crate) fn escape_json(json: &str) -> String {
     }
     escaped
 }
+
+/// The first document as kubectl reads it: of a repeated key the last wins, and a null is absent.
+/// There is no error, since the parser's would quote the text.
+#[cfg(feature = "kubernetes")]
+pub(crate) fn as_kubectl_reads(text: &str) -> Option<serde_json::Value> {
+    fn drop_nulls(value: &mut serde_json::Value) {
+        if let Some(fields) = value.as_object_mut() {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        } else if let Some(items) = value.as_array_mut() {
+            items.iter_mut().for_each(drop_nulls);
+        }
+    }
+
+    let mut options = serde_saphyr::Options::default();
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
+    let mut bytes = text.as_bytes();
+    let first = serde_saphyr::read_with_options(&mut bytes, options).next();
+    let mut value = first.transpose().ok()?.unwrap_or_default();
+    drop_nulls(&mut value);
+    Some(value)
+}
