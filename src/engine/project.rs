@@ -20,6 +20,7 @@ use crate::spec::{Spec, SpecError, StoreAddress};
 use crate::state::{Checkout, Pins, SeenStore};
 use crate::store::{Access, FolderStore, RemoteStore, SAVED, Store, disk};
 use crate::text;
+use crate::value::EtcdVersion;
 use crate::x509::Certificate;
 
 /// A `pki.yaml` with its `pki.lock`, its store and its outputs.
@@ -151,8 +152,18 @@ impl Project {
         now: OffsetDateTime,
         expiry_window: impl Into<Option<Duration>>,
     ) -> Result<Report, ProjectError> {
+        self.verify_as(EtcdVersion::default(), now, expiry_window)
+    }
+
+    /// The same, as this release of etcd would.
+    pub fn verify_as(
+        &self,
+        version: EtcdVersion,
+        now: OffsetDateTime,
+        expiry_window: impl Into<Option<Duration>>,
+    ) -> Result<Report, ProjectError> {
         let _lock = self.lock(&*self.store, Access::Read, &*self.observer)?;
-        let report = check_folder(self.out(), &self.wanted, now, expiry_window.into())?;
+        let report = check_folder(self.out(), &self.wanted, now, expiry_window.into(), version)?;
         Ok(report.cluster(self.spec.name.as_str()))
     }
 

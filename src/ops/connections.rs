@@ -250,6 +250,10 @@ impl<'a> Comparison<'a> {
             .trust
             .add_trust(self.state.records().holders.trust(before.trust));
         let new_trust = match successors.payload_at(before.files.trust.as_deref()) {
+            // A leaf that has signed itself may be its own trust file.
+            Some(payload) if payload.parts.first() == Some(&Content::Chain(holder.leaf)) => {
+                self.trust.add_trust(&chains[NEW])
+            }
             Some(payload) => self.trust.add_trust(&prospect.cas_in(payload)),
             None => self.trust.add_trust(self.after.trust(after.trust)),
         };

@@ -16,7 +16,7 @@ use crate::spec::{Content, Form, KeysetRef, Payload, Port, Shape, Wanted, Wanted
 use crate::store::{Readers, disk};
 use crate::survey::{Case, CrlFile, Options};
 use crate::text::Wiped;
-use crate::value::Host;
+use crate::value::{EtcdVersion, Host};
 use crate::x509::Usage;
 
 /// One file, or one entry of a Secret, as it is on disk.
@@ -31,6 +31,7 @@ pub(crate) fn check_folder(
     wanted: &Wanted,
     now: OffsetDateTime,
     expiry_window: Option<Duration>,
+    version: EtcdVersion,
 ) -> Result<Report, ProjectError> {
     let mut report = Report::default();
     if !out.exists() {
@@ -56,7 +57,10 @@ pub(crate) fn check_folder(
         options: Options {
             now,
             window: expiry_window,
-            lookup: Lookup::default(),
+            lookup: Lookup {
+                version: Some(version),
+                ..Lookup::default()
+            },
         },
         trust_files: Pool::default(),
         bundles: BTreeMap::new(),

@@ -410,6 +410,8 @@ pub enum Code {
     CrlNotEnforced,
     /// The user that a program runs as cannot read one of its files.
     PermissionDenied,
+    /// Another program renews a CA that etcd loads only when it starts.
+    CaNotReloaded,
 }
 
 impl Code {

@@ -19,7 +19,7 @@ const COMMANDS: [&str; 7] = [
 ];
 
 /// A manifest, unit, script or configuration file, whose meaning is yet to be worked out.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Document {
     /// Its bytes are empty if it is a large manifest.
     pub(crate) file: File,
@@ -30,7 +30,7 @@ pub(crate) struct Document {
     pub(crate) has_data: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Body {
     /// YAML or JSON, without its Secrets and ConfigMaps.
     Objects(Vec<Object>),
@@ -46,7 +46,7 @@ pub(crate) enum Body {
 }
 
 /// One YAML document, or one item of a list of them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Object {
     /// Its `kind` in lower case. Empty if it has none.
     pub(crate) kind: String,
@@ -95,6 +95,7 @@ impl Body {
             Some(Self::Arguments)
         } else if ["cfg", "hcl", "ini", "properties", "toml"].contains(&&*extension(file_name))
             && !text.contains("apiVersion")
+            && !lines().any(|line| line.starts_with("kind: "))
             || first.starts_with('[') && first.ends_with(']') && !first.contains(['{', '"'])
         {
             Some(Self::Keys)
@@ -107,6 +108,14 @@ impl Body {
 }
 
 impl Object {
+    /// Whether cert-manager or trust-manager acts on it.
+    pub(crate) fn is_cert_managers(&self) -> bool {
+        let group = word(&self.node, &["apiVersion"]).and_then(|version| version.split('/').next());
+        let kinds = ["certificate", "issuer", "clusterissuer", "bundle"];
+        matches!(group, Some("cert-manager.io" | "trust.cert-manager.io"))
+            && kinds.contains(&&*self.kind)
+    }
+
     /// The Pod, or the template of the pods, if it is an object that makes any.
     pub(crate) fn pod(&self) -> Option<&Node> {
         let path: &[&str] = match &*self.kind {

@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use super::content::Content;
 use super::disk;
 use super::documents::Document;
-use super::entry::{Entry, SMALL_BYTES, Source, relative};
-use super::load::{KeysetFile, Loaded};
+use super::entry::{Entry, Group, SMALL_BYTES, Source, relative};
+use super::load::{self, KeysetFile, Loaded};
 use super::log::{HEAD_BYTES, Log};
 use super::settings::Running;
 use crate::secret::checks::ManifestError;
@@ -45,7 +45,7 @@ use crate::x509::container::Unlocker;
 #[derive(Default)]
 pub struct Inputs {
     entries: Vec<Arc<Entry>>,
-    keysets: Vec<KeysetFile>,
+    keysets: Vec<Arc<KeysetFile>>,
     secrets: Vec<DataObject>,
     config_maps: Vec<DataObject>,
     documents: Vec<Document>,
@@ -174,7 +174,7 @@ impl Inputs {
         self.secrets.extend(loaded.secrets);
         self.config_maps.extend(loaded.config_maps);
         self.logs.extend(loaded.log.map(|each| *each));
-        self.keysets.extend(loaded.keyset.map(|each| *each));
+        self.keysets.extend(loaded.keyset.map(Arc::from));
         self.documents.extend(loaded.document.map(|each| *each));
         self.passed_over
             .extend(loaded.passed_over.map(|each| *each));
@@ -182,12 +182,41 @@ impl Inputs {
 }
 
 impl Inputs {
+    /// The files and settings among these inputs, with further Secrets and ConfigMaps. Each takes the
+    /// place of any that has its name.
+    pub(crate) fn with_objects(&self, objects: impl Iterator<Item = DataObject>) -> Self {
+        let mut objects = Vec::from_iter(objects);
+        let groups: HashSet<_> = objects.iter().map(Group::of_object).collect();
+        let kept = self
+            .entries
+            .iter()
+            .filter(|entry| !groups.contains(&entry.group));
+        let entries = kept
+            .cloned()
+            .chain(load::values(&mut objects, &self.pool))
+            .collect();
+        let (secrets, config_maps): (Vec<_>, _) =
+            objects.into_iter().partition(|object| object.is_secret);
+        Self {
+            entries,
+            keysets: self.keysets.clone(),
+            secrets: [&self.secrets[..], &secrets].concat(),
+            config_maps: [&self.config_maps[..], &config_maps].concat(),
+            documents: self.documents.clone(),
+            in_memory: self.in_memory.clone(),
+            origins: self.origins.clone(),
+            sent: self.sent.clone(),
+            roots: self.roots.clone(),
+            ..Self::default()
+        }
+    }
+
     /// The files and Secret values that hold a certificate, key or CRL, or whose names say so.
     pub(crate) fn entries(&self) -> &[Arc<Entry>] {
         &self.entries
     }
 
-    pub(crate) fn keysets(&self) -> &[KeysetFile] {
+    pub(crate) fn keysets(&self) -> &[Arc<KeysetFile>] {
         &self.keysets
     }
 

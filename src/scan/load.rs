@@ -344,7 +344,7 @@ impl Source {
 
 /// The values that hold certificates, keys or CRLs, themselves or in a document such as a
 /// kubeconfig.
-fn values(objects: &mut [DataObject], pool: &Pool) -> Vec<File> {
+pub(super) fn values(objects: &mut [DataObject], pool: &Pool) -> Vec<File> {
     let entries = objects.par_iter_mut().flat_map_iter(|object| {
         let group = Arc::new(Group::of_object(object));
         object.values.iter_mut().flat_map(move |(key, bytes)| {

@@ -451,7 +451,7 @@ fn revision(leaf: &Entry) -> Option<(Vec<&str>, u32)> {
             .ancestors()
             .nth(3)?
             .join("data")
-            .join(&*token)
+            .join(*token)
             .is_dir();
         let issued = leaf
             .content

@@ -298,6 +298,7 @@ const CERT_MANAGER: &str = "cert-manager.io/certificate-name";
 pub(crate) type Bytes = Arc<Wiped>;
 
 /// A Secret or a ConfigMap: the files that a pod sees when it mounts one.
+#[derive(Clone)]
 pub(crate) struct DataObject {
     /// The name of the file that defines it.
     pub(crate) file: String,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use time::{Duration, OffsetDateTime};
 
 use super::catalog::Catalog;
+use super::cert_manager::Forecast;
 use super::logs::Evidence;
 use super::members::Cluster;
 use super::verdicts::{self, Verdicts};
@@ -95,7 +96,7 @@ impl Survey {
 
     /// Judges the inputs, on all cores. If they hold nothing to check, that is an error finding.
     pub fn check(&self, inputs: &Inputs) -> Report {
-        let mut report = self.check_with(inputs, None, |_| {});
+        let mut report = self.check_with(inputs, None, leave_as_is);
         if report.checked().next().is_none() && report.is_ok() {
             report.push(Finding::error(
                 Code::NothingToCheck,
@@ -121,7 +122,23 @@ impl Survey {
         read_at: Option<OffsetDateTime>,
         add_live: impl FnOnce(&mut Report),
     ) -> Report {
-        let index = Index::new(inputs);
+        self.judge(
+            inputs,
+            Forecast::new(inputs, self.options.now).as_ref(),
+            read_at,
+            add_live,
+        )
+    }
+
+    fn judge(
+        &self,
+        inputs: &Inputs,
+        forecast: Option<&Forecast<'_>>,
+        read_at: Option<OffsetDateTime>,
+        add_live: impl FnOnce(&mut Report),
+    ) -> Report {
+        let foreseen = forecast.and_then(|forecast| forecast.inputs(false));
+        let index = Index::new(foreseen.as_ref().unwrap_or(inputs));
         let scan = Scan::read(&index, &self.options.lookup);
         let catalog = Catalog::new(&self.options, &scan);
         let mut verdicts = Verdicts::default();
@@ -137,6 +154,12 @@ impl Survey {
         verdicts.report.push_all(past_limits(&index, &scan));
 
         let mut report = verdicts.report;
+        if let Some(forecast) = forecast {
+            let replaced = forecast
+                .inputs(true)
+                .map(|inputs| self.judge(&inputs, None, None, leave_as_is));
+            forecast.explain(&scan, &mut report, replaced);
+        }
         add_live(&mut report);
         if !inputs.logs.is_empty() {
             let evidence = Evidence::new(&scan, &clusters, &report, read_at);
@@ -151,6 +174,8 @@ impl Survey {
         report
     }
 }
+
+fn leave_as_is(_: &mut Report) {}
 
 /// A file is the member's whose settings name it. Without settings, it is the member's whose peer
 /// leaf lies in the same folder or Secret.

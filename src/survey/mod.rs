@@ -4,6 +4,7 @@
 //! what to ask it.
 
 mod catalog;
+mod cert_manager;
 mod check;
 mod inferred;
 mod inspection;

@@ -165,3 +165,26 @@ pub(crate) fn show_moment(time: OffsetDateTime, now: OffsetDateTime) -> String {
         show_date(time)
     }
 }
+
+/// A length of time as Go reads it, such as `2160h` or `1h30m0s`. It has no unit for days.
+pub(crate) fn go_duration(text: &str) -> Option<Duration> {
+    let is_in_number = |c: char| c.is_ascii_digit() || c == '.';
+    let (mut rest, mut seconds) = (text.strip_prefix('+').unwrap_or(text), 0.0);
+    while !rest.is_empty() && text != "0" {
+        let (number, after) = rest.split_at(rest.find(|c| !is_in_number(c))?);
+        let unit;
+        (unit, rest) = after.split_at(after.find(is_in_number).unwrap_or(after.len()));
+        let units = [
+            ("ns", 1e-9),
+            ("us", 1e-6),
+            ("µs", 1e-6),
+            ("ms", 1e-3),
+            ("s", 1.0),
+            ("m", 60.0),
+            ("h", 3600.0),
+        ];
+        seconds += number.parse::<f64>().ok()? * units.iter().find(|(name, _)| *name == unit)?.1;
+    }
+    // Go counts nanoseconds in 63 bits.
+    (!text.is_empty() && seconds < 9.2e9).then(|| Duration::seconds_f64(seconds))
+}

@@ -12,7 +12,7 @@ pub use access::{FileMode, FileOwner};
 pub(crate) use address::PROBE_SERVER_NAME;
 pub use address::{Host, Url};
 pub use dates::{Lifetime, parse_time};
-pub(crate) use dates::{show_date, show_moment, show_time, whole_seconds};
+pub(crate) use dates::{go_duration, show_date, show_moment, show_time, whole_seconds};
 pub(crate) use names::final_number;
 pub use names::{LeafId, LeafKind, Name, Party};
 pub use token_uri::TokenUri;

@@ -402,7 +402,7 @@ impl History {
             .map(|(_, node)| node.name)
             .take(if waives { 2 } else { 0 })
             .collect();
-        let rekey = self.one_in(4);
+        let rekey = self.one_in(4) && ["stage", "cross-sign", "promote"].contains(&name);
         self.log.push(format!(
             "{keyset:?}, evidence of {}, confirms: {confirms}, waives {waived:?}",
             evidence.time()

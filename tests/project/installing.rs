@@ -301,9 +301,12 @@ fn paths_stay_text_and_a_target_is_no_option() {
 fn a_user_who_is_not_root_gets_sudo() {
     let remote = Remote::new("a");
     remote.script("id", "echo 1000");
-    remote.script("sudo", r#"echo "$@" >>"$HERE/sudone"; shift; exec "$@""#);
+    remote.script(
+        "sudo",
+        r#"echo sudo "$@" >>"$HERE/sudone"; shift; exec "$@""#,
+    );
     remote.pki("install a").ok();
-    assert_eq!(remote.0.read("sudone"), "-n true\n-n sh\n");
+    assert_eq!(remote.0.read("sudone"), "sudo -n true\nsudo -n sh\n");
     assert!(remote.is_current("a"));
 }
 
@@ -464,7 +467,9 @@ fn adopting_makes_no_key_for_a_node_that_was_not_seen() {
     assert!(notices(&plan).contains(&"unseen-members"), "{plan}");
     let keys = snapshot(&site.path("out")).into_keys();
     let mut keys = keys.filter(|path| path.to_string_lossy().contains("key"));
-    assert!(keys.all(|path| path.starts_with("nodes/n1")));
+    assert!(keys.all(|path| path.starts_with("nodes/n1")
+        || path.starts_with("members/n1")
+        || path.starts_with("clients")));
     assert!(site.path("out/nodes/n1/etc/kv/etcd-key.pem").exists());
 }
 

@@ -7,6 +7,7 @@ mod support;
 
 mod access;
 mod bystanders;
+mod cert_manager;
 mod clients;
 #[cfg(feature = "cli")]
 mod command;
@@ -18,6 +19,7 @@ mod folders;
 mod hostile;
 mod installations;
 mod issued;
+mod launchers;
 mod leaks;
 mod library;
 mod limits;
@@ -33,4 +35,5 @@ mod settings;
 mod starts;
 mod tools;
 mod units;
+mod upstream;
 mod versions;

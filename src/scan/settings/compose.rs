@@ -360,7 +360,7 @@ impl Reader<'_> {
         {
             match self.base(layer, extends) {
                 Ok((base, place)) => self.merge(service, &base, place, depth + 1),
-                Err(fault) => service.faults.push(fault),
+                Err(fault) => service.faults.push(*fault),
             }
         }
         for (entry, Entry { key, value, .. }) in node.entries().iter().enumerate() {
@@ -383,7 +383,7 @@ impl Reader<'_> {
     }
 
     /// The service that `extends` names, which is in the same file unless it names another.
-    fn base(&self, layer: &Layer, extends: &Node) -> Result<(Layer, usize), Fault> {
+    fn base(&self, layer: &Layer, extends: &Node) -> Result<(Layer, usize), Box<Fault>> {
         let mut base = layer.clone();
         if let Some(path) = extends.get("file").and_then(|node| self.word(layer, node)) {
             let here = layer.path(&path.text);
@@ -399,7 +399,7 @@ impl Reader<'_> {
                 "there is no such service to extend",
                 "correct its name",
             );
-            return Err(kind.at(&layer.at(extends)));
+            return Err(kind.at(&layer.at(extends)).into());
         };
         Ok((base, place))
     }
@@ -750,7 +750,7 @@ impl Reader<'_> {
         };
         let variables = Rc::new(
             variables
-                .map_err(|fault| self.refuse(fault))
+                .map_err(|fault| self.refuse(*fault))
                 .unwrap_or_default(),
         );
         self.env_files.borrow_mut().insert(key, variables.clone());

@@ -120,13 +120,13 @@ pub(crate) fn as_docker(file: &Entry) -> Environment {
 pub(crate) fn as_compose(
     file: &Entry,
     mut interpolate: impl FnMut(&str, &Origin, &Environment) -> String,
-) -> Result<Environment, Fault> {
+) -> Result<Environment, Box<Fault>> {
     let (text, start) = (text_of(file), Origin::start_of(&file.name));
     let (mut environment, mut rest, mut line) = (Environment::new(), &*text, 1);
     while !rest.is_empty() {
         let (first, mut after) = rest.split_once('\n').unwrap_or((rest, ""));
         let origin = start.at(line);
-        let refuse = |cause, fix| FaultKind::refused("Compose", cause, fix).at(&origin);
+        let refuse = |cause, fix| Box::new(FaultKind::refused("Compose", cause, fix).at(&origin));
         let (name, value) = first.split_once(['=', ':']).unzip();
         let name = name.unwrap_or(first).trim();
         let name = name.strip_prefix("export ").unwrap_or(name).trim();

@@ -8,7 +8,7 @@ use super::invocation::{Invocation, Style, is_about_tls, variable_of};
 use super::releases::{Flag, ValueKind};
 use super::value::{Environment, Origin, Setting, Word};
 use crate::text::{HIDDEN, HIDDEN_KEY, hide_secrets, nearest};
-use crate::value::EtcdVersion;
+use crate::value::{EtcdVersion, go_duration};
 
 /// The flags of etcdctl and etcd-manager that take no value after a space.
 const OTHER_SWITCHES: [&str; 5] = [
@@ -395,21 +395,10 @@ fn check_kind(kind: ValueKind, value: &str) -> Option<BadValue> {
     let digits = value.trim_start_matches(['+', '-']);
     let is_number =
         |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_digit() || c == '_');
-    let is_duration = || {
-        let mut units = digits
-            .split(|c: char| c.is_ascii_digit() || c == '.')
-            .filter(|unit| !unit.is_empty());
-        let is_unit = |unit: &str| ["ns", "us", "µs", "ms", "s", "m", "h"].contains(&unit);
-        !digits.starts_with(char::is_alphabetic)
-            && digits.ends_with(char::is_alphabetic)
-            && units.all(is_unit)
-    };
     let expected = match kind {
         _ if value.contains('$') || value.contains(HIDDEN) => return None,
         ValueKind::Number if !is_number(digits) && !digits.starts_with("0x") => "a whole number",
-        ValueKind::Duration if digits != "0" && !is_duration() => {
-            "a number with a unit, such as 5s"
-        }
+        ValueKind::Duration if go_duration(digits).is_none() => "a number with a unit, such as 5s",
         _ => return None,
     };
     Some(BadValue {

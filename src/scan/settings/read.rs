@@ -146,6 +146,8 @@ impl<'a> Scan<'a> {
             let (name, node) = (&*file.name, &object.node);
             if object.pod().is_some() {
                 found.extend(pod::read(site, name, object, services));
+            } else if object.is_cert_managers() {
+                site.note_loaded(file, "manifest");
             } else if compose::is_compose_file(&file.file_name, node) {
                 what = "Compose file";
                 found.extend(compose::read(site, name, node));

@@ -58,6 +58,12 @@ pub(crate) enum Purpose<'a> {
         hosts: &'a [Host],
         uris: &'a [UriName],
     },
+    /// As another issuer would write it, whether or not that suits etcd.
+    Foreign {
+        ca: Option<&'a Constraints>,
+        names: &'a [SanType],
+        purposes: &'a [ExtendedKeyUsagePurpose],
+    },
 }
 
 impl Template<'_> {
@@ -102,6 +108,16 @@ impl Template<'_> {
 
         let (usages, hosts, uris) = match self.purpose {
             Purpose::Ca { constraints, .. } => return Ok(for_ca(params, constraints)),
+            Purpose::Foreign {
+                ca,
+                names,
+                purposes,
+            } => {
+                params.is_ca = IsCa::ExplicitNoCa;
+                (params.subject_alt_names, params.extended_key_usages) =
+                    (names.to_vec(), purposes.to_vec());
+                return Ok(ca.into_iter().fold(params, for_ca));
+            }
             Purpose::Leaf {
                 usages,
                 hosts,

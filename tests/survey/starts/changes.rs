@@ -42,10 +42,11 @@ pub(super) fn generate(seed: u64, ports: Ports, is_recent: bool) -> Start {
     }
     for _ in 0..generator.pick(&[0, 0, 1, 1, 1, 2]) {
         generator.start.is_as_meant = false;
-        match generator.rng.u8(..4) {
+        match generator.rng.u8(..5) {
             0 => generator.change_url(),
             1 => generator.change_cluster(),
             2 => generator.change_tls(),
+            3 => generator.change_flag(),
             _ => generator.change_spelling(),
         }
     }
@@ -324,6 +325,51 @@ impl Generator {
             11 => self.set_all(&[("auto-tls", "true"), ("self-signed-cert-validity", "0")]),
             _ => self.start.set("ca-file", "ca.crt"),
         }
+    }
+
+    /// A flag of some release with any kind of value, which may be misspelt or in the wrong place.
+    fn change_flag(&mut self) {
+        let mut flag = self
+            .pick(&[
+                "--auto-compaction-retention=1",
+                "--snapshot-count=1000",
+                "--snapshot-count=10k",
+                "--snapshot-count",
+                "--grpc-keepalive-interval=1h30m",
+                "--grpc-keepalive-interval=30",
+                "--grpc-keepalive-timeout=1d",
+                "--pre-vote",
+                "--enable-v2=false",
+                "--debug",
+                "--log-format=json",
+                "--feature-gates=",
+                "--experimental-compaction-batch-limit=100",
+                "--compaction-batch-limit=100",
+                "--backend-bbolt-freelist-type=map",
+                "--experimental-backend-bbolt-freelist-type=map",
+                "--peer-skip-client-san-verification",
+                "--experimental-peer-skip-client-san-verification",
+                "--raft-read-timeout=5s",
+                "--socket-reuse-address",
+                "--max-learners=1",
+                "--cacert=ca.crt",
+                "--",
+            ])
+            .to_owned();
+        let name_end = flag.find('=').unwrap_or(flag.len());
+        match self.rng.u8(..6) {
+            0 if name_end > 4 => drop(flag.remove(self.rng.usize(3..name_end))),
+            1 => flag = flag.replace('=', " "),
+            2 if name_end > 2 => flag = flag[2..].to_owned(),
+            3 => {
+                return self
+                    .start
+                    .arguments
+                    .extend(flag.split('=').map(str::to_owned));
+            }
+            _ => {}
+        }
+        self.start.arguments.push(flag);
     }
 
     /// Mistakes in how a setting is written.

@@ -132,7 +132,7 @@ fn exits(daemon: &mut Daemon, grace: Duration) -> bool {
     })
 }
 
-fn seeds() -> Range<u64> {
+pub(crate) fn seeds() -> Range<u64> {
     let range = std::env::var("PKI_TEST_SEEDS").unwrap_or("0..120".into());
     let (first, end) = range
         .split_once("..")

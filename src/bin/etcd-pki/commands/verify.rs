@@ -66,7 +66,9 @@ impl Args {
             let verifier = window.into_iter().fold(verifier, Verifier::expiry_window);
             identity.check(verifier.etcd_version(self.etcd_version.unwrap_or_default()))?
         } else if self.paths.is_empty() {
-            context.with_project(|project| project.verify(now, window))?
+            context.with_project(|project| {
+                project.verify_as(self.etcd_version.unwrap_or_default(), now, window)
+            })?
         } else {
             let mut survey = window
                 .into_iter()
