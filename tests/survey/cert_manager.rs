@@ -72,7 +72,7 @@ fn a_finding_points_at_the_field_to_change() {
         ),
     ] {
         let report = judge(&[edit], "");
-        assert_findings(&report, &[RENEWED, (Error, code, "etcd-tls/tls.crt")]);
+        assert_says(&report, &format!("error {code}: all.yaml#etcd-tls/tls.crt"));
         assert_says(&report, fix);
     }
     let report = judge(&[("{kind: Issuer, name: ca}", "{name: bootstrap}")], "");

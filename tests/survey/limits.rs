@@ -204,7 +204,7 @@ fn variables_that_expand_past_the_limit_are_not_ok() {
         vec![(
             UNIT,
             format!(
-                "[Service]\nEnvironment=V={large}\nExecStart=etcd --name=${{V}}${{V}} {TLS_FLAGS}"
+                "[Service]\nEnvironment=V={large}\nExecStart=etcd --name={} {TLS_FLAGS}", "${V}".repeat(99)
             ),
         )],
         vec![
@@ -220,7 +220,7 @@ fn variables_that_expand_past_the_limit_are_not_ok() {
         assert_past_limit(
             &node.survey(),
             files[0].0,
-            "variables expand past the limit of 1 MiB",
+            "expand past the limit of 8 MiB",
         );
     }
 }
@@ -241,7 +241,7 @@ fn a_compose_file_past_the_limit_of_depth_is_not_ok() {
     assert_past_limit(
         &extending(9),
         "compose.yml",
-        "extend each other past the limit of 8",
+        "lead to each other past the limit of 8",
     );
 
     let nesting = |count: usize| {

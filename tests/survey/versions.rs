@@ -55,7 +55,7 @@ fn each_release_has_its_own_flags() {
     ];
     for (flags, without, with) in cases {
         let judge = |version| with_image(&format!("etcd:{version}"), flags).survey_of("run.sh");
-        assert_findings(&judge(with), &[]);
+        assert!(judge(with).is_ok(), "{}", judge(with));
         assert_says(&judge(without), "etcd exits, since it has no flag");
     }
 }

@@ -552,20 +552,20 @@ impl Reader<'_> {
                 _ => {}
             }
         }
-        let mut own = BTreeMap::new();
-        for (layer, node) in service.all("environment") {
+        let (mut own, mut is_mapping) = (BTreeMap::new(), true);
+for ((layer, node), place) in service.all("environment").zip(0..) {
             for Entry { key, value, .. } in node.entries() {
-                if value.tag == Some(Tag::Reset) {
-                    own.remove(key);
-                } else {
+                if value.tag == Some(Tag::Reset) && is_mapping && place < 2 {
+own.remove(key);
+} else if value.tag == Some(Tag::Reset) {
+// Compose resets nothing in a list, and some of its releases merge into one.
+faults.push(FaultKind::Unmodelled(format!("{key}: !reset")).at(&layer.at(value)));
+} else {
                     own.insert(key.clone(), (self.word(layer, value), layer, value));
                 }
             }
-            for (word, item) in node
-                .items()
-                .iter()
-                .filter_map(|item| Some((self.word(layer, item)?, item)))
-            {
+            is_mapping &= node.items().is_empty();
+for (word, item) in node.items().iter().filter_map(|item| Some((self.word(layer, item)?, item))) {
                 let (name, value) = word.text.split_once('=').unzip();
                 let value = value.map(|value| word.origin.word(value));
                 own.insert(name.unwrap_or(&word.text).to_owned(), (value, layer, item));
