@@ -418,7 +418,7 @@ fn an_odd_kubeconfig_works_or_names_its_fault() {
 }
 
 #[test]
-fn a_plugin_is_asked_again_when_its_token_expires_or_is_refused() {
+fn a_plugin_is_asked_again_when_its_token_has_expired() {
     let lab = Lab::new();
     for (expiry, runs) in [("2999-01-01T00:00:00Z", 1), ("2001-01-01T00:00:00Z", 3)] {
         let answer = json!({"apiVersion": EXEC, "kind": "ExecCredential", "status": {"token": "t", "expirationTimestamp": expiry}});

@@ -87,7 +87,8 @@ impl Context {
         let has_ca = is_set(&cluster.certificate_authority)
             || !cluster.certificate_authority_data.is_empty();
         let has_password = !user.username.is_empty() || !user.password.is_empty();
-        let has_token = !user.token.is_empty() || is_set(&user.token_file);
+        let reads_token_file = is_set(&user.token_file) && cluster.server.starts_with("https://");
+        let has_token = !user.token.is_empty() || reads_token_file;
         let describes_other =
             !user.as_uid.is_empty() || !user.as_groups.is_empty() || !user.as_user_extra.is_empty();
         let faults = [
