@@ -69,6 +69,7 @@
 //! | `kubernetes` | `KubernetesStore`, `deploy` on an [`Engine`] or a [`Project`], and conversions of a [`Secret`]. Also choose a version feature of k8s-openapi |
 //! | `age` | The spec's `encryption`, opened by an [`AgeIdentity`] |
 //! | `pkcs11` | CA keys on a PKCS#11 token |
+//! | `vault` | CA keys in Vault's transit engine, and CAs that its PKI engine signs |
 //! | `schemars` | `JsonSchema` for [`Spec`], and for the values that are one string, such as a [`Checkpoint`] |
 //! | `full` | Every feature |
 
@@ -79,7 +80,7 @@ mod doctor;
 mod engine;
 mod error;
 mod keyset;
-#[cfg(any(feature = "kubernetes", feature = "s3"))]
+#[cfg(any(feature = "kubernetes", feature = "s3", feature = "vault"))]
 mod network;
 mod notice;
 mod ops;
@@ -114,7 +115,7 @@ pub use output::{Nodes, Output, Pki, PkiFolder};
 pub use report::{Code, Finding, Report, Severity};
 pub use scan::Inputs;
 pub use secret::{Secret, SecretError};
-pub use signer::Pkcs11;
+pub use signer::{Pkcs11, Vault};
 #[doc(inline)]
 pub use spec::{Layout, Spec, SpecError};
 pub use state::{Checkpoint, Commit, Stamp};

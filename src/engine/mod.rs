@@ -30,7 +30,7 @@ use crate::ops::{
 use crate::output::{Output, Pki};
 use crate::scan::{Index, Inputs};
 use crate::secret::Secret;
-use crate::signer::Pkcs11;
+use crate::signer::{Pkcs11, Vault};
 use crate::spec::{Recipients, Spec, Wanted};
 use crate::state::{Checkpoint, Stamp};
 use crate::store::{AgeIdentity, Store};
@@ -213,6 +213,13 @@ impl<D: Delivery> Engine<D> {
     #[must_use]
     pub fn pkcs11(mut self, access: Pkcs11) -> Self {
         self.wanted.pkcs11 = access;
+        self
+    }
+
+    /// Sets the server for the `vault://` mounts that the spec names under `signer` and `parent`.
+    #[must_use]
+    pub fn vault(mut self, server: Vault) -> Self {
+        self.wanted.vault = server;
         self
     }
 

@@ -233,6 +233,9 @@ impl<D: Delivery> Engine<D> {
         operation: impl FnOnce(State) -> Result<T, ProjectError>,
     ) -> Result<(Transaction<'_>, T), Interrupted> {
         ops::require_anchors(&self.wanted)?;
+        if !cfg!(feature = "vault") && self.wanted.uses_vault() {
+            return Err(ProjectError::no_feature("vault").into());
+        }
         let names = self.wanted.keysets.iter().map(|keyset| &keyset.name);
         let cipher = Cipher {
             recipients: &self.recipients,

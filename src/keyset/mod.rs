@@ -16,8 +16,8 @@ pub(crate) use issue::{
     check_certificate, check_parent, check_path_length, check_signer, check_valid_ca,
 };
 pub use new_ca::CaProfile;
-pub(crate) use new_ca::{Issuer, NewCa, is_same_ca};
+pub(crate) use new_ca::{Issuer, NewCa, Signing, is_same_ca};
 pub use rotation::Phase;
 pub(crate) use rotation::has_twin;
-pub(crate) use set::Decrypted;
 pub use set::Keyset;
+pub(crate) use set::{CA_BACKDATE, Decrypted};

@@ -172,17 +172,24 @@ impl CaProfile {
         Ok(NewCa {
             profile: self,
             key,
-            parent: None,
+            signing: Signing::Itself,
         })
     }
 }
 
-/// A CA that has its key and is yet to be signed.
+/// A CA that has its key and is yet to join a keyset.
 pub(crate) struct NewCa<'a> {
     pub(crate) profile: &'a CaProfile,
     pub(crate) key: CaKey,
-    /// `None` if it signs itself.
-    pub(crate) parent: Option<Issuer>,
+    pub(crate) signing: Signing,
+}
+
+/// How a new CA gets its certificate.
+pub(crate) enum Signing {
+    Itself,
+    By(Issuer),
+    /// Someone else has signed this for its key.
+    Done(Certificate),
 }
 
 /// A CA that signs another, or itself again.

@@ -7,7 +7,7 @@ use time::{Duration, OffsetDateTime};
 use super::error::KeysetError;
 use super::generation::{CaKey, CaState, Generation, Id};
 use super::issue::{check_clock, check_signer};
-use super::new_ca::{CaProfile, NewCa};
+use super::new_ca::{CaProfile, NewCa, Signing};
 use crate::text::Wiped;
 use crate::value::Name;
 use crate::x509::write::{Purpose, Template};
@@ -16,7 +16,7 @@ use crate::x509::{
 };
 
 /// How long before it is made a CA becomes valid. It is kOps's figure.
-pub(super) const CA_BACKDATE: Duration = Duration::hours(48);
+pub(crate) const CA_BACKDATE: Duration = Duration::hours(48);
 
 /// A named CA with generations. One is primary and signs; all that are not distrusted are trusted.
 ///
@@ -161,9 +161,20 @@ impl Keyset {
         let NewCa {
             profile,
             key,
-            parent,
+            signing,
         } = new;
         profile.check()?;
+        let id = self.next_id(now)?;
+        let parent = match signing {
+            Signing::Itself => None,
+            Signing::By(issuer) => Some(issuer),
+            Signing::Done(certificate) => {
+                check_signer(&certificate, Some(&key), now)?;
+                self.generations
+                    .push(Generation::new(id, certificate, Some(key)));
+                return Ok(());
+            }
+        };
         let predecessor = self
             .generations
             .get(self.primary)
@@ -172,7 +183,6 @@ impl Keyset {
         if let Some(ca) = predecessor.filter(|_| parent.is_none()) {
             profile.check_may_sign_itself_after(ca)?;
         }
-        let id = self.next_id(now)?;
         let issuer = parent.as_ref().map(|parent| &parent.certificate);
         let end = now + profile.validity.duration();
         let template = Template {

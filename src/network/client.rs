@@ -103,6 +103,7 @@ pub(crate) enum Trust {
     /// Those under these certificates, and those that show one of them.
     Only(Vec<Certificate>),
     /// Any server that holds its certificate's key.
+    #[cfg(feature = "kubernetes")]
     Any,
 }
 
@@ -125,6 +126,7 @@ impl Trust {
         let anchors = match self {
             Self::System => return builder.with_platform_verifier().map_err(io::Error::other),
             Self::Only(anchors) => Some(anchors),
+            #[cfg(feature = "kubernetes")]
             Self::Any => None,
         };
         let verifier = Arc::new(ServerVerifier {

@@ -1,10 +1,10 @@
 //! Runs requests for callers that are not asynchronous, with retries and a deadline.
 
-#[cfg(feature = "kubernetes")]
+#[cfg(any(feature = "kubernetes", feature = "vault"))]
 mod client;
-#[cfg(feature = "kubernetes")]
+#[cfg(any(feature = "kubernetes", feature = "vault"))]
 mod proxy;
-#[cfg(feature = "kubernetes")]
+#[cfg(any(feature = "kubernetes", feature = "vault"))]
 mod secret;
 
 use std::error::Error;
@@ -21,10 +21,12 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::text::printable;
 #[cfg(feature = "kubernetes")]
+pub(crate) use secret::{basic_authorization, user_info};
+#[cfg(any(feature = "kubernetes", feature = "vault"))]
 pub(crate) use {
     client::{HttpClient, Trust},
     proxy::Proxy,
-    secret::{basic_authorization, secret_header, user_info},
+    secret::secret_header,
 };
 
 /// For one request, its retries included.

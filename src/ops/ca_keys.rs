@@ -1,4 +1,4 @@
-//! Where each CA's key is made and found: in the store, on a token, or with the caller's provider.
+//! Where each CA's key is made and found: in the store, on a token, in Vault, or with the caller's provider.
 //!
 //! A provider is the one thing that an operation calls out to, and it does so only to make a key
 //! or a signature that it will keep.
@@ -6,21 +6,26 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
 use super::context::Context;
 use crate::keyset::{CaKey, Keyset, KeysetError};
 use crate::spec::{KeysetRef, Wanted};
 use crate::state::State;
-use crate::value::TokenUri;
+use crate::value::{Name, SignerUri};
 use crate::x509::{
     Certificate, Fingerprint, KeyAlgorithm, KeyError, KeyProvider, PrivateKey, PublicKey, Signer,
     random,
 };
 
+/// The most leaves whose signatures one request to Vault asks for.
+const WAITING_THREADS: usize = 128;
+
 /// Where a keyset's new keys go, if not into the store.
 pub(crate) struct ExternalKeyStore {
     pub(crate) provider: Arc<dyn KeyProvider>,
     /// `None` for the caller's own provider.
-    pub(crate) token: Option<TokenUri>,
+    pub(crate) token: Option<SignerUri>,
 }
 
 impl ExternalKeyStore {
@@ -31,12 +36,40 @@ impl ExternalKeyStore {
                 token: None,
             }),
             (None, Some(uri)) => Some(Self {
-                provider: wanted.pkcs11.token(uri),
+                provider: provider_at(wanted, keyset, uri),
                 token: Some(uri.clone()),
             }),
             (None, None) => None,
         }
     }
+}
+
+fn provider_at(wanted: &Wanted, keyset: KeysetRef, uri: &SignerUri) -> Arc<dyn KeyProvider> {
+    match uri.vault() {
+        Some(mount) => wanted.vault.transit(mount, &wanted[keyset].key_prefix),
+        None => wanted.pkcs11.token(uri),
+    }
+}
+
+/// More threads than there are cores, if any of these leaves is signed in Vault. They mostly wait,
+/// and the signatures of all that wait together take one request.
+pub(super) fn signing_pool<'a>(
+    state: &State,
+    keysets_of_leaves: impl Iterator<Item = &'a Name>,
+) -> Option<ThreadPool> {
+    let is_in_vault = |name: &&Name| {
+        let ca = state.keyset(name).and_then(|stored| stored.ca().ok());
+        let uri = ca.and_then(|ca| state.ledger(name).external_key(ca.public_key())?.as_ref());
+        uri.is_some_and(|uri| uri.vault().is_some())
+    };
+    let threads = keysets_of_leaves
+        .filter(is_in_vault)
+        .take(WAITING_THREADS)
+        .count();
+    if threads <= rayon::current_num_threads() {
+        return None;
+    }
+    ThreadPoolBuilder::new().num_threads(threads).build().ok()
 }
 
 /// Gives the keysets that were just loaded what their ledgers keep for them: a signer for each key
@@ -70,7 +103,7 @@ pub(crate) fn attach_external_signers(wanted: &Wanted, state: &mut State) {
         let signer = |key: &PublicKey| -> Option<Arc<dyn Signer>> {
             let token = ledger.external_key(key)?.clone();
             // The spec's comes second, for a token that has a new label or has been restored to another.
-            let noted = token.iter().map(|uri| wanted.pkcs11.token(uri));
+            let noted = token.iter().map(|uri| provider_at(wanted, keyset, uri));
             let providers = noted.chain(
                 key_store
                     .iter()
@@ -103,24 +136,24 @@ pub(crate) fn attach_external_signers(wanted: &Wanted, state: &mut State) {
 struct OnDemand {
     public: PublicKey,
     providers: Vec<Arc<dyn KeyProvider>>,
-    token: Option<TokenUri>,
-    found: OnceLock<Result<Arc<dyn Signer>, String>>,
+    token: Option<SignerUri>,
+    found: OnceLock<Result<Arc<dyn Signer>, Arc<io::Error>>>,
 }
 
 impl OnDemand {
-    fn find(&self) -> Result<Arc<dyn Signer>, String> {
+    fn find(&self) -> io::Result<Arc<dyn Signer>> {
         let mut failure = None;
         for provider in &self.providers {
             match provider.find(&self.public) {
                 Ok(Some(signer)) => return Ok(signer),
                 Ok(None) => {}
-                Err(error) => failure = failure.or(Some(error.to_string())),
+                Err(error) => failure = failure.or(Some(error)),
             }
         }
-        Err(failure.unwrap_or_else(|| match &self.token {
-            Some(uri) => format!(
-                "{uri}: the token does not have the CA's key; restore it, or rotate to a new CA"
-            ),
+        let lost = match &self.token {
+            Some(uri) => {
+                format!("{uri} does not have the CA's key; restore it, or rotate to a new CA")
+            }
             None if self.providers.is_empty() => {
                 "a program keeps the CA's key, and its key provider was not given; use that program"
                     .to_owned()
@@ -129,7 +162,8 @@ impl OnDemand {
                 "the key provider does not have the CA's key; restore it, or rotate to a new CA"
                     .to_owned()
             }
-        }))
+        };
+        Err(failure.unwrap_or_else(|| io::Error::other(lost)))
     }
 }
 
@@ -139,9 +173,9 @@ impl Signer for OnDemand {
     }
 
     fn sign(&self, message: &[u8]) -> io::Result<Vec<u8>> {
-        match self.found.get_or_init(|| self.find()) {
+        match self.found.get_or_init(|| self.find().map_err(Arc::new)) {
             Ok(signer) => signer.sign(message),
-            Err(reason) => Err(io::Error::other(reason.clone())),
+            Err(error) => Err(io::Error::new(error.kind(), Arc::clone(error))),
         }
     }
 }
@@ -158,8 +192,12 @@ pub(super) fn new_key(
     let stored = state.keyset_with_or_without_ca(&wanted.name);
     let key_store = ExternalKeyStore::of(cx.wanted, keyset);
     let present = stored.and_then(|stored| stored.ca().ok()?.public_key().algorithm());
+    let is_on_token = wanted
+        .signer
+        .as_ref()
+        .is_some_and(|uri| uri.vault().is_none());
     let algorithm = match present {
-        Some(KeyAlgorithm::Ed25519) if wanted.signer.is_some() => wanted.profile.algorithm,
+        Some(KeyAlgorithm::Ed25519) if is_on_token => wanted.profile.algorithm,
         Some(present) if !wanted.key_is_stated => present,
         _ => wanted.profile.algorithm,
     };
@@ -178,7 +216,7 @@ pub(super) fn new_key(
     {
         return Ok(CaKey::External(signer));
     }
-    let label = format!("{}-{}-{:.16}", cx.spec.name, wanted.name, tag(stored)?);
+    let label = format!("{}{:.16}", wanted.key_prefix, tag(stored)?);
     Ok(CaKey::External(
         provider
             .generate(&label, algorithm)

@@ -15,7 +15,7 @@ use crate::spec::{Content, KeysetRef, LeafRef, Spec, Wanted};
 use crate::state::{Checkout, Pins, SeenStore, State, TrustChange};
 use crate::text::{nearest, printable};
 use crate::value::{LeafId, Name};
-use crate::x509::Certificate;
+use crate::x509::{Certificate, KeyError};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
@@ -246,6 +246,10 @@ impl ProjectError {
             KeysetError::RequestPending => Some(Remedy::AnswerRequest),
             KeysetError::NoKey | KeysetError::WrongPhase { .. } => Some(Remedy::Status),
             _ => None,
+        };
+        let kind = match cause {
+            KeysetError::Key(KeyError::SignerUnavailable(_)) => ErrorKind::Unavailable,
+            _ => kind,
         };
         kind.error(format_args!("{place}: {cause}"))
             .suggest(remedy)

@@ -1,14 +1,21 @@
-//! CAs that another CA signs: a keyset of the spec, or someone who is sent a request.
+//! CAs that another CA signs: a keyset of the spec, Vault's PKI engine, or someone who is sent a request.
 
-use super::ca_keys;
+use time::Duration;
+
 use super::context::Context;
+use super::plan::Plan;
+use super::{ca_keys, cas_ever_trusted};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{
-    CaKey, Generation, Issuer, Keyset, KeysetError, NewCa, check_parent, check_path_length,
+    CaKey, Generation, Issuer, Keyset, KeysetError, NewCa, Signing, check_parent,
+    check_path_length, check_signer, check_valid_ca, has_twin,
 };
+use crate::notice::NoticeKind;
 use crate::spec::{KeysetRef, SignedBy};
 use crate::state::{State, chain_above};
-use crate::x509::{Certificate, CertificateRequest};
+use crate::value::{VaultMount, show_date};
+use crate::x509::write::Constraints;
+use crate::x509::{Certificate, CertificateRequest, KeyAlgorithm, KeyError};
 
 /// Sorts `keysets` so that a parent comes before its children.
 pub(super) fn parents_first(cx: &Context<'_>, keysets: &mut [KeysetRef]) {
@@ -22,8 +29,22 @@ pub(super) fn issuer(
     state: &State,
     keyset: KeysetRef,
 ) -> Result<Option<Issuer>, ProjectError> {
-    let SignedBy::Keyset(parent) = cx.wanted[keyset].signed_by else {
-        return Ok(None);
+    let parent = match cx.wanted[keyset].signed_by {
+        SignedBy::Keyset(parent) => parent,
+        // A preview must not ask Vault, so a throwaway CA stands in for it.
+        SignedBy::Vault(_) if cx.is_preview => {
+            let stand_in =
+                Keyset::generate("vault", KeyAlgorithm::EcdsaP256, cx.now).and_then(|keyset| {
+                    Ok(Issuer {
+                        certificate: keyset.ca()?.clone(),
+                        key: keyset.key()?.duplicate(),
+                    })
+                });
+            return stand_in
+                .map(Some)
+                .map_err(|cause| ProjectError::keyset(&cx.wanted[keyset].name, cause));
+        }
+        _ => return Ok(None),
     };
     let name = &cx.wanted[parent].name;
     let find = || {
@@ -58,14 +79,127 @@ pub(super) fn new_ca<'a>(
     keyset: KeysetRef,
     key: CaKey,
 ) -> Result<NewCa<'a>, ProjectError> {
-    let parent = issuer(cx, state, keyset)?;
+    let signing = match (issuer(cx, state, keyset)?, &cx.wanted[keyset].signed_by) {
+        (Some(issuer), _) => Signing::By(issuer),
+        (None, SignedBy::Vault(mount)) => {
+            let subject = successor_subject(cx, state, keyset);
+            Signing::Done(sign_in_vault(cx, state, keyset, mount, &key, &subject)?)
+        }
+        (None, _) => Signing::Itself,
+    };
     ca_keys::record(cx, state, keyset, &key);
     let profile = &cx.wanted[keyset].profile;
     Ok(NewCa {
         profile,
         key,
-        parent,
+        signing,
     })
+}
+
+/// Has Vault certify `key` as the keyset's CA, and checks the answer as an import would. `subject`
+/// is in DER.
+pub(super) fn sign_in_vault(
+    cx: &Context<'_>,
+    state: &mut State,
+    keyset: KeysetRef,
+    mount: &VaultMount,
+    key: &CaKey,
+    subject: &[u8],
+) -> Result<Certificate, ProjectError> {
+    let (name, profile) = (&cx.wanted[keyset].name, &cx.wanted[keyset].profile);
+    let constraints = profile.constraints_after(state.keyset(name).and_then(|each| each.ca().ok()));
+    let ask = || -> Result<_, KeysetError> {
+        let request = CertificateRequest::for_ca(key.signing_key()?, subject, &constraints)?;
+        let life = profile.validity.duration();
+        let answer =
+            cx.wanted
+                .vault
+                .sign_intermediate(mount, &request, life, constraints.path_length);
+        let (ca, others) = answer.map_err(KeyError::signer)?;
+        check_signer(&ca, Some(key), cx.now)?;
+        if has_twin(cas_ever_trusted(state, name), &ca) {
+            return Err(KeysetError::Twin {
+                subject: ca.subject().clone(),
+            });
+        }
+        let chain = chain_above(&ca, &Vec::from_iter(&others));
+        for (issuer, below) in chain.iter().zip(1..) {
+            check_valid_ca(issuer, cx.now)?;
+            check_path_length(issuer, below)?;
+        }
+        Ok((ca, chain))
+    };
+    let (ca, chain) = ask().map_err(|cause| ProjectError::keyset(name, cause))?;
+
+    let refuse = |fault: &str| {
+        Err(ErrorKind::Issuing.error(format_args!(
+            "keyset {name}: the CA that {mount} signed {fault}"
+        )))
+    };
+    let is_validity_stated = cx
+        .spec
+        .common
+        .keysets
+        .iter()
+        .any(|each| each.name == *name && each.validity.is_some());
+    match chain.first() {
+        None => {
+            return refuse(
+                "does not verify under the issuer that came with it; check that issuer's chain and signature algorithm",
+            );
+        }
+        Some(_)
+            if constraints
+                .to_der()
+                .is_some_and(|asked| Constraints::of(&ca).to_der() != Some(asked)) =>
+        {
+            return refuse(
+                "lacks the name constraints that were asked for; have it signed with `parent: csr`",
+            );
+        }
+        // A CA that ends with its issuer is as long as it can be, as under a keyset.
+        Some(issuer)
+            if is_validity_stated
+                && is_cut_short(cx, keyset, &ca)
+                && ca.not_after() < issuer.not_after() =>
+        {
+            let end = show_date(ca.not_after());
+            return refuse(&format!(
+                "ends on {end}, sooner than `validity` says; shorten that, or raise the engine's max_lease_ttl"
+            ));
+        }
+        Some(_) => {}
+    }
+    for each in chain.iter().chain([&ca]) {
+        check_leaves_under(cx, keyset, each)?;
+    }
+    state.ledger_mut(name).add_issuers(&chain);
+    Ok(ca)
+}
+
+/// Says so if Vault has just given the keyset's newest CA a shorter life than was asked for.
+pub(super) fn note_short_life(cx: &Context<'_>, state: &State, keyset: KeysetRef, plan: &mut Plan) {
+    let wanted = &cx.wanted[keyset];
+    if let SignedBy::Vault(mount) = &wanted.signed_by
+        && !cx.is_preview
+        && let Some(ca) = state
+            .keyset(&wanted.name)
+            .and_then(|stored| stored.newer().next().or(stored.ca().ok()))
+        && is_cut_short(cx, keyset, ca)
+    {
+        let text = format!(
+            "the CA of {} ends on {}, which is sooner than was asked for. {mount} signs only up to its own CA's end, and for at most its max_lease_ttl",
+            wanted.name,
+            show_date(ca.not_after())
+        );
+        plan.note(NoticeKind::Shortened, text);
+    }
+}
+
+/// Vault counts from its own clock, so a tenth of the life, or a day, is allowed for.
+fn is_cut_short(cx: &Context<'_>, keyset: KeysetRef, ca: &Certificate) -> bool {
+    let validity = cx.wanted[keyset].profile.validity.duration();
+    ca.not_after() - cx.now < validity - Duration::DAY.min(validity / 10)
 }
 
 /// Checks that the usages and name constraints of `ca` allow each leaf of the keyset, and of the
@@ -196,7 +330,7 @@ pub(super) fn check_successor(
     let Some(stored) = state.keyset(&wanted.name) else {
         return Ok(());
     };
-    if let (Ok(ca), SignedBy::Itself) = (stored.ca(), wanted.signed_by) {
+    if let (Ok(ca), SignedBy::Itself) = (stored.ca(), &wanted.signed_by) {
         let checked = wanted.profile.check_may_sign_itself_after(ca);
         checked.map_err(|cause| ProjectError::rotating(&wanted.name, cause))?;
     }

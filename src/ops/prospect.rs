@@ -9,7 +9,7 @@ use super::context::Context;
 use super::parents;
 use super::reconcile::Decisions;
 use crate::error::ProjectError;
-use crate::keyset::{CaKey, Keyset, KeysetError, NewCa};
+use crate::keyset::{CaKey, Keyset, KeysetError, NewCa, Signing};
 use crate::spec::{Form, Holder, KeysetRef, LeafRef, Payload, Port};
 use crate::state::{Files, HolderRecord, Holders, PortRecord, State};
 use crate::x509::{Certificate, KeyAlgorithm, PrivateKey};
@@ -62,7 +62,9 @@ impl<'a> Prospect<'a> {
         let new = NewCa {
             profile: &wanted.profile,
             key: CaKey::InMemory(PrivateKey::generate(KeyAlgorithm::EcdsaP256)?),
-            parent: parent.filter(|_| !has_new_parent),
+            signing: parent
+                .filter(|_| !has_new_parent)
+                .map_or(Signing::Itself, Signing::By),
         };
         Keyset::start_over(wanted.name.clone(), None, new, false, self.cx.now)
     }

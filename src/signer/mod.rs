@@ -1,19 +1,21 @@
-//! CA keys on a PKCS#11 token. No module is loaded until a key is made or used.
+//! CA keys on a PKCS#11 token or in Vault. Neither is reached until a key is made or used.
 
 #[cfg(feature = "pkcs11")]
 mod token;
+mod vault;
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use zeroize::Zeroizing;
 
 use crate::text::variable;
-use crate::value::TokenUri;
+use crate::value::SignerUri;
 use crate::x509::KeyProvider;
 #[cfg(feature = "pkcs11")]
 use token::{Module, Token};
+pub use vault::Vault;
 
 /// The PKCS#11 module and the PIN for the tokens that a spec names under `keysets[].signer`.
 ///
@@ -64,7 +66,7 @@ impl Pkcs11 {
         }
     }
 
-    pub(crate) fn token(&self, uri: &TokenUri) -> Arc<dyn KeyProvider> {
+    pub(crate) fn token(&self, uri: &SignerUri) -> Arc<dyn KeyProvider> {
         Arc::new(Token::new(Arc::clone(&self.module), uri.clone()))
     }
 }
@@ -73,7 +75,7 @@ impl Pkcs11 {
 mod without_feature {
     use std::io;
 
-    use super::{Arc, KeyProvider, Pkcs11, Settings, TokenUri};
+    use super::{Arc, KeyProvider, Pkcs11, Settings, SignerUri};
     use crate::x509::{KeyAlgorithm, PublicKey, Signer};
 
     impl Pkcs11 {
@@ -81,12 +83,12 @@ mod without_feature {
             Self {}
         }
 
-        pub(crate) fn token(&self, uri: &TokenUri) -> Arc<dyn KeyProvider> {
+        pub(crate) fn token(&self, uri: &SignerUri) -> Arc<dyn KeyProvider> {
             Arc::new(Unsupported(uri.clone()))
         }
     }
 
-    struct Unsupported(TokenUri);
+    struct Unsupported(SignerUri);
 
     impl Unsupported {
         fn error(&self) -> io::Error {
@@ -123,4 +125,8 @@ pub(crate) const PIN_VARIABLE: &str = "PKI_PKCS11_PIN";
 pub(crate) struct Settings {
     pub(crate) module: Option<PathBuf>,
     pub(crate) pin: Option<Zeroizing<String>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
 use cryptoki::error::{Error, RvError};
@@ -12,20 +12,20 @@ use cryptoki::session::{Session, UserType};
 use cryptoki::slot::{Slot, SlotInfo, TokenInfo};
 use cryptoki::types::AuthPin;
 
-use super::{MODULE_VARIABLE, PIN_VARIABLE, Settings};
+use super::{MODULE_VARIABLE, PIN_VARIABLE, Settings, lock};
 use crate::text::list_some;
-use crate::value::TokenUri;
+use crate::value::SignerUri;
 use crate::x509::{KeyAlgorithm, KeyProvider, PublicKey, Signer, random, raw};
 
 pub(crate) struct Token {
     module: Arc<Module>,
-    uri: TokenUri,
+    uri: SignerUri,
 }
 
 type Pair = (ObjectHandle, PublicKey);
 
 impl Token {
-    pub(crate) fn new(module: Arc<Module>, uri: TokenUri) -> Self {
+    pub(crate) fn new(module: Arc<Module>, uri: SignerUri) -> Self {
         Self { module, uri }
     }
 
@@ -217,7 +217,7 @@ fn public_key(session: &Session, object: ObjectHandle) -> Result<Option<PublicKe
 struct Key {
     session: SharedSession,
     module: Arc<Module>,
-    uri: TokenUri,
+    uri: SignerUri,
     handle: ObjectHandle,
     public: PublicKey,
 }
@@ -311,7 +311,7 @@ impl Module {
     }
 
     /// A session on the token, logged in.
-    pub(crate) fn session(&self, uri: &TokenUri) -> io::Result<SharedSession> {
+    pub(crate) fn session(&self, uri: &SignerUri) -> io::Result<SharedSession> {
         let mut state = lock(&self.state);
         let library = match &state.library {
             Some(library) => library.clone(),
@@ -344,7 +344,7 @@ impl Module {
         Ok(session)
     }
 
-    fn load(&self, uri: &TokenUri) -> io::Result<Pkcs11> {
+    fn load(&self, uri: &SignerUri) -> io::Result<Pkcs11> {
         let Some(path) = &self.settings.module else {
             let reason = format!(
                 "no PKCS#11 module was given; set {MODULE_VARIABLE} to the path of the token's library"
@@ -367,7 +367,7 @@ impl Module {
         }
     }
 
-    fn log_in(&self, session: &Session, user: UserType, uri: &TokenUri) -> io::Result<()> {
+    fn log_in(&self, session: &Session, user: UserType, uri: &SignerUri) -> io::Result<()> {
         let mut refusal = lock(&self.refusal);
         if let Some(refusal) = &*refusal {
             return Err(io::Error::other(refusal.clone()));
@@ -399,7 +399,7 @@ impl Module {
 }
 
 /// Exactly one token must match, or the PIN might go to the wrong one.
-fn find_token(library: &Pkcs11, uri: &TokenUri) -> io::Result<(Slot, TokenInfo)> {
+fn find_token(library: &Pkcs11, uri: &SignerUri) -> io::Result<(Slot, TokenInfo)> {
     let list = |slot| Ok((slot, library.get_token_info(slot)?));
     let tokens = library
         .get_slots_with_initialized_token()
@@ -463,16 +463,12 @@ fn find_token(library: &Pkcs11, uri: &TokenUri) -> io::Result<(Slot, TokenInfo)>
     }
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) fn token_error(uri: &TokenUri, reason: impl AsRef<str>) -> io::Error {
+pub(crate) fn token_error(uri: &SignerUri, reason: impl AsRef<str>) -> io::Error {
     io::Error::other(format!("{uri}: {}", reason.as_ref()))
 }
 
 /// cryptoki's own text for a return value is a paragraph of the standard, so the name is given.
-pub(crate) fn failed(uri: &TokenUri, action: &str) -> impl Fn(Error) -> io::Error {
+pub(crate) fn failed(uri: &SignerUri, action: &str) -> impl Fn(Error) -> io::Error {
     move |error| match error {
         Error::Pkcs11(value, _) => token_error(
             uri,

@@ -16,7 +16,7 @@ use super::store::{Encryption, StoreAddress};
 use super::{FileOwner, NodeFolder, Service, SshTarget};
 use crate::secret::checks::{SecretError, check_namespace};
 use crate::text::yaml::{Line, is_default};
-use crate::value::{Host, Lifetime, Name, TokenUri, Url, ValueError, serde_as_text};
+use crate::value::{Host, Lifetime, Name, SignerUri, Url, ValueError, VaultMount, serde_as_text};
 use crate::x509::write::{NameConstraint, Subject, SubjectPart};
 use crate::x509::{Certificate, KeyAlgorithm, Role, UriName};
 
@@ -317,10 +317,10 @@ pub struct KeysetOptions {
     /// More CAs for the trust bundle: files, or certificates in PEM.
     #[serde(default, skip_serializing_if = "is_default")]
     pub also_trust: Vec<TrustedCas>,
-    /// The token on which its keys are made.
+    /// The token on which its keys are made, or `vault://MOUNT` for Vault's transit engine.
     #[serde(skip_serializing_if = "is_default")]
-    pub signer: Option<TokenUri>,
-    /// Who signs its CAs: `csr`, `self` or another keyset.
+    pub signer: Option<SignerUri>,
+    /// Who signs its CAs: `csr`, `self`, another keyset, or `vault://MOUNT` for Vault's PKI engine.
     #[serde(skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
     /// The CA's common name.
@@ -547,6 +547,9 @@ pub enum Parent {
     /// The primary of this keyset.
     #[strum(to_string = "{0}")]
     Keyset(Name),
+    /// The PKI engine at this mount.
+    #[strum(to_string = "{0}")]
+    Vault(VaultMount),
 }
 
 impl FromStr for Parent {
@@ -557,6 +560,8 @@ impl FromStr for Parent {
             return Ok(Self::Csr);
         } else if text.eq_ignore_ascii_case("self") {
             return Ok(Self::Itself);
+        } else if VaultMount::is_meant(text) {
+            return text.parse().map(Self::Vault);
         }
         text.parse().map(Self::Keyset)
     }

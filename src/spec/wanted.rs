@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::common::KeySource;
 use super::outputs::{FileAccess, Passphrase};
 use crate::keyset::{CaProfile, Request};
-use crate::signer::Pkcs11;
-use crate::value::{Host, LeafId, Name, Party, TokenUri, Url};
+use crate::signer::{Pkcs11, Vault};
+use crate::value::{Host, LeafId, Name, Party, SignerUri, Url, VaultMount};
 use crate::x509::write::SubjectPart;
 use crate::x509::{Certificate, KeyProvider, Role};
 
@@ -35,6 +35,8 @@ pub(crate) struct Wanted {
     pub(crate) passphrase: Option<Passphrase>,
     /// How to reach the keysets' tokens. A spec never says, so the caller fills this in.
     pub(crate) pkcs11: Pkcs11,
+    /// The same for Vault.
+    pub(crate) vault: Vault,
 }
 
 impl Wanted {
@@ -55,7 +57,7 @@ impl Wanted {
     pub(crate) fn lineage(&self, keyset: KeysetRef) -> impl Iterator<Item = KeysetRef> {
         std::iter::successors(Some(keyset), |&child| match self[child].signed_by {
             SignedBy::Keyset(parent) => Some(parent),
-            SignedBy::Itself | SignedBy::Request => None,
+            SignedBy::Itself | SignedBy::Request | SignedBy::Vault(_) => None,
         })
     }
 
@@ -119,20 +121,24 @@ pub(crate) struct WantedKeyset {
     pub(crate) anchors: Vec<Certificate>,
     /// Those who rely on this keyset but cannot be probed, so that a rotation needs their confirmation.
     pub(crate) unseen: Option<Party>,
-    /// The token on which its keys are made.
-    pub(crate) signer: Option<TokenUri>,
+    /// The token or the transit engine in which its keys are made.
+    pub(crate) signer: Option<SignerUri>,
+    /// How the labels of the keys that are made outside the store start.
+    pub(crate) key_prefix: String,
     /// The caller's own place for its keys, which goes before `signer`.
     pub(crate) provider: Option<Arc<dyn KeyProvider>>,
     pub(crate) signed_by: SignedBy,
 }
 
 /// Who signs a keyset's new CAs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum SignedBy {
     Itself,
     /// Someone else, who is sent a request.
     Request,
     Keyset(KeysetRef),
+    /// The PKI engine at this mount.
+    Vault(VaultMount),
 }
 
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use time::serde::rfc3339;
 use super::current::State;
 use crate::keyset::{Generation, Keyset, is_same_ca};
 use crate::text::yaml::is_default;
-use crate::value::{Host, LeafId, Name, TokenUri, whole_seconds};
+use crate::value::{Host, LeafId, Name, SignerUri, whole_seconds};
 use crate::x509::{Certificate, CertificateRequest, Fingerprint, PublicKey, Serial};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub(crate) struct Ledger {
     pub(super) issuers: Vec<Certificate>,
     /// The CA keys that are not in the store, each with its token, or `None` if a program keeps it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) external_keys: BTreeMap<Fingerprint, Option<TokenUri>>,
+    pub(super) external_keys: BTreeMap<Fingerprint, Option<SignerUri>>,
     /// The request for a CA's certificate that awaits its answer.
     #[serde(default, with = "request", skip_serializing_if = "Option::is_none")]
     pub(super) request: Option<CertificateRequest>,
@@ -311,16 +311,16 @@ impl StoredCrl {
 
 impl Ledger {
     /// Notes that a CA's key is on `token` or, with `None`, with a program's own provider.
-    pub(crate) fn add_external_key(&mut self, key: &PublicKey, token: Option<TokenUri>) {
+    pub(crate) fn add_external_key(&mut self, key: &PublicKey, token: Option<SignerUri>) {
         self.external_keys.insert(key.fingerprint(), token);
     }
 
     /// What was noted for this key, if it is kept elsewhere.
-    pub(crate) fn external_key(&self, key: &PublicKey) -> Option<&Option<TokenUri>> {
+    pub(crate) fn external_key(&self, key: &PublicKey) -> Option<&Option<SignerUri>> {
         self.external_keys.get(&key.fingerprint())
     }
 
-    pub(crate) fn has_key_at(&self, token: &Option<TokenUri>) -> bool {
+    pub(crate) fn has_key_at(&self, token: &Option<SignerUri>) -> bool {
         self.external_keys.values().any(|other| other == token)
     }
 

@@ -99,6 +99,9 @@ pub enum KeyError {
     /// A [`Signer`](crate::Signer), or what it comes from, failed for this reason.
     #[error("{}", printable(.0))]
     Signer(String),
+    /// The same, for a reason that may pass: its server did not answer, or cannot serve now.
+    #[error("{}", printable(.0))]
+    SignerUnavailable(String),
     /// A [`Signer`](crate::Signer) returned a signature that does not verify.
     #[error(
         "the signer's signature does not verify, so it was not used; check that it signs with the CA's key and the right algorithm"
@@ -108,7 +111,11 @@ pub enum KeyError {
 
 impl KeyError {
     pub(crate) fn signer(error: std::io::Error) -> Self {
-        Self::Signer(error.to_string())
+        use std::io::ErrorKind::{NotConnected, TimedOut};
+        match error.kind() {
+            NotConnected | TimedOut => Self::SignerUnavailable(error.to_string()),
+            _ => Self::Signer(error.to_string()),
+        }
     }
 
     /// What the caller can do about it.

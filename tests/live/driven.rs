@@ -14,7 +14,7 @@ use crate::support::assert_error;
 use crate::support::{BINARY, Cluster, Credentials, Folder, copy_tree, eventually, run, snapshot};
 use crate::traffic::Traffic;
 
-const MEMBERS: [&str; 3] = ["alpha", "bravo", "charlie"];
+pub(crate) const MEMBERS: [&str; 3] = ["alpha", "bravo", "charlie"];
 
 /// The test owns the members, so both commands ask it to act, and wait until it has.
 const ASK: &str = r#"test -d "$PKI_OUT/members" && echo "${PKI_MEMBER:-deploy}" >asking && mv asking ask &&
@@ -31,8 +31,10 @@ enum Kill {
     AfterCommand,
 }
 
-struct Operator<'a> {
+pub(crate) struct Operator<'a> {
     live: &'a mut Running,
+    /// More variables for the run.
+    pub(crate) variables: Vec<(&'static str, String)>,
     traffic: Traffic,
     restarts: Vec<String>,
     /// Picks the kills, if there are to be any.
@@ -41,10 +43,11 @@ struct Operator<'a> {
 }
 
 impl<'a> Operator<'a> {
-    fn new(live: &'a mut Running, seed: Option<u64>) -> Self {
+    pub(crate) fn new(live: &'a mut Running, seed: Option<u64>) -> Self {
         Self {
             traffic: Traffic::start(&live.cluster, &live.app),
             live,
+            variables: Vec::new(),
             restarts: Vec::new(),
             random: seed.map(fastrand::Rng::with_seed),
             kills: Vec::new(),
@@ -52,13 +55,14 @@ impl<'a> Operator<'a> {
     }
 
     /// Runs the command, and again whenever it was killed. Returns its exit code and its last output.
-    fn run(&mut self, flags: &str) -> (i32, String) {
+    pub(crate) fn run(&mut self, flags: &str) -> (i32, String) {
         loop {
             let log = File::create(self.live.project.path("run.log")).unwrap();
             let mut command = self.live.project.command(BINARY);
             command
                 .args(["rotate", "run", "--deploy", ASK, "--restart", ASK])
-                .args(flags.split_whitespace());
+                .args(flags.split_whitespace())
+                .envs(self.variables.iter().cloned());
             let mut child = command
                 .stdout(log.try_clone().unwrap())
                 .stderr(log)
@@ -151,7 +155,7 @@ impl<'a> Operator<'a> {
     }
 
     /// Checks that `rotations` rotations are behind the cluster, with these restarts of each member.
-    fn assert_done(mut self, rotations: usize, restarts: usize, old: &Credentials) {
+    pub(crate) fn assert_done(mut self, rotations: usize, restarts: usize, old: &Credentials) {
         self.traffic.assert_flowing();
         self.traffic.assert_nothing_lost();
         assert_eq!(self.restarts, MEMBERS.repeat(restarts), "{:?}", self.kills);

@@ -48,3 +48,5 @@ mod tls;
 #[cfg(feature = "pkcs11")]
 mod token;
 mod traffic;
+#[cfg(feature = "vault")]
+mod vault;

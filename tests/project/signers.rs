@@ -329,6 +329,31 @@ fn a_signer_that_cannot_work_is_refused_in_the_spec() {
             "RSA or ECDSA",
         ),
         (
+            SPEC,
+            "etcd-peers-ca, signer: 'vault://s3cret@vault.example.com:8200/transit'",
+            "expected `vault://MOUNT`",
+        ),
+        (
+            SPEC,
+            "etcd-peers-ca, signer: 'vault:transit'",
+            "expected `vault://MOUNT`",
+        ),
+        (
+            SPEC,
+            "etcd-peers-ca, parent: 'vault://pki/../sys'",
+            "expected `vault://MOUNT`",
+        ),
+        (
+            SPEC,
+            "etcd-peers-ca, parent: 'vault://'",
+            "expected `vault://MOUNT`",
+        ),
+        (
+            kops,
+            "etcd-clients-ca, signer: 'vault://transit'",
+            "issue their own leaves",
+        ),
+        (
             kops,
             "etcd-clients-ca, signer: 'pkcs11:token=a'",
             "issue their own leaves",

@@ -13,7 +13,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        let prefixes = ["AWS_", "ETCD", "KOPS_", "KUBE", "PKI_", "S3_"];
+        let prefixes = ["AWS_", "ETCD", "KOPS_", "KUBE", "PKI_", "S3_", "VAULT_"];
         if prefixes.iter().any(|prefix| upper.starts_with(prefix)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }

@@ -89,7 +89,7 @@ impl<'a> Importer<'a> {
         let held = self
             .in_files()
             .find(|found| self.holds(keyset, found.certificate));
-        let (Some(found), SignedBy::Request) = (held, wanted.signed_by) else {
+        let (Some(found), SignedBy::Request) = (held, &wanted.signed_by) else {
             return false;
         };
         let issuers = self.issuers_of(found.certificate);

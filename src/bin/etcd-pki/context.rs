@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use etcd_pki::errors::KeyError;
 use etcd_pki::{
     AgeIdentity, ErrorKind, Lifetime, Pkcs11, Plan, Project, ProjectError, Refusal, Remedy,
-    SpecError,
+    SpecError, Vault,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -144,7 +144,7 @@ impl Context {
     }
 
     fn configure(&self, project: Project, identity: Option<&AgeIdentity>) -> Project {
-        let mut project = project.pkcs11(Pkcs11::from_env());
+        let mut project = project.pkcs11(Pkcs11::from_env()).vault(Vault::from_env());
         if let Some(timeout) = self.lock_timeout {
             project = project.lock_timeout(timeout.duration().unsigned_abs());
         }

@@ -45,10 +45,13 @@ pub(crate) fn reconcile(
     parents::record_issuers(cx, state);
     state.share_revocations();
     let decisions = decide::decide(cx, state, choices, plan)?;
-    let has_new_cas = !decisions.new_cas().is_empty();
+    let new_cas = decisions.new_cas().to_vec();
     let pending = execute(cx, state, decisions)?;
-    if has_new_cas {
+    if !new_cas.is_empty() {
         cx.set_anchors(state);
+    }
+    for keyset in new_cas {
+        parents::note_short_life(cx, state, keyset, plan);
     }
     Ok(pending)
 }
@@ -135,8 +138,8 @@ pub(crate) fn decide_cas(
             SignedBy::Keyset(parent) if waiting.contains(&parent) => {
                 waiting.insert(keyset);
             }
-            signed_by => {
-                if matches!(signed_by, SignedBy::Keyset(parent) if !decisions.new_cas.contains(&parent))
+            ref signed_by => {
+                if matches!(signed_by, SignedBy::Keyset(parent) if !decisions.new_cas.contains(parent))
                 {
                     parents::issuer(cx, state, keyset)?;
                 }
@@ -331,7 +334,8 @@ fn issue(
         (issue, new_key.or_else(|| old?.material.into_key()))
     });
     let work: Vec<_> = work.collect();
-    let made = work.into_par_iter().map(|(issue, key)| {
+    let pool = ca_keys::signing_pool(state, work.iter().map(|(issue, _)| &issue.keyset));
+    let made = work.into_par_iter().with_max_len(1).map(|(issue, key)| {
         let id = &cx.wanted[issue.leaf].id;
         let made = certify(state, &issue, key, cx.now);
         let (signer, material) =
@@ -346,7 +350,12 @@ fn issue(
         };
         Ok((id.clone(), leaf))
     });
-    for (id, leaf) in made.collect::<Result<Vec<_>, ProjectError>>()? {
+    let collect = || made.collect::<Result<Vec<_>, ProjectError>>();
+    let made = match pool {
+        Some(pool) => pool.install(collect),
+        None => collect(),
+    };
+    for (id, leaf) in made? {
         state.put_leaf(id, leaf);
     }
     Ok(())

@@ -94,6 +94,7 @@ impl<'a> Stepper<'a> {
         let new = parents::new_ca(cx, self.state, keyset, key)?;
         self.change(|stored| stored.stage_new(new, cx.now))?;
         parents::record_issuers(cx, self.state);
+        parents::note_short_life(cx, self.state, keyset, self.plan);
         // The constraints that it has kept may rule out a leaf, which must not wait for the promotion.
         let mut staged = self.stored()?.newer();
         staged.try_for_each(|ca| parents::check_leaves_under(cx, keyset, ca))
@@ -140,10 +141,18 @@ impl<'a> Stepper<'a> {
         }
         // A CA from before the keyset had a parent signs itself again.
         let ca = stored.ca().map_err(|cause| self.error(cause))?.clone();
-        let parent = match cx.wanted[keyset].signed_by {
+        let parent = match &cx.wanted[keyset].signed_by {
             _ if ca.is_self_issued() => None,
             SignedBy::Request => return self.request_renewal(),
-            SignedBy::Itself | SignedBy::Keyset(_) => parents::issuer(cx, self.state, keyset)?,
+            SignedBy::Vault(mount) if !cx.is_preview => {
+                let key = stored.key().map_err(|cause| self.error(cause))?.duplicate();
+                let subject = ca.subject().der();
+                let renewed = parents::sign_in_vault(cx, self.state, keyset, mount, &key, subject)?;
+                self.renew_with(&renewed)?;
+                parents::note_short_life(cx, self.state, keyset, self.plan);
+                return Ok(());
+            }
+            _ => parents::issuer(cx, self.state, keyset)?,
         };
         self.change(|stored| {
             let issuer = match parent {
@@ -260,9 +269,9 @@ impl<'a> Stepper<'a> {
     /// A signer that fails is an error. Any other cause is a refusal of the step.
     fn error(&self, cause: KeysetError) -> ProjectError {
         match cause {
-            KeysetError::Key(KeyError::Signer(_) | KeyError::BadSignature) => {
-                ProjectError::keyset(self.name(), cause)
-            }
+            KeysetError::Key(
+                KeyError::Signer(_) | KeyError::SignerUnavailable(_) | KeyError::BadSignature,
+            ) => ProjectError::keyset(self.name(), cause),
             cause => ProjectError::rotating(self.name(), cause),
         }
     }

@@ -59,6 +59,7 @@ impl LayoutBuilder<'_> {
                 .collect(),
             unseen,
             signer: options.and_then(|o| o.signer.clone()),
+            key_prefix: format!("{}-{name}-", self.name),
             provider: None,
             signed_by: SignedBy::Itself,
         });
@@ -150,6 +151,7 @@ impl LayoutBuilder<'_> {
                     self.output(path, Shape::File(Content::Request(keyset).into()))?;
                     SignedBy::Request
                 }
+                Some(Parent::Vault(mount)) => SignedBy::Vault(mount.clone()),
                 Some(Parent::Keyset(name)) => {
                     let parent = self.existing_keyset("keyset", name.as_str())?;
                     if self.wanted.lineage(parent).any(|above| above == keyset) {
@@ -173,10 +175,10 @@ impl LayoutBuilder<'_> {
 
     fn check_signer(&self, keyset: KeysetRef) -> Result<(), SpecError> {
         let wanted = &self.wanted[keyset];
-        if wanted.signer.is_none() {
+        let Some(signer) = &wanted.signer else {
             return Ok(());
-        }
-        if wanted.profile.algorithm == KeyAlgorithm::Ed25519 {
+        };
+        if signer.vault().is_none() && wanted.profile.algorithm == KeyAlgorithm::Ed25519 {
             return Err(no_signer(
                 &wanted.name,
                 "a key on a token is RSA or ECDSA; give the keyset such a `key`",
@@ -209,6 +211,17 @@ Err(SpecError::new(format!("the `nameConstraints` of {} rule out {name}, which {
 }
 
 impl Wanted {
+    /// Whether a keyset's `signer` or `parent` is in Vault.
+    pub(crate) fn uses_vault(&self) -> bool {
+        self.keysets.iter().any(|keyset| {
+            matches!(keyset.signed_by, SignedBy::Vault(_))
+                || keyset
+                    .signer
+                    .as_ref()
+                    .is_some_and(|uri| uri.vault().is_some())
+        })
+    }
+
     /// Checks that nothing needs the keyset's CA key itself.
     pub(crate) fn check_external_key(
         &self,

@@ -136,7 +136,7 @@ impl Constraints {
     }
 
     /// The extension's value, unless there is no constraint.
-    pub(super) fn to_der(&self) -> Option<Vec<u8>> {
+    pub(crate) fn to_der(&self) -> Option<Vec<u8>> {
         if self.copied.is_some() {
             return self.copied.clone();
         }

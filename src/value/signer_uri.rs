@@ -1,4 +1,4 @@
-//! The URI of a PKCS#11 token.
+//! Where CA keys are kept: on a PKCS#11 token, or in one of Vault's engines.
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,14 +24,23 @@ const ATTRIBUTES: [&str; 13] = [
     "type",
 ];
 
-/// A PKCS#11 URI (RFC 7512) that names a token, and perhaps a key on it.
+/// The earlier name of [`SignerUri`].
+pub type TokenUri = SignerUri;
+
+/// A PKCS#11 URI (RFC 7512) that names a token and perhaps a key on it, or `vault://MOUNT` for a
+/// transit engine.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TokenUri {
+pub struct SignerUri {
     text: String,
     attributes: Vec<(String, Vec<u8>)>,
+    vault: Option<VaultMount>,
 }
 
-impl TokenUri {
+impl SignerUri {
+    pub(crate) fn vault(&self) -> Option<&VaultMount> {
+        self.vault.as_ref()
+    }
+
     #[cfg(feature = "pkcs11")]
     pub(crate) fn get(&self, attribute: &str) -> Option<&[u8]> {
         let found = self.attributes.iter().find(|(name, _)| name == attribute);
@@ -39,10 +48,19 @@ impl TokenUri {
     }
 }
 
-impl FromStr for TokenUri {
+impl FromStr for SignerUri {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
+        if VaultMount::is_meant(text) {
+            let mount: VaultMount = text.parse()?;
+            return Ok(Self {
+                text: mount.to_string(),
+                attributes: Vec::new(),
+                vault: Some(mount),
+            });
+        }
+
         let text = text.trim();
         let is_setting = |pair: &str| {
             let name = pair.trim_start().to_ascii_lowercase();
@@ -54,7 +72,7 @@ impl FromStr for TokenUri {
         let fault = |reason: &str| Err(ValueError::new("PKCS#11 URI", shown, reason));
         let path = match text.split_once(':') {
             Some((scheme, path)) if scheme.eq_ignore_ascii_case("pkcs11") => path,
-            _ => return fault("write it as pkcs11:token=LABEL"),
+            _ => return fault("write it as pkcs11:token=LABEL, or as vault://MOUNT for Vault"),
         };
         let lower = path.to_ascii_lowercase();
         let has_pin = ["pin-value=", "pin-source=", "&pin=", ",pin=", " pin="]
@@ -88,14 +106,61 @@ impl FromStr for TokenUri {
         Ok(Self {
             text: text.to_owned(),
             attributes,
+            vault: None,
         })
     }
 }
 
-impl fmt::Display for TokenUri {
+impl fmt::Display for SignerUri {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.text)
     }
 }
 
-serde_as_text!(TokenUri);
+serde_as_text!(SignerUri);
+
+/// `vault://MOUNT`: the path at which one of Vault's secrets engines is mounted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VaultMount(String);
+
+impl VaultMount {
+    /// Whether `text` is meant as one, valid or not.
+    pub(crate) fn is_meant(text: &str) -> bool {
+        let (scheme, _) = text.trim().split_once(':').unwrap_or_default();
+        scheme.eq_ignore_ascii_case("vault")
+    }
+
+    /// The path, with no slash at either end.
+    pub fn path(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for VaultMount {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        // The path goes into a URL, where it must not be able to lead to another endpoint.
+        let is_name = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && part
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        match text.trim().trim_end_matches('/').split_once("://") {
+            Some((scheme, path)) if scheme.eq_ignore_ascii_case("vault") && path.split('/').all(is_name) => {
+                Ok(Self(path.to_owned()))
+            }
+            // The text is not quoted, since a token may have been put into it.
+            _ => Err(ValueError(
+                "expected `vault://MOUNT`, where MOUNT is an engine's path alone; the server and the token come from VAULT_ADDR and VAULT_TOKEN".to_owned(),
+            )),
+        }
+    }
+}
+
+impl fmt::Display for VaultMount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "vault://{}", self.0)
+    }
+}
