@@ -1,11 +1,14 @@
 //! An engine with a folder: `pki.yaml`, `pki.lock` and `out`.
 
+use std::sync::OnceLock;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use time::{Duration, OffsetDateTime};
 
+use crate::spec::{Content, Shape, Wanted};
+use crate::store::KeyFiles;
 use super::lockfile::{LockFile, Owner};
 use super::run::Run;
 use super::{Delivery, Engine, HasFolder};
@@ -51,6 +54,7 @@ pub struct OnDisk {
     out: PathBuf,
     pub(crate) lock_file: PathBuf,
     owner: Owner,
+    key_files: OnceLock<KeyFiles>,
 }
 
 impl Delivery for OnDisk {
@@ -137,7 +141,7 @@ impl Project {
             Some(store) => Arc::new(FolderStore::new(store)),
             None => Arc::new(RemoteStore::new(spec.common.store.clone(), Some(folder))),
         };
-        let delivery = OnDisk {
+        let delivery = OnDisk { key_files: OnceLock::new(),
             out,
             lock_file,
             owner,
@@ -174,6 +178,16 @@ impl Project {
 }
 
 impl OnDisk {
+    pub(crate) fn key_files(&self, wanted: &Wanted) -> &KeyFiles {
+        self.key_files.get_or_init(|| {
+            let files = wanted.outputs.iter().filter_map(|output| match &output.shape {
+                Shape::File(payload) => match payload.parts[..] { [Content::Key(leaf)] => Some((wanted[leaf].id.clone(), self.out.join(&output.path))), _ => None },
+                _ => None,
+            });
+            files.collect()
+        })
+    }
+
     pub(crate) fn read_lock_file(&self) -> Result<(Pins, Checkout), ProjectError> {
         let lock = LockFile::read(&self.lock_file)?;
         lock.check_owner(&self.lock_file, &self.owner)?;

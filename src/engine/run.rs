@@ -12,7 +12,7 @@ use crate::ops::{self, Changed, Context, OutputScope, Overrides, ProbeReport, Pr
 use crate::output::Pki;
 use crate::spec::{Port, PortKind};
 use crate::state::State;
-use crate::store::{Access, Cipher, Interrupted, Loaded, Store, Transaction};
+use crate::store::{Access, Cipher, Interrupted, LeafKeys, Loaded, Store, Transaction};
 use crate::tls::{Observation, Probe, side_by_side};
 use crate::value::Url;
 use crate::verify::Verifier;
@@ -33,6 +33,8 @@ pub(crate) struct Run {
     pub(crate) skips_unreadable: bool,
     /// Whether an encrypted store needs an identity.
     pub(crate) needs_keys: bool,
+    /// Whether the leaves' keys are of no use to it, even if it could decrypt them.
+    pub(crate) skips_leaf_keys: bool,
     pub(crate) is_locked: bool,
     pub(crate) overrides: Overrides,
     /// Whether a project leaves `out` alone, and an engine makes no Secret or file.
@@ -46,7 +48,7 @@ impl Run {
             now,
             access,
             skips_unreadable: false,
-            needs_keys: !dry_run,
+            needs_keys: !dry_run, skips_leaf_keys: false,
             is_locked: false,
             overrides: Overrides::default(),
             skips_outputs: false,
@@ -241,6 +243,11 @@ impl<D: Delivery> Engine<D> {
             recipients: &self.recipients,
             identity: self.identity.as_ref(),
             needs_keys: run.needs_keys,
+            leaf_keys: match self.delivery.folder() {
+                _ if run.skips_leaf_keys => LeafKeys::Unused,
+                Some(folder) if self.identity.is_some() => LeafKeys::Copied(folder.key_files(&self.wanted)),
+                _ => LeafKeys::Decrypted,
+            },
         };
         let Loaded {
             transaction,

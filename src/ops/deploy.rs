@@ -10,10 +10,10 @@ use super::plan::Plan;
 use super::step::Action;
 use crate::error::{ProjectError, Remedy};
 use crate::notice::NoticeKind;
-use crate::spec::LeafRef;
-use crate::state::{Deliveries, OFF_NODES};
-use crate::state::{MissedEdit, State};
+use crate::spec::{Content, KeysetRef, LeafRef, WantedLeaf};
+use crate::state::{Delivered, Deliveries, MissedEdit, OFF_NODES, State};
 use crate::text::list_some;
+use crate::x509::Fingerprint;
 
 /// What [`Project::deploy`](crate::Project::deploy) does beyond writing the Secrets that differ.
 /// The default is nothing.
@@ -117,17 +117,43 @@ pub(crate) fn delivered<'a>(
     state: &State,
     leaves: impl IntoIterator<Item = (LeafRef, &'a str)>,
 ) -> Deliveries {
-    let mut deliveries = Deliveries::new();
+    let (mut deliveries, trust) = (Deliveries::new(), trust_digests(cx, state));
     for (leaf, place) in leaves {
-        let id = &cx.wanted[leaf].id;
+        let WantedLeaf { id, keyset, .. } = &cx.wanted[leaf];
         if let Some(stored) = state.leaf(id.as_str()) {
-            deliveries
-                .entry(id.clone())
-                .or_default()
-                .insert(place.to_owned(), stored.certificate().into());
+            deliveries.entry(id.clone()).or_default().insert(
+                place.to_owned(),
+                Delivered::new(stored.certificate(), Some(trust[keyset.0])),
+            );
         }
     }
     deliveries
+}
+
+/// For each keyset of the spec, a digest of what its trust files and its CRL say.
+pub(crate) fn trust_digests(cx: &Context<'_>, state: &State) -> Vec<Fingerprint> {
+    let digest = |keyset: KeysetRef| {
+        let name = &cx.wanted[keyset].name;
+        let mut text = state
+            .keyset(name)
+            .map(|stored| stored.trust_bundle().to_pem())
+            .unwrap_or_default();
+        let revoked = state.ledger(name).revoked_count();
+        let mut outputs = cx.wanted.outputs.iter();
+        if revoked > 0
+            && outputs.any(|output| {
+                output
+                    .shape
+                    .contents()
+                    .iter()
+                    .any(|each| matches!(each, Content::Crl(_)))
+            })
+        {
+            text += &revoked.to_string();
+        }
+        Fingerprint::of(text.as_bytes())
+    };
+    cx.wanted.keyset_refs().map(digest).collect()
 }
 
 /// The nodes that hold each leaf.
@@ -171,7 +197,7 @@ pub(crate) fn tracked_places<'a>(cx: &Context<'a>, state: &State) -> Vec<(LeafRe
 /// have as files, and nothing shows that those copies are in use.
 #[cfg(feature = "kubernetes")]
 pub(crate) fn in_secrets(cx: &Context<'_>, state: &State) -> Deliveries {
-    use crate::spec::{Content, Shape};
+    use crate::spec::Shape;
 
     let on_nodes = nodes_of_leaves(cx);
     let secrets = cx

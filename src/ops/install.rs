@@ -42,7 +42,7 @@ impl InstallOptions {
         self
     }
 
-    /// Puts back the files that the last installation on each node replaced. Those that it added stay.
+    /// Puts back the files that the last installation replaced. Those that it added stay.
     #[must_use]
     pub fn undo(mut self, yes: bool) -> Self {
         self.undo = yes;
@@ -243,6 +243,7 @@ pub(crate) fn check_connections(
     }));
 
     let mut breaks = BTreeSet::from_iter(ends.iter().filter_map(|end| end.own_fault(state)));
+    let own_faults = breaks.len();
     let receivers = ends.iter().filter(|end| end.trust.is_some());
     for alike in group_by(receivers, |end| {
         (end.holder.port.map(|port| port.kind), end.cas())
@@ -292,8 +293,13 @@ pub(crate) fn check_connections(
     if breaks.is_empty() {
         return Ok(());
     }
+    let fix = if breaks.len() > own_faults {
+        "Every node must trust a CA, and have restarted, before any gets a leaf of it, and until none has one"
+    } else {
+        "Issue a new leaf in its place, and install that"
+    };
     let message = format!(
-        "this would break connections that work, so no node was changed:{}\nEvery node must trust a CA, and have restarted, before any gets a leaf of it, and until none has one",
+        "this would break connections that work, so no node was changed:{}\n{fix}",
         lines(breaks)
     );
     Err(ErrorKind::BreaksConnection

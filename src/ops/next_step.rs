@@ -15,6 +15,7 @@ use crate::notice::{Advice, NoticeKind};
 use crate::scan::is_kubernetes;
 use crate::spec::layouts::{ChangedKeyset, Rollout};
 use crate::spec::{KeysetRef, LeafRef, SignedBy};
+use crate::state::OFF_NODES;
 use crate::state::State;
 use crate::text::list_some;
 use crate::value::{Name, Party, show_date, whole_seconds};
@@ -320,19 +321,32 @@ pub(crate) fn advise_rollout(
         keysets: &keysets,
         written: delivery.written,
     });
-    let mut say = |text: String| next.push(Advice::new(text, None));
 
     let (members, others) = who_restarts(cx, changed);
     let outputs = delivery.folder.map_or("the outputs".to_owned(), |folder| {
         folder.display().to_string()
     });
+    let mut places = changed
+        .state
+        .records()
+        .deliveries
+        .values()
+        .flat_map(|places| places.keys());
+    let install = places
+        .any(|place| place != OFF_NODES)
+        .then_some(Remedy::Install);
     if !members.is_empty() || !others.is_empty() {
-        say(format!("deploy {outputs}; CAs load only at a start"));
-    } else if delivery.replaces_any || changed.effects.replaces_imported {
-        say(format!(
-            "deploy {outputs}; etcd rereads leaves and CRLs at each handshake, so they need no restart"
+        next.push(Advice::new(
+            format!("deploy {outputs}; CAs load only at a start"),
+            install,
         ));
+    } else if delivery.replaces_any || changed.effects.replaces_imported {
+        let text = format!(
+            "deploy {outputs}; etcd rereads leaves and CRLs at each handshake, so they need no restart"
+        );
+        next.push(Advice::new(text, install));
     }
+    let mut say = |text: String| next.push(Advice::new(text, None));
     if reissues_revoked_member(cx, &changed.plan) {
         say(
             "give the member its new leaf before the others get the CRL, or they will refuse it"

@@ -161,7 +161,7 @@ pub(crate) fn revoke(
         if !members.is_empty() {
             let name = &cx.wanted[keyset].name;
             let text = format!(
-                "the revocation is recorded and shuts nobody out, since no output brings the CRL of {name} to {}. Add `crl: {name}` under `outputs` for each member, and apply the spec",
+                "the revocation shuts nobody out, since no output brings the CRL of {name} to {}. Add `crl: {name}` under `outputs` for each member, and apply the spec",
                 list_some(&members)
             );
             plan.note(NoticeKind::CrlUndelivered, text);

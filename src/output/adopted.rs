@@ -8,7 +8,7 @@ use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::notice::NoticeKind;
 use crate::ops::install::is_equivalent;
 use crate::ops::{Changed, Context};
-use crate::scan::{Content as Parsed, Home, TlsUse};
+use crate::scan::{Content as Parsed, Home, Job, TlsUse};
 use crate::text::list_some;
 
 /// Refuses outputs that would put another certificate or key where a program has its own.
@@ -17,6 +17,7 @@ pub(crate) fn check_adopted(
     changed: &mut Changed,
     uses: &[TlsUse],
 ) -> Result<(), ProjectError> {
+    check_places(uses)?;
     let renderer = Renderer::new(cx.wanted, &changed.state);
     let mut outputs = HashMap::<_, Vec<_>>::new();
     for output in &cx.wanted.outputs {
@@ -88,4 +89,26 @@ pub(crate) fn check_adopted(
         changed.plan.note(NoticeKind::NotInstalled, text);
     }
     Ok(())
+}
+
+/// Refuses a member with a file whose place is not known. Installing would replace the others
+/// alone, and part a key from its certificate.
+fn check_places(uses: &[TlsUse]) -> Result<(), ProjectError> {
+    let ports = uses
+        .iter()
+        .filter(|used| matches!(used.job, Job::Serves(_)));
+    let unplaced = BTreeSet::from_iter(ports.flat_map(|used| {
+        let files = used.files().filter(|file| file.home.is_none());
+        files.map(|file| format!("{}: {}", used.manifest, file.title()))
+    }));
+    if unplaced.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "these files have no known place on a node or in a Secret, so nothing was adopted:{}\nGive what their paths depend on, such as the node's /etc/hostname. Or derive a spec, add their outputs, and import",
+        lines(unplaced)
+    );
+    Err(ErrorKind::TwoReadings
+        .error(message)
+        .suggest([Remedy::Init]))
 }

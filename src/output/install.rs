@@ -9,11 +9,12 @@ use super::node::{FileStamp, Nodes, Owner, PATIENCE, Present, Put, Shell};
 use super::render::Renderer;
 use crate::error::{ErrorKind, ProjectError, Remedy, lines, shown};
 use crate::notice::{Advice, NoticeKind};
+use crate::ops::deploy::trust_digests;
 use crate::ops::install::{Known, Replacement, check_connections, is_equivalent};
 use crate::ops::{Action, Context, InstallOptions, Plan, Reason, Target};
 use crate::scan::{Content as Parsed, is_node, within_root};
 use crate::spec::{Content, FileMode, Node, Payload, Process, Service, Shape, WantedOutput};
-use crate::state::{Deliveries, Lineage, State};
+use crate::state::{Delivered, Deliveries, Lineage, State};
 use crate::store::disk;
 use crate::text::{Wiped, list_some};
 use crate::tls::side_by_side;
@@ -129,12 +130,18 @@ impl<'a> NodeChanges<'a> {
 
         this.look(nodes, |visit| visit.is_meant);
         let mut visits = std::mem::take(&mut this.visits);
+        let stamps = visits
+            .iter()
+            .filter_map(|visit| this.last_stamp(&visit.files));
+        let last = stamps
+            .max_by_key(|stamp| this.age_order(stamp))
+            .map(|stamp| stamp.rollout.clone());
         let decided = visits
             .iter_mut()
             .filter(|visit| visit.is_up())
             .try_for_each(|visit| {
                 if options.undo {
-                    return this.decide_undo(visit);
+                    return this.decide_undo(visit, last.as_deref());
                 }
                 this.decide(visit);
                 Ok(())
@@ -322,15 +329,26 @@ impl<'a> NodeChanges<'a> {
         }
     }
 
-    /// Only the last installation is undone, so that doing it twice changes nothing more.
-    fn decide_undo(&self, visit: &mut Visit<'_>) -> Result<(), ProjectError> {
-        let stamps = visit
-            .files
-            .iter()
-            .filter_map(|file| file.present.stamp.as_ref());
-        let last = stamps
-            .max_by_key(|stamp| (stamp.store == self.lineage.id, stamp.commit))
-            .map(|stamp| stamp.batch.clone());
+    fn age_order(&self, stamp: &FileStamp) -> impl Ord + use<> {
+        (stamp.store == self.lineage.id, stamp.commit)
+    }
+
+    fn last_stamp<'f>(&self, files: &'f [NodeFile<'_>]) -> Option<&'f FileStamp> {
+        let stamps = files.iter().filter_map(|file| file.present.stamp.as_ref());
+        stamps.max_by_key(|stamp| self.age_order(stamp))
+    }
+
+    /// Only the last installation is undone, so that doing it twice changes nothing more. A node
+    /// that it did not change stays as it is.
+    fn decide_undo(
+        &self,
+        visit: &mut Visit<'_>,
+        rollout: Option<&str>,
+    ) -> Result<(), ProjectError> {
+        let last = self
+            .last_stamp(&visit.files)
+            .filter(|stamp| Some(&*stamp.rollout) == rollout);
+        let last = last.map(|stamp| stamp.batch.clone());
         let mut faults = Vec::new();
         for file in &mut visit.files {
             let Some(stamp) = file
@@ -446,22 +464,12 @@ impl<'a> NodeChanges<'a> {
             "Check that each member's `ssh` leads to its own node",
             &|visit, file| !options.force && self.is_another_members(visit, file),
         )?;
-        let was_there = |visit: &Visit<'_>| {
-            self.state
-                .records()
-                .deliveries
-                .values()
-                .any(|places| places.contains_key(visit.node.name))
-        };
-        let is_bare = |visit: &Visit<'_>| {
-            visit.root.is_none() && visit.files.iter().all(|file| file.present.bytes.is_none())
-        };
         refuse(
             ErrorKind::OtherNode,
             &[Remedy::Force],
             "the member has had its files before, and the machine that was reached has none of them",
             "Check the member's `ssh` and `folder`. A node that was set up anew has none either",
-            &|visit, _| !options.force && is_bare(visit) && was_there(visit),
+            &|visit, _| !options.force && visit.root.is_none() && self.lacks_its_files(visit),
         )?;
         refuse(
             ErrorKind::Edited,
@@ -475,6 +483,13 @@ impl<'a> NodeChanges<'a> {
                     && !is_newer(file)
             },
         )
+    }
+
+    /// Whether the member has had files before, and this place has none of them.
+    fn lacks_its_files(&self, visit: &Visit<'_>) -> bool {
+        let mut recorded = self.state.records().deliveries.values();
+        visit.files.iter().all(|file| file.present.bytes.is_none())
+            && recorded.any(|places| places.contains_key(visit.node.name))
     }
 
     fn is_another_members(&self, visit: &Visit<'_>, file: &NodeFile<'_>) -> bool {
@@ -544,6 +559,7 @@ impl<'a> NodeChanges<'a> {
 
     /// Replaces the files. The CRLs go last, since a member whose leaf is revoked needs its new one first.
     pub(crate) fn make(&self) {
+        let rollout = digest_of_all(self.visits.iter().flat_map(|visit| &visit.files));
         for are_crls in [false, true] {
             let is_now = |file: &&NodeFile<'_>| {
                 matches!(file.payload.parts[..], [Content::Crl(_)]) == are_crls
@@ -556,7 +572,8 @@ impl<'a> NodeChanges<'a> {
             side_by_side(&visits, |visit| {
                 if let Some(mut guard) = visit.shell()
                     && let Ok(shell) = &mut *guard
-                    && let Err(error) = self.put(visit, shell, visit.changed().filter(is_now))
+                    && let Err(error) =
+                        self.put(visit, shell, &rollout, visit.changed().filter(is_now))
                 {
                     *guard = Err(error);
                 }
@@ -568,6 +585,7 @@ impl<'a> NodeChanges<'a> {
         &self,
         visit: &Visit<'_>,
         shell: &mut Shell,
+        rollout: &str,
         files: impl Iterator<Item = &'f NodeFile<'f>>,
     ) -> io::Result<()> {
         let mut paths = HashSet::new();
@@ -605,14 +623,7 @@ impl<'a> NodeChanges<'a> {
             .files
             .iter()
             .find(|file| has_leaf_key(file) && file.present.bytes.is_some());
-        let batch = Fingerprint::of(
-            visit
-                .files
-                .iter()
-                .map(|file| digest(Some(&file.bytes)))
-                .collect::<String>()
-                .as_bytes(),
-        );
+        let batch = digest_of_all(&visit.files);
 
         let puts = files.iter().map(|file| {
             let stated = file.output.stated.as_ref().map(|stated| &stated.access);
@@ -626,7 +637,8 @@ impl<'a> NodeChanges<'a> {
                     node: visit.node.name.to_owned(),
                     new: digest(Some(&file.bytes)),
                     old: digest(file.present.bytes.as_ref()),
-                    batch: format!("{batch:.16}"),
+                    batch: batch.clone(),
+                    rollout: rollout.to_owned(),
                 }),
                 mode: stated.and_then(|access| access.mode).unwrap_or(
                     if file.output.shape.is_secret() {
@@ -669,7 +681,14 @@ impl<'a> NodeChanges<'a> {
                     .or(visit.node.ssh())
                     .unwrap_or_default();
                 plan.has_failed = true;
-                plan.note(NoticeKind::NodeFailed, format!("{} ({place}): {error}. Mend that and install again, which finishes the job", visit.node.name));
+                let job = if self.options.undo { "undo" } else { "install" };
+                plan.note(
+                    NoticeKind::NodeFailed,
+                    format!(
+                        "{} ({place}): {error}. Mend that and {job} again, which finishes the job",
+                        visit.node.name
+                    ),
+                );
                 continue;
             }
             for file in visit.changed() {
@@ -706,27 +725,39 @@ impl<'a> NodeChanges<'a> {
 
     /// The leaves that the nodes have, once the changes are made.
     pub(crate) fn deliveries(&self) -> Deliveries {
-        let mut deliveries = Deliveries::new();
-        for visit in self
+        let (mut deliveries, current) = (Deliveries::new(), trust_digests(self.cx, self.state));
+        // An empty folder stands in for no node that is running. It is packed up or looked at.
+        let is_node = |visit: &&Visit<'_>| visit.root.is_none() || !self.lacks_its_files(visit);
+        let visits = self
             .visits
             .iter()
-            .filter(|visit| visit.is_meant && visit.is_up())
-        {
+            .filter(|visit| visit.is_meant && visit.is_up());
+        for visit in visits.filter(is_node) {
+            let name = visit.node.name;
+            let changes_trust = visit.changed().any(|file| file.output.leaf().is_none());
             for file in &visit.files {
-                let Some(id) = file.output.leaf().map(|leaf| &self.cx.wanted[leaf].id) else {
+                let Some(leaf) = file.output.leaf().map(|leaf| &self.cx.wanted[leaf]) else {
                     continue;
                 };
                 // A keystore is not opened, and holds the store's leaf unless it was put back.
                 let stored = self
                     .state
-                    .leaf(id.as_str())
+                    .leaf(leaf.id.as_str())
                     .filter(|_| !self.options.undo)
                     .map(|leaf| leaf.certificate());
+                let trust = match (self.options.undo, changes_trust) {
+                    (false, _) => Some(current[leaf.keyset.0]),
+                    (true, false) => self
+                        .state
+                        .delivered(&leaf.id, name)
+                        .and_then(|before| before.trust),
+                    (true, true) => None,
+                };
                 if let Some(certificate) = file.after().certificates.first().or(stored) {
                     deliveries
-                        .entry(id.clone())
+                        .entry(leaf.id.clone())
                         .or_default()
-                        .insert(visit.node.name.to_owned(), certificate.into());
+                        .insert(name.to_owned(), Delivered::new(certificate, trust));
                 }
             }
         }
@@ -821,6 +852,11 @@ fn digest(bytes: Option<&Wiped>) -> String {
     bytes.map_or(NOTHING.to_owned(), |bytes| {
         Fingerprint::of(bytes).to_string()
     })
+}
+
+fn digest_of_all<'f>(files: impl IntoIterator<Item = &'f NodeFile<'f>>) -> String {
+    let digests = String::from_iter(files.into_iter().map(|file| digest(Some(&file.bytes))));
+    format!("{:.16}", Fingerprint::of(digests.as_bytes()).to_string())
 }
 
 fn under(root: &Path, path: &str) -> io::Result<PathBuf> {

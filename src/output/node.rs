@@ -133,11 +133,14 @@ pub(crate) struct FileStamp {
     /// A digest of all that the node was to have. The files of one installation share it, even if
     /// that took several runs.
     pub(crate) batch: String,
+    /// The same for all nodes together.
+    pub(crate) rollout: String,
 }
 
 impl FileStamp {
     fn parse(line: &str) -> Option<Self> {
-        let ["1", store, commit, new, old, batch, node] = Vec::from_iter(line.splitn(7, ' '))[..]
+        let ["1", store, commit, new, old, batch, rollout, node] =
+            Vec::from_iter(line.splitn(8, ' '))[..]
         else {
             return None;
         };
@@ -148,6 +151,7 @@ impl FileStamp {
             new: new.into(),
             old: old.into(),
             batch: batch.into(),
+            rollout: rollout.into(),
         })
     }
 }
@@ -161,8 +165,9 @@ impl fmt::Display for FileStamp {
             new,
             old,
             batch,
+            rollout,
         } = self;
-        write!(f, "1 {store} {commit} {new} {old} {batch} {node}")
+        write!(f, "1 {store} {commit} {new} {old} {batch} {rollout} {node}")
     }
 }
 

@@ -91,10 +91,13 @@ begin() {
     trap discard EXIT
 }
 
+# Removes the drafts. If not all of them were renamed, it puts back the files that were replaced.
 discard() {
     trap - EXIT
     while [ "$drafts" -gt 0 ]; do
-        eval "rm -f \"\$draft_$drafts\""*
+        eval "draft=\$draft_$drafts file=\$file_$drafts"
+        [ -e "$draft" ] || [ ! -e "$draft.was" ] || mv -f "$draft.was" "$file" || :
+        rm -f "$draft" "$draft".*
         drafts=$((drafts - 1))
     done
 }
@@ -109,12 +112,14 @@ prepare() {
     [ -d "$folder/" ] || (umask 022 && mkdir -p "$folder")
     [ -d "$folder/.etcd-pki" ] || mkdir "$folder/.etcd-pki"
     draft=$kept.new.$$
-    eval "draft_$((drafts += 1))=\$draft"
+    drafts=$((drafts + 1))
+    eval "draft_$drafts=\$draft file_$drafts=\$file"
     rm -f "$kept".new.*
     if [ -e "$file" ]; then
         cp -a "$file" "$draft"
         [ "$(access "$draft")" = "$(access "$file")" ] ||
             die "$(id -un) cannot keep the owner and rights of $file; log in as root, or as a user who has sudo without a password"
+        ln "$file" "$draft.was" 2>/dev/null || :
         sum=$(cksum <"$draft")
         [ "$sum" = "$2" ] || [ "$sum" = "$(printf "$3" | cksum)" ] || die "$file has just changed; try again"
         # Another run may have been quicker, and then its copy is the one to keep.
@@ -154,7 +159,12 @@ replace() {
 }
 
 finish() {
-    drafts=0
+    set --
+    while [ "$drafts" -gt 0 ]; do
+        eval "set -- \"\$@\" \"\$draft_$drafts.was\""
+        drafts=$((drafts - 1))
+    done
+    rm -f "$@"
     exec 9<&-
 }
 

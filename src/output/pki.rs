@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use time::OffsetDateTime;
 
 use super::render::Renderer;
@@ -53,24 +54,23 @@ impl Pki {
         plan: &Plan,
     ) -> Result<Self, ProjectError> {
         let renderer = Renderer::new(wanted, &state);
-        let (mut secrets, mut outputs) = (Vec::new(), Vec::new());
-        for output in wanted_outputs {
-            let contents = if let Shape::Secret { .. } = output.shape {
-                let secret = renderer.secret(&output.shape)?;
-                let yaml = secret
-                    .as_ref()
-                    .map(|secret| Wiped::new(secret.to_yaml().into_bytes()));
-                secrets.extend(secret);
-                yaml
-            } else {
-                renderer.render(&output.shape)?
+        let rendered = wanted_outputs.par_iter().map(|output| {
+            let secret = match output.shape {
+                Shape::Secret { .. } => renderer.secret(&output.shape)?,
+                _ => None,
             };
-            outputs.extend(contents.map(|contents| Output {
+            let contents = match &secret {
+                Some(secret) => Some(Wiped::new(secret.to_yaml().into_bytes())),
+                None => renderer.render(&output.shape)?,
+            };
+            let output = contents.map(|contents| Output {
                 path: output.path.clone(),
                 private: output.shape.is_secret(),
                 contents,
-            }));
-        }
+            });
+            Ok((secret, output))
+        });
+        let (secrets, outputs): (Vec<_>, Vec<_>) = rendered.collect::<Result<_, ProjectError>>()?;
         let created =
             plan.steps()
                 .iter()
@@ -81,8 +81,8 @@ impl Pki {
         Ok(Self {
             spec: spec.clone(),
             state,
-            secrets,
-            outputs,
+            secrets: secrets.into_iter().flatten().collect(),
+            outputs: outputs.into_iter().flatten().collect(),
             created: created.collect(),
             notices: plan.notices().to_vec(),
         })

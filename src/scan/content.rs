@@ -207,7 +207,7 @@ fn is_key(label: &str) -> bool {
 const BEGIN: &str = "-----BEGIN ";
 
 /// How base64 spells [`BEGIN`].
-const BEGIN_IN_BASE64: &str = "LS0tLS1CRUdJTi";
+pub(super) const BEGIN_IN_BASE64: &str = "LS0tLS1CRUdJTi";
 
 /// How deep documents may stand within documents.
 const NESTING: usize = 2;

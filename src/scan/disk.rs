@@ -127,6 +127,18 @@ impl<'a> Storage<'a> {
         self.is_local.then(|| path.read_link().ok())?
     }
 
+    /// On a node, a top folder such as /etc is root's. If it has the file's owner instead, this is a
+    /// copy that belongs to whoever made it.
+    pub(crate) fn has_lost_owner(&self, path: &Path, root: Option<&Path>) -> bool {
+        let top = path
+            .ancestors()
+            .skip(1)
+            .find(|each| root.is_some() && each.parent() == root);
+        let owner = |path: &Path| Some(self.permissions(path)?.owner);
+        top.and_then(owner)
+            .is_some_and(|top| top != 0 && Some(top) == owner(path))
+    }
+
     /// `None` where the mode does not tell: off Unix, in memory, or with an access control list.
     pub(crate) fn permissions(&self, path: &Path) -> Option<Permissions> {
         let path = on_disk(path);

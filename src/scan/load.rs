@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fs;
 use std::io::{ErrorKind, Read};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use aho_corasick::AhoCorasick;
 use rayon::prelude::*;
 
 use super::content;
@@ -21,6 +22,7 @@ use crate::secret::parse::{field, is_template_line, items, refuse_template, word
 use crate::secret::{Bytes, DataObject};
 use crate::text::yaml::Node;
 use crate::text::{self, TextError, Wiped};
+use crate::x509::pem;
 
 const YAML_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
@@ -41,6 +43,15 @@ const YAML_MARKS: [&str; 10] = [
     "initial-cluster",
     "endpoints:",
 ];
+
+/// Further text that makes a file in a folder worth a closer look: PEM, a port, and JSON's keys.
+const OTHER_MARKS: [&str; 10] = ["BEGIN ", content::BEGIN_IN_BASE64, "2379", "ETCD", "Etcd", "apiVersion", "\"data\"", "\"stringData\"", "\"endpoints\"", "\"services\""];
+
+/// Finds any mark in one pass, which is all that most files of a node get.
+static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    // A few short words are far below the limits of the automaton.
+    AhoCorasick::new(YAML_MARKS.iter().chain(&OTHER_MARKS)).expect("a small automaton")
+});
 
 /// What one file holds.
 #[derive(Default)]
@@ -90,6 +101,10 @@ impl Source {
             || EXTENSIONS.contains(&&*extension)
             || YAML_EXTENSIONS.contains(&&*extension);
         match self.read(if is_promising { u64::MAX } else { SMALL_BYTES }) {
+            Ok((bytes, _)) if self.is_bystander(&extension, &bytes) => {
+                drop(Wiped::new(bytes));
+                Ok(self.skip(Skip::Irrelevant))
+            }
             Ok((bytes, mode)) => self.classify(Arc::new(Wiped::new(bytes)), mode, pool),
             Err(error) if is_promising => Err(InputError::io(&self.path)(error)),
             Err(error) if error.kind() == ErrorKind::FileTooLarge => Ok(self.skip(Skip::TooLarge)),
@@ -307,6 +322,17 @@ impl Source {
             passed_over: Some(Box::new(PassedOver::new(self.name(), reason))),
             ..Loaded::default()
         }
+    }
+
+    /// Whether neither its name nor its bytes have anything that the rest of this file looks for.
+    fn is_bystander(&self, extension: &str, bytes: &[u8]) -> bool {
+        let is_promising = [&EXTENSIONS[..], &TEMPLATE_EXTENSIONS, &["yaml", "yml"]].iter().any(|list| list.contains(&extension));
+        !(self.is_named
+            || is_promising
+            || mentions_etcd(&self.file_name())
+            || self.is_drop_in_for_etcd()
+            || pem::may_hide_blocks(bytes)
+            || MARKS.is_match(bytes))
     }
 
     /// In a folder, a log is read if its own name or its folder's says etcd.

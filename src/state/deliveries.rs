@@ -26,26 +26,32 @@ pub(crate) struct Delivered {
     pub(crate) key: Fingerprint,
     #[serde(with = "rfc3339")]
     pub(crate) not_after: OffsetDateTime,
+    /// Stands for the CAs and revocations of its keyset that the place has. `None` for earlier ones.
+    pub(crate) trust: Option<Fingerprint>,
 }
 
-impl From<&Certificate> for Delivered {
-    fn from(certificate: &Certificate) -> Self {
+impl Delivered {
+    pub(crate) fn new(certificate: &Certificate, trust: Option<Fingerprint>) -> Self {
         Self {
             serial: certificate.serial().clone(),
             key: certificate.public_key().fingerprint(),
             not_after: certificate.not_after(),
+            trust,
         }
     }
 }
 
 impl State {
+    pub(crate) fn delivered(&self, leaf: &LeafId, place: &str) -> Option<&Delivered> {
+        self.records().deliveries.get(leaf)?.get(place)
+    }
+
     /// Whether the store has these records already.
     pub(crate) fn knows_of(&self, deliveries: &Deliveries) -> bool {
         deliveries.iter().all(|(leaf, places)| {
-            let known = self.records().deliveries.get(leaf);
-            places.iter().all(|(place, delivered)| {
-                known.and_then(|known| known.get(place)) == Some(delivered)
-            })
+            places
+                .iter()
+                .all(|(place, delivered)| self.delivered(leaf, place) == Some(delivered))
         })
     }
 

@@ -14,7 +14,7 @@ mod upgrade;
 mod written;
 
 pub(crate) use current::{Clock, Leaf, Material, Records, State};
-pub(crate) use deliveries::{Deliveries, OFF_NODES};
+pub(crate) use deliveries::{Delivered, Deliveries, OFF_NODES};
 pub(crate) use editions::{EQUALS, EditSource, Editions, MissedEdit};
 pub(crate) use holders::{Files, HolderRecord, Holders, PortRecord};
 pub(crate) use inherited::{Inherited, without};

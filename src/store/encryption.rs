@@ -1,7 +1,8 @@
 //! Encrypts and decrypts the keys of a store. Each key is one armored age file with PEM in it.
 
+use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use zeroize::Zeroizing;
 
@@ -9,9 +10,11 @@ use super::blobs::{Blobs, Interrupted, SAVED, keyset_in};
 use crate::error::{ErrorKind, ProjectError, Remedy, shown};
 use crate::keyset::{Decrypted, ENCRYPTED, Keyset};
 use crate::spec::Recipients;
-use crate::state::State;
+use super::disk;
+use crate::state::{State, WrittenOutputs};
+use crate::value::LeafId;
 use crate::text::{self, TextError, Wiped};
-use crate::x509::{Fingerprint, PrivateKey};
+use crate::x509::{Fingerprint, PrivateKey, pem};
 
 /// How one run treats the store's keys.
 #[derive(Clone, Copy)]
@@ -22,7 +25,21 @@ pub(crate) struct Cipher<'a> {
     pub(crate) identity: Option<&'a AgeIdentity>,
     /// Whether it is an error to have no identity. Otherwise the keys just stay encrypted.
     pub(crate) needs_keys: bool,
+    pub(crate) leaf_keys: LeafKeys<'a>,
 }
+
+/// Where a run gets the leaves' keys, since decrypting each takes longer than all else that an idle run does.
+#[derive(Clone, Copy)]
+pub(crate) enum LeafKeys<'a> {
+    /// They stay encrypted.
+    Unused,
+    Decrypted,
+    /// From the output that has each, if that is as the store wrote it.
+    Copied(&'a KeyFiles),
+}
+
+/// The file below `out` that holds a leaf's key alone.
+pub(crate) type KeyFiles = HashMap<LeafId, PathBuf>;
 
 impl Cipher<'_> {
     pub(super) fn check_feature(self) -> Result<(), ProjectError> {
@@ -64,6 +81,16 @@ impl Cipher<'_> {
         let pem = self.decrypt(path, encrypted)?;
         let key = PrivateKey::parse(&pem).map_err(|error| ProjectError::damaged(path, error))?;
         Ok(Some((key, pem)))
+    }
+
+    /// A key that the store once wrote for this leaf, which may be an earlier one.
+    pub(super) fn copy_of_key(self, leaf: &LeafId, written: &WrittenOutputs) -> Option<PrivateKey> {
+        let LeafKeys::Copied(files) = self.leaf_keys else {
+            return None;
+        };
+        let (bytes, _) = disk::read(files.get(leaf)?).ok()??;
+        let blocks = written.has_written(Fingerprint::of(&bytes)).then(|| pem::scan(&bytes).blocks)?;
+        PrivateKey::from_stored_der(&blocks.first()?.der).ok()
     }
 
     /// The keyset's blob, with every key encrypted to the recipients if there are any.

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use zeroize::Zeroizing;
 
 use super::blobs::malformed;
-use super::encryption::Cipher;
+use super::encryption::{Cipher, LeafKeys};
 use crate::error::ProjectError;
 use crate::spec::Recipients;
 use crate::state::Deliveries;
@@ -259,12 +259,19 @@ pub(super) fn decode(
 
     let body: Body<BTreeMap<Name, Ledger>, BTreeMap<LeafId, LeafRecord>, WrittenOutputs> =
         body.map_err(malformed(path))?;
+    // One key is decrypted whatever else is at hand, so that the wrong identity never passes.
+    let mut encrypted = body.leaves.values().filter_map(|record| record.encrypted_key.as_ref());
+    if let Some(first) = encrypted.next() {
+        cipher.decrypt_key(path, first.as_bytes())?;
+    }
     let leaves = body.leaves.par_iter().map(|(id, record)| {
-        let decrypted = match &record.encrypted_key {
-            Some(text) => cipher.decrypt_key(path, text.as_bytes())?,
-            None => None,
+        let text = record.encrypted_key.as_ref().filter(|_| !matches!(cipher.leaf_keys, LeafKeys::Unused));
+        let copied = text.and_then(|_| record.to_leaf(Some(cipher.copy_of_key(id, &body.outputs)?)));
+        let leaf = match (copied, text) {
+            (Some(leaf), _) => Some(leaf),
+            (None, Some(text)) => record.to_leaf(cipher.decrypt_key(path, text.as_bytes())?.map(|(key, _)| key)),
+            (None, None) => record.to_leaf(None),
         };
-        let leaf = record.to_leaf(decrypted.map(|(key, _)| key));
         let damaged = || ProjectError::damaged(path, format!("the leaf {id} cannot be read"));
         Ok((id.clone(), leaf.ok_or_else(damaged)?))
     });

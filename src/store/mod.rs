@@ -19,7 +19,7 @@ mod transaction;
 pub(crate) use access::{Ownership, Readers};
 pub(crate) use blobs::{Interrupted, SAVED};
 pub(crate) use copy::{Copier, UnusedCopy, unfit_destination};
-pub(crate) use encryption::Cipher;
+pub(crate) use encryption::{Cipher, KeyFiles, LeafKeys};
 pub use encryption::{AgeIdentity, AgeIdentityError};
 pub use folder::FolderStore;
 pub use interface::{Access, Blob, MemoryStore, Store, Version};

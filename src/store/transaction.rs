@@ -23,6 +23,7 @@ use std::path::PathBuf;
 
 use zeroize::Zeroizing;
 
+use super::encryption::LeafKeys;
 use super::blobs::{Blobs, Interrupted, STATE, keyset_blob, keyset_in};
 use super::encryption::{Archive, Cipher};
 use super::format::{self, Encryption, Journal, JournalEntry, Storage};
@@ -128,6 +129,7 @@ impl<'a> Transaction<'a> {
             recipients: &NO_RECIPIENTS,
             identity: None,
             needs_keys: false,
+            leaf_keys: LeafKeys::Unused,
         };
         Self::begin(store, cipher, std::iter::empty())
     }

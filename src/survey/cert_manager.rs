@@ -5,7 +5,7 @@
 //! ConfigMaps. Afterwards, a finding about one of them is pointed at the field that caused it.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,8 +13,9 @@ use rcgen::{ExtendedKeyUsagePurpose as Purposes, SanType};
 use time::{Duration, OffsetDateTime};
 
 use super::check::list;
+use super::verdicts::BY_USE;
 use crate::report::{Code, Finding, Report, Severity};
-use crate::scan::{Fault, Group, Inputs, Job, Origin, Program, Scan};
+use crate::scan::{Fault, Group, Inputs, Job, Origin, Program, Scan, mentions_etcd};
 use crate::secret::DataObject;
 use crate::secret::parse::{field, items, word};
 use crate::text::Wiped;
@@ -26,10 +27,16 @@ use crate::x509::{
 };
 
 /// The fields of a `Certificate` that are read here, and those that have no bearing on etcd.
-const MODELLED: &str = "commonName dnsNames duration emailAddresses ipAddresses isCA issuerRef literalSubject \
-    otherNames privateKey secretName subject uris usages";
-const HARMLESS: &str = "additionalOutputFormats encodeUsagesInRequest keystores renewBefore* renewal \
-    revisionHistoryLimit secretTemplate";
+const MODELLED: &str = "additionalOutputFormats commonName dnsNames duration emailAddresses ipAddresses isCA \
+    issuerRef keystores literalSubject otherNames privateKey renewBefore secretName subject uris usages";
+const HARMLESS: &str =
+    "encodeUsagesInRequest renewBeforePercentage renewal revisionHistoryLimit secretTemplate";
+
+/// The keys that each of `spec.keystores` adds to a Secret. What they hold is not judged.
+const KEYSTORES: [(&str, [&str; 2]); 2] = [
+    ("jks", ["keystore.jks", "truststore.jks"]),
+    ("pkcs12", ["keystore.p12", "truststore.p12"]),
+];
 
 /// The usages that cert-manager knows, and that give no extended key usage.
 const KEY_USAGES: &str = "signing,digital signature,content commitment,key encipherment,key agreement,\
@@ -119,19 +126,28 @@ struct Issued {
 }
 
 impl Issued {
-    fn entries(&self) -> Vec<(&'static str, Vec<u8>)> {
+    fn entries(&self, resource: &Resource<'_>) -> Vec<(&'static str, Vec<u8>)> {
         let (root, sent) = match &self.path[..] {
             [sent @ .., root] if !sent.is_empty() && root.is_self_issued() => (Some(root), sent),
             all => (all.last(), all),
         };
-        let mut entries = vec![
-            ("tls.crt", chain_pem(sent)),
-            ("tls.key", self.key.traditional_pem().to_string()),
-        ];
-        entries.extend(
+        let (chain, key) = (chain_pem(sent), self.key.traditional_pem().to_string());
+        let mut entries = Vec::from_iter(
             root.filter(|_| self.has_ca)
                 .map(|root| ("ca.crt", root.to_pem())),
         );
+        for format in items(resource.node, &["spec", "additionalOutputFormats"]) {
+            match word(format, &["type"]) {
+                Some("CombinedPEM") => entries.push(("tls-combined.pem", format!("{key}{chain}"))),
+                _ => entries.push(("key.der", String::new())),
+            }
+        }
+        for (kind, keys) in KEYSTORES {
+            if resource.word(&["keystores", kind, "create"]) == Some("true") {
+                entries.extend(keys.map(|key| (key, String::new())));
+            }
+        }
+        entries.extend([("tls.crt", chain), ("tls.key", key)]);
         entries
             .into_iter()
             .map(|(key, text)| (key, text.into_bytes()))
@@ -177,10 +193,16 @@ impl<'a> Forecast<'a> {
                     file: Origin::start_of(file),
                 })
             });
+        // Of an object that is given twice, kubectl applies the later.
+        let mut seen = HashSet::new();
+        let mut resources = Vec::from_iter(resources);
+        resources.reverse();
+        resources.retain(|each| seen.insert((each.kind, each.name, each.namespace)));
+        resources.reverse();
         let mut this = Self {
             inputs,
             now,
-            resources: resources.collect(),
+            resources,
             by_name: HashMap::new(),
             issued: RefCell::default(),
             stand_ins: RefCell::default(),
@@ -241,8 +263,13 @@ impl<'a> Forecast<'a> {
         } else {
             self.inputs.config_maps()
         };
-        all.iter()
-            .rfind(|each| each.name == name && may_be_same(each.namespace.as_deref(), namespace))
+        // A chart may make an empty one, for cert-manager to fill.
+        let filled = all
+            .iter()
+            .filter(|each| each.values.iter().any(|(_, bytes)| !bytes.is_empty()));
+        filled
+            .rev()
+            .find(|each| each.name == name && may_be_same(each.namespace.as_deref(), namespace))
     }
 
     fn report(&self, finding: Finding) {
@@ -260,7 +287,7 @@ impl<'a> Forecast<'a> {
                 .and_then(|bytes| Certificate::parse(bytes).ok());
             let differences = certificate.map_or(
                 vec![("secretName", "has no certificate".to_owned())],
-                |real| self.differences(&real, &issued),
+                |real| self.differences(resource, &real, &issued),
             );
             for (key, difference) in &differences {
                 let message = format!("differs from its Secret, which {difference}");
@@ -278,13 +305,24 @@ impl<'a> Forecast<'a> {
             differences.first()?;
         }
         Some((
-            object(resource, name, resource.namespace, true, issued.entries()),
+            object(
+                resource,
+                name,
+                resource.namespace,
+                true,
+                issued.entries(resource),
+            ),
             real.is_some(),
         ))
     }
 
     /// Each field that the real certificate does not agree with, and how.
-    fn differences(&self, real: &Certificate, issued: &Issued) -> Vec<(&'static str, String)> {
+    fn differences(
+        &self,
+        resource: &Resource<'_>,
+        real: &Certificate,
+        issued: &Issued,
+    ) -> Vec<(&'static str, String)> {
         let wanted = &issued.path[0];
         let facts = |certificate: &Certificate| {
             let sorted = |mut names: Vec<String>| {
@@ -337,33 +375,41 @@ impl<'a> Forecast<'a> {
         let mut differences = Vec::from_iter(pairs.map(|((key, real), (_, wanted))| {
             (key, format!("has {real} for {key}, and not {wanted}"))
         }));
-        if real.public_key().rsa_bits().is_some() != wanted.public_key().rsa_bits().is_some() {
+        let wants_rsa = resource
+            .word(&["privateKey", "algorithm"])
+            .is_none_or(|name| name == "RSA");
+        if real.public_key().rsa_bits().is_some() != wants_rsa {
             differences.push((
                 "privateKey",
                 format!("has a key of the type {}", real.public_key()),
             ));
         }
-        // Only a CA that is at hand is the one that will sign.
-        let is_real = |ca: &&Certificate| {
-            let mut known = self
-                .inputs
-                .entries()
-                .iter()
-                .flat_map(|entry| &entry.content.certificates);
-            known.any(|known| known == *ca)
+        // Of a CA that is not at hand, only the name is known, and of a stand-in not even that.
+        let name = wanted.issuer().common_name();
+        let has_other_issuer = match issued.path.get(1) {
+            None => !real.is_self_issued(),
+            Some(ca) if self.given_certificates().any(|given| given == ca) => {
+                !real.is_signed_by(ca)
+            }
+            Some(_) => {
+                real.issuer().common_name() != name
+                    && !name.is_some_and(|name| self.stand_ins.borrow().contains_key(name))
+            }
         };
-        if issued
-            .path
-            .get(1)
-            .filter(is_real)
-            .is_some_and(|ca| !real.is_signed_by(ca))
-        {
+        if has_other_issuer {
             differences.push((
                 "issuerRef",
                 format!("was signed by another CA, {}", real.issuer()),
             ));
         }
         differences
+    }
+
+    fn given_certificates(&self) -> impl Iterator<Item = &'a Certificate> {
+        self.inputs
+            .entries()
+            .iter()
+            .flat_map(|entry| &entry.content.certificates)
     }
 
     fn issue(&self, place: usize, depth: usize) -> Option<Rc<Issued>> {
@@ -419,11 +465,21 @@ impl<'a> Forecast<'a> {
         }
         let request = Request::read(resource)?;
 
-        let name = resource.word(&["issuerRef", "name"]).unwrap_or_default();
+        let Some(name) = resource.word(&["issuerRef", "name"]) else {
+            return Err(resource
+                .refused("issuerRef", "it names no issuer", "set spec.issuerRef.name")
+                .into());
+        };
         let kind = resource.word(&["issuerRef", "kind"]).unwrap_or("Issuer");
         let is_external = resource
             .word(&["issuerRef", "group"])
             .is_some_and(|group| group != "cert-manager.io");
+        if !is_external && !["Issuer", "ClusterIssuer"].contains(&kind) {
+            let cause = format!("`{kind}` is no kind of issuer");
+            return Err(resource
+                .refused("issuerRef", &cause, "write Issuer or ClusterIssuer")
+                .into());
+        }
         let issuer = self
             .find(kind, name, resource.namespace.filter(|_| kind == "Issuer"))
             .filter(|_| !is_external);
@@ -520,7 +576,22 @@ impl<'a> Forecast<'a> {
                     ),
                 }
             }
-            (None, Some(place)) => self.issue(place, depth + 1),
+            (None, Some(place)) => {
+                let ca = self.issue(place, depth + 1);
+                let name = ca
+                    .as_ref()
+                    .and_then(|ca| ca.path[0].subject().common_name());
+                // The real one has signed already, and the key made up here is not its key.
+                if name.is_some()
+                    && self
+                        .given_certificates()
+                        .any(|given| given.issuer().common_name() == name)
+                {
+                    self.stand_in(issuer, &title, &format!("has signed with the CA in the Secret {secret}, which is not among the inputs"))
+                } else {
+                    ca
+                }
+            }
             (None, None) => {
                 let place = namespace
                     .map(|name| format!(" in the namespace {name}"))
@@ -705,7 +776,26 @@ impl Forecast<'_> {
             );
             Vec::from_iter(words.filter_map(|name| sources.get(name.trim_end_matches(':'))))
         };
+        let uses = scan.uses();
+        let used = uses
+            .iter()
+            .filter_map(|each| each.certificate.as_ref()?.file.as_ref());
+        let used: HashSet<_> = used.map(|file| &*file.name).collect();
         report.retain(|finding| {
+            if let Some((_, _, object)) = sources.get(finding.file()) {
+                let is_empty = |(key, bytes): &(String, Arc<Wiped>)| {
+                    bytes.is_empty() && finding.file().ends_with(key)
+                };
+                // Its role is a guess, and the inputs show that it is for something else.
+                let is_bystander = !used.is_empty()
+                    && !used.contains(finding.file())
+                    && !mentions_etcd(&object.name);
+                if object.is_secret && object.values.iter().any(is_empty)
+                    || is_bystander && BY_USE.contains(&finding.code())
+                {
+                    return false;
+                }
+            }
             let is_about_chain =
                 [Code::UnknownIssuer, Code::IssuerKeyDiffers].contains(&finding.code());
             let names_stand_in = stand_ins
@@ -718,7 +808,15 @@ impl Forecast<'_> {
         });
         report.amend(|finding| {
             let mut resources = Vec::from_iter(involved(&finding).iter().map(|source| source.0));
-            resources.dedup();
+            let mut seen = HashSet::new();
+            resources.retain(|place| seen.insert(*place));
+            let recurs =
+                |each: &Finding| (each.code(), each.file()) == (finding.code(), finding.file());
+            if sources.get(finding.file()).is_some_and(|source| source.1)
+                && !replaced.iter().flat_map(Report::findings).any(recurs)
+            {
+                return finding.with_fix("apply its Certificate, and cert-manager issues it anew");
+            }
             let resources = Vec::from_iter(resources.iter().map(|place| &self.resources[*place]));
             match fix(&finding, &resources, sources.contains_key(finding.file())) {
                 Some(fix) => finding.with_fix(fix),
@@ -795,12 +893,13 @@ fn fix(finding: &Finding, resources: &[&Resource<'_>], is_own: bool) -> Option<S
             "move the address from spec.dnsNames to {}",
             first.field("ipAddresses")
         ),
-        Code::UsageMissing | Code::IssuerUsage => format!(
+        Code::IssuerUsage => "take spec.usages out of the Certificate of its CA".to_owned(),
+        Code::UsageMissing => format!(
             "list both `server auth` and `client auth` in {}",
             first.field("usages")
         ),
         Code::NameNotAllowed | Code::ProxyCommonName => format!(
-            "{}; its name is {}",
+            "{}; its names are spec.dnsNames and {}",
             finding.fix(),
             first.field("commonName")
         ),
@@ -827,6 +926,15 @@ impl Request {
     fn read(resource: &Resource<'_>) -> Result<Self, Box<Finding>> {
         let refuse =
             |key: &str, cause: String, fix: &str| Box::new(resource.refused(key, &cause, fix));
+        for key in ["dnsNames", "ipAddresses", "usages"] {
+            if resource.word(&[key]).is_some_and(|text| !text.is_empty()) {
+                return Err(refuse(
+                    key,
+                    format!("its {key} is no list"),
+                    "put the items in [ ]",
+                ));
+            }
+        }
         let mut names = Vec::new();
         for name in resource.words("dnsNames") {
             let refusal = |_| {
@@ -922,6 +1030,18 @@ impl Request {
                 "write it as 2160h",
             )
         })?;
+        let is_margin = |text: &str| {
+            go_duration(text).is_some_and(|early| (Duration::minutes(5)..life).contains(&early))
+        };
+        if !resource.word(&["renewBefore"]).is_none_or(is_margin) {
+            let cause =
+                "its renewBefore is not from 5m up to less than its duration, in hours or minutes";
+            return Err(refuse(
+                "renewBefore",
+                cause.to_owned(),
+                "write it as 360h, or leave it out",
+            ));
+        }
         let key = match (
             resource.word(&["privateKey", "algorithm"]).unwrap_or("RSA"),
             resource.word(&["privateKey", "size"]),

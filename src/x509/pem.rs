@@ -243,6 +243,13 @@ pub(crate) fn scan(bytes: &[u8]) -> Blocks {
     scan_layers(bytes, LAYERS)
 }
 
+/// Whether its start allows for blocks that a search for [`BEGIN`] would miss: DER, UTF-16 or base64.
+pub(crate) fn may_hide_blocks(bytes: &[u8]) -> bool {
+    let mut start = bytes.strip_prefix(BOM).unwrap_or(bytes).iter().take(64);
+    matches!(bytes, [SEQUENCE | 0xce | 0xfe | 0xff, ..])
+        || start.all(|byte| ALPHABET.contains(byte) || byte.is_ascii_whitespace())
+}
+
 fn scan_layers(bytes: &[u8], layers: usize) -> Blocks {
     if let Some(blocks) = der_values(bytes) {
         let damaged = Vec::new();

@@ -88,6 +88,64 @@ fn a_replaced_file_keeps_its_rights_and_can_be_put_back() {
     assert_eq!(site.install(undo()).unwrap().steps(), []);
 }
 
+#[test]
+fn undoing_leaves_the_nodes_that_the_last_installation_did_not_change() {
+    let site = Site::installed();
+    site.rekey();
+    site.install(InstallOptions::default()).unwrap();
+    let before = site.node_files("nodes");
+    site.apply_with(ApplyOptions::default().renew("a/peer"), NOW)
+        .unwrap();
+    site.install(InstallOptions::default()).unwrap();
+    assert_ne!(site.node_files("nodes"), before);
+
+    site.install(undo()).unwrap();
+    assert_eq!(site.node_files("nodes"), before);
+}
+
+#[test]
+fn a_rename_that_fails_puts_back_the_files_before_it() {
+    let site = Site::installed();
+    let before = site.node_files("nodes/a");
+    site.rekey();
+    site.write(
+        "bin/mv",
+        "#!/bin/sh\ncase $3 in */server.crt) echo busy >&2; exit 1; esac\nexec /bin/mv \"$@\"\n",
+    );
+    fs::set_permissions(site.path("bin/mv"), Permissions::from_mode(0o755)).unwrap();
+    let path = format!("PATH={}:/usr/bin:/bin", site.path("bin").display());
+    let arguments = [&*path, BINARY, "install", "a", "--root", "nodes"];
+    run(std::process::Command::new("env")
+        .args(arguments)
+        .current_dir(site.root()))
+    .exits(1)
+    .says("busy");
+    assert_eq!(site.node_files("nodes/a"), before);
+}
+
+#[test]
+fn trust_that_is_not_installed_is_something_to_do() {
+    let site = Site::installed();
+    let is_due = || site.project().status(NOW).unwrap().is_anything_due(NOW);
+    site.pki("rotate stage").ok();
+    assert!(is_due());
+
+    // An empty folder is none of the nodes.
+    fs::create_dir(site.path("scratch")).unwrap();
+    site.project()
+        .install(
+            &Nodes::under(site.path("scratch")),
+            &InstallOptions::default(),
+            NOW,
+        )
+        .unwrap();
+    assert!(is_due());
+    site.install(InstallOptions::default()).unwrap();
+    assert!(!is_due());
+    site.install(undo()).unwrap();
+    assert!(is_due());
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_replaced_file_keeps_its_acl() {
@@ -306,7 +364,7 @@ fn a_user_who_is_not_root_gets_sudo() {
         r#"echo sudo "$@" >>"$HERE/sudone"; shift; exec "$@""#,
     );
     remote.pki("install a").ok();
-    assert_eq!(remote.0.read("sudone"), "sudo -n true\nsudo -n sh\n");
+    assert_eq!(remote.0.read("sudone"), "sudo -n true\nsudo -n sh\n".repeat(2));
     assert!(remote.is_current("a"));
 }
 
@@ -471,6 +529,27 @@ fn adopting_makes_no_key_for_a_node_that_was_not_seen() {
         || path.starts_with("members/n1")
         || path.starts_with("clients")));
     assert!(site.path("out/nodes/n1/etc/kv/etcd-key.pem").exists());
+}
+
+#[test]
+fn a_member_with_a_file_of_unknown_place_is_not_adopted() {
+    let site = inherited();
+    let settings = "nodes/n1/etc/kv/etcd.env";
+    let text = String::from_utf8(site.bytes(settings)).unwrap();
+    site.write(
+        settings,
+        text.replace("ETCD_CERT_FILE=/etc/kv/etcd.pem\n", ""),
+    );
+    site.write(
+        "nodes/n1/etc/systemd/system/etcd.service",
+        "[Service]\nEnvironmentFile=/etc/kv/etcd.env\nExecStart=/usr/bin/etcd --cert-file /etc/kv/%H.pem\n",
+    );
+    let refusal = adopt(&site, &["nodes", "ca"]).unwrap_err().to_string();
+    assert!(
+        refusal.contains("no known place") && refusal.contains("--cert-file"),
+        "{refusal}"
+    );
+    assert!(!site.path("pki.yaml").exists());
 }
 
 #[test]

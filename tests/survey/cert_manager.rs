@@ -107,6 +107,22 @@ fn what_cert_manager_refuses_is_an_error() {
             ),
             "another Certificate writes the Secret",
         ),
+        (
+            ("dnsNames: [kv]", "dnsNames: kv"),
+            "its dnsNames is no list",
+        ),
+        (
+            ("dnsNames: [kv]", "dnsNames: [kv], renewBefore: 2160h"),
+            "its renewBefore is not",
+        ),
+        (
+            ("kind: Issuer, name: ca", "kind: issuer, name: ca"),
+            "`issuer` is no kind of issuer",
+        ),
+        (
+            (", issuerRef: {kind: Issuer, name: ca}", ""),
+            "it names no issuer",
+        ),
         (("isCA: true, ", ""), "the Secret root holds no CA"),
         (
             ("issuerRef: {name: bootstrap}", "issuerRef: {name: ca}"),
@@ -202,6 +218,21 @@ fn a_real_secret_is_compared_with_its_certificate() {
     let typed = ("isCA: true,", "isCA: true, privateKey: {algorithm: ECDSA},");
     assert_findings(&judge(&[named, typed], &real), &[RENEWED]);
 
+    let moved = (
+        "commonName: kv, issuerRef: {name: ca}",
+        "commonName: kv, issuerRef: {name: bootstrap}",
+    );
+    assert_says(
+        &judge(&[named, typed, moved], &real),
+        "was signed by another CA",
+    );
+    // Without the CA's own Secret, its key is not known.
+    let leaf_alone = real.split_once("---\n").unwrap().1;
+    assert_findings(
+        &judge(&[named, typed], leaf_alone),
+        &[(Warning, Code::CannotJudge, "issuers.yaml")],
+    );
+
     // The Secret works, and the one that replaces it will not.
     let report = judge(
         &[named, typed, ("dnsNames: [kv]", "dnsNames: [other]")],
@@ -216,4 +247,21 @@ fn a_real_secret_is_compared_with_its_certificate() {
         ],
     );
     assert_says(&report, "which has kv for dnsNames, and not other");
+}
+
+#[test]
+fn what_else_a_chart_holds_changes_nothing() {
+    for more in [
+        "{apiVersion: v1, kind: Secret, metadata: {name: etcd-tls}, data: {}}",
+        WORKLOADS.split("---").next().unwrap(),
+        "{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: bgp}, spec: {secretName: bgp-peer, dnsNames: [bgp], usages: [server auth], issuerRef: {name: ca}}}",
+    ] {
+        assert_findings(&judge(&[], more), &[RENEWED]);
+    }
+    let formats = (
+        "commonName: app,",
+        "commonName: app, additionalOutputFormats: [{type: CombinedPEM}], keystores: {pkcs12: {create: true}},",
+    );
+    let combined = ("--cert=/tls/tls.crt", "--cert=/tls/tls-combined.pem");
+    assert_findings(&judge(&[formats, combined], ""), &[RENEWED]);
 }

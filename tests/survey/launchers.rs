@@ -150,8 +150,12 @@ fn verify_reads_a_project_as_compose_does() {
     };
     compare("Compose", &|node, rng| {
         let variables = (url_variables(COVERED) + TLS_VARIABLES).replace('\n', ", ");
-let variables = if rng.bool() { format!("[{variables}]") } else { format!("{{{}}}", variables.replace('=', ": ")) };
-let service = |lines: &str| format!("services:\n  kv:\n{lines}");
+        let variables = if rng.bool() {
+            format!("[{variables}]")
+        } else {
+            format!("{{{}}}", variables.replace('=', ": "))
+        };
+        let service = |lines: &str| format!("services:\n  kv:\n{lines}");
         let base = service(&format!(
             "    image: etcd:v3.6.4\n    volumes: ['./pki:/pki']\n    environment: {variables}\n"
         ));

@@ -204,12 +204,13 @@ fn variables_that_expand_past_the_limit_are_not_ok() {
         vec![(
             UNIT,
             format!(
-                "[Service]\nEnvironment=V={large}\nExecStart=etcd --name={} {TLS_FLAGS}", "${V}".repeat(99)
+                "[Service]\nEnvironment=V={large}\nExecStart=etcd --name={} {TLS_FLAGS}",
+                "${V}".repeat(99)
             ),
         )],
         vec![
-            (".env", doubling(21)),
             ("compose.yml", "services: {a: {image: etcd}}".to_owned()),
+            (".env", doubling(21)),
         ],
     ];
     for files in cases {
@@ -217,11 +218,7 @@ fn variables_that_expand_past_the_limit_are_not_ok() {
         for (path, text) in &files {
             node.write(path, text);
         }
-        assert_past_limit(
-            &node.survey(),
-            files[0].0,
-            "expand past the limit of 8 MiB",
-        );
+        assert_past_limit(&node.survey(), files[0].0, "expand past the limit of 8 MiB");
     }
 }
 

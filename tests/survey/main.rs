@@ -8,6 +8,7 @@ mod support;
 mod access;
 mod bystanders;
 mod cert_manager;
+mod charts;
 mod clients;
 #[cfg(feature = "cli")]
 mod command;

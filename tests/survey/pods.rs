@@ -167,7 +167,10 @@ fn only_openshifts_proxy_takes_a_common_name() {
         &judge(&pod("quay.io/openshift-release-dev/ocp@sha256:0"), &[]),
         &[],
     );
-    assert_findings(&judge(&pod("etcd:v3.3.13"), &[]), &[(Warning, Code::ProxyCommonName, "tls.crt")]);
+    assert_findings(
+        &judge(&pod("etcd:v3.3.13"), &[]),
+        &[(Warning, Code::ProxyCommonName, "tls.crt")],
+    );
     assert_findings(
         &judge(&pod("etcd:v3.4.0"), &[]),
         &[(Error, Code::ProxyCommonName, "tls.crt")],

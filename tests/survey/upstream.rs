@@ -672,3 +672,41 @@ fn arguments_and_replicas_are_charged_to_the_budget() {
     };
     assert_eq!([set(1), set(32)], [false, true]);
 }
+
+#[test]
+fn a_misspelt_variable_about_tls_is_named() {
+    for (variable, meant) in [
+        ("ETCD_PEER_TRUSTED_CAFILE", "ETCD_PEER_TRUSTED_CA_FILE"),
+        ("ETCD_CLIENT_CRL", "ETCD_CLIENT_CRL_FILE"),
+    ] {
+        let node = Node::new();
+        node.write_unit(&format!(
+            "Environment=ETCD_CERT_FILE=/pki/server.crt ETCD_KEY_FILE=/pki/server.key ETCD_TRUSTED_CA_FILE=/pki/ca.crt {variable}=/pki/ca.crt\nExecStart=/bin/etcd {}",
+            url_flags(COVERED)
+        ));
+        assert_one(
+            &judge(&node, ""),
+            Warning,
+            Code::BadSetting,
+            UNIT,
+            &format!("rename it to {meant}"),
+        );
+    }
+}
+
+#[test]
+fn a_number_or_boolean_where_the_configuration_file_takes_text_is_an_error() {
+    for line in ["auto-compaction-retention: 1", "name: no"] {
+        assert_one(
+            &judge(&with_config(line), ""),
+            Error,
+            Code::BadSetting,
+            "etc/etcd.yml",
+            "text in quotes",
+        );
+    }
+    assert_findings(
+        &judge(&with_config("auto-compaction-retention: '1'"), ""),
+        &[],
+    );
+}

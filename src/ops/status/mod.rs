@@ -4,7 +4,7 @@ mod forms;
 
 pub(super) use forms::cell;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Not;
 
 use serde::Serialize;
@@ -76,13 +76,13 @@ pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectE
             .iter()
             .map(|leaf| leaf_status(cx, state, leaf)),
     );
+    let (trust, mut lacking_trust) = (deploy::trust_digests(cx, state), BTreeSet::new());
     for (leaf, place) in deploy::tracked_places(cx, state) {
-        let leaf = &mut leaves[leaf.0];
-        let delivered = state
-            .records()
-            .deliveries
-            .get(&leaf.id)
-            .and_then(|places| places.get(place));
+        let (current, leaf) = (trust[cx.wanted[leaf].keyset.0], &mut leaves[leaf.0]);
+        let delivered = state.delivered(&leaf.id, place);
+        if delivered.is_some_and(|each| each.trust != Some(current)) {
+            lacking_trust.insert(place);
+        }
         if leaf.serial.is_some() && leaf.serial.as_ref() != delivered.map(|each| &each.serial) {
             leaf.undelivered.push(Undelivered {
                 node: (place != OFF_NODES).then(|| place.to_owned()),
@@ -96,7 +96,12 @@ pub(crate) fn status(cx: &Context<'_>, state: &State) -> Result<Status, ProjectE
         version: 1,
         store: state.stamp(),
         cluster: Some(cx.spec.name.to_string()),
-        leaf_advice: [leaf_advice(cx, state), delivery_advice(cx, state, &leaves)].concat(),
+        leaf_advice: [
+            leaf_advice(cx, state),
+            delivery_advice(cx, state, &leaves, &lacking_trust),
+        ]
+        .concat(),
+        has_undelivered_trust: !lacking_trust.is_empty(),
         restart: with_staged_cas(cx, state),
         now: cx.now,
         keysets: keysets.into_values().collect(),
@@ -152,8 +157,13 @@ fn leaf_advice(cx: &Context<'_>, state: &State) -> Vec<Advice> {
     advice
 }
 
-/// How the leaves that were issued get to where they are used.
-fn delivery_advice(cx: &Context<'_>, state: &State, leaves: &[LeafStatus]) -> Vec<Advice> {
+/// How what was issued gets to where it is used. `lacking_trust` are the places with earlier CAs or CRLs.
+fn delivery_advice(
+    cx: &Context<'_>,
+    state: &State,
+    leaves: &[LeafStatus],
+    lacking_trust: &BTreeSet<&str>,
+) -> Vec<Advice> {
     let waiting = |is_for_node: bool| {
         let waiting = leaves.iter().filter(|leaf| {
             leaf.undelivered
@@ -161,13 +171,21 @@ fn delivery_advice(cx: &Context<'_>, state: &State, leaves: &[LeafStatus]) -> Ve
                 .any(|each| each.node.is_some() == is_for_node)
         });
         let ids = Vec::from_iter(waiting.map(|leaf| &leaf.id));
-        (!ids.is_empty()).then(|| {
-            format!(
+        let mut parts = Vec::new();
+        if !ids.is_empty() {
+            parts.push(format!(
                 "{} ({})",
                 counted(ids.len(), "leaf", "leaves"),
                 list_first(3, ids)
-            )
-        })
+            ));
+        }
+        if lacking_trust
+            .iter()
+            .any(|place| (*place != OFF_NODES) == is_for_node)
+        {
+            parts.push("the current trust files and CRLs".to_owned());
+        }
+        (!parts.is_empty()).then(|| parts.join(" and "))
     };
     let deploys = !cx.spec.common.outputs.secrets.is_empty()
         || state
@@ -281,6 +299,9 @@ pub struct Status {
     /// What the leaves need, beyond what their keysets do.
     #[serde(skip)]
     pub(crate) leaf_advice: Vec<Advice>,
+    /// Whether a node or Secret has other CAs or an earlier CRL than the store.
+    #[serde(rename = "undeliveredTrust", skip_serializing_if = "Not::not")]
+    pub(crate) has_undelivered_trust: bool,
     /// Those who must have restarted before the staged CAs are promoted.
     #[serde(skip)]
     pub(crate) restart: Vec<String>,
@@ -334,6 +355,7 @@ impl Status {
     /// Whether any leaf or CA is missing, is due at `now`, or has yet to be delivered.
     pub fn is_anything_due(&self, now: OffsetDateTime) -> bool {
         self.next_due.is_some_and(|due| now >= due)
+            || self.has_undelivered_trust
             || self.keysets.iter().any(|keyset| keyset.phase.is_none())
             || self
                 .leaves

@@ -39,7 +39,7 @@ const MODELLED: &str = "cap_add cap_drop command configs container_name entrypoi
 
 /// The keys that have no bearing on TLS. A `*` stands for any ending.
 const HARMLESS: &str = "annotations attach blkio_config build cgroup* cpu* depends_on deploy develop device* dns* \
-    domainname expose gpus init ipc isolation label* logging mac_address mem* models oom_* pid* platform ports \
+    domainname expose extra_hosts gpus init ipc isolation label* logging mac_address mem* models oom_* pid* platform ports \
     pre_stop profiles pull_* read_only restart runtime scale security_opt shm_size stdin_open stop_* storage_opt \
     sysctls tty ulimits use_api_socket uts x-*";
 
@@ -459,7 +459,7 @@ impl Reader<'_> {
 
         // Its image may be named in a file that it extends, and that could not be read.
         let is_incomplete = spec.image.is_empty() && !service.faults.is_empty();
-        let is_etcd = spec.image_name() == "etcd" || (is_incomplete && mentions_etcd(name));
+        let is_etcd = spec.may_run_etcd() || (is_incomplete && mentions_etcd(name));
         let mut container = spec.start(self.files.machine, None);
         if container.invocations.is_empty() {
             container
@@ -553,19 +553,24 @@ impl Reader<'_> {
             }
         }
         let (mut own, mut is_mapping) = (BTreeMap::new(), true);
-for ((layer, node), place) in service.all("environment").zip(0..) {
+        for ((layer, node), place) in service.all("environment").zip(0..) {
             for Entry { key, value, .. } in node.entries() {
                 if value.tag == Some(Tag::Reset) && is_mapping && place < 2 {
-own.remove(key);
-} else if value.tag == Some(Tag::Reset) {
-// Compose resets nothing in a list, and some of its releases merge into one.
-faults.push(FaultKind::Unmodelled(format!("{key}: !reset")).at(&layer.at(value)));
-} else {
+                    own.remove(key);
+                } else if value.tag == Some(Tag::Reset) {
+                    // Compose resets nothing in a list, and some of its releases merge into one.
+                    faults
+                        .push(FaultKind::Unmodelled(format!("{key}: !reset")).at(&layer.at(value)));
+                } else {
                     own.insert(key.clone(), (self.word(layer, value), layer, value));
                 }
             }
             is_mapping &= node.items().is_empty();
-for (word, item) in node.items().iter().filter_map(|item| Some((self.word(layer, item)?, item))) {
+            for (word, item) in node
+                .items()
+                .iter()
+                .filter_map(|item| Some((self.word(layer, item)?, item)))
+            {
                 let (name, value) = word.text.split_once('=').unzip();
                 let value = value.map(|value| word.origin.word(value));
                 own.insert(name.unwrap_or(&word.text).to_owned(), (value, layer, item));

@@ -217,6 +217,11 @@ impl ConfigReader<'_> {
                     self.wrong_type(&name, entry, "true or false, without quotes");
                 } else if kind == Some(ValueKind::Number) && (is_quoted || !is_number(text)) {
                     self.wrong_type(&name, entry, "a whole number, without quotes");
+                } else if kind == Some(ValueKind::Text)
+                    && entry.value.spelling == Spelling::Plain
+                    && (is_boolean(text) || is_number(text))
+                {
+                    self.wrong_type(&name, entry, "text in quotes");
                 }
                 text.clone()
             }

@@ -76,6 +76,24 @@ impl ContainerSpec {
         image.split([':', '@']).next().unwrap_or(image)
     }
 
+    /// Whether it has etcd's image, and no command that is plainly something else.
+    pub(crate) fn may_run_etcd(&self) -> bool {
+        let first = self.entrypoint.iter().chain(&self.arguments).next();
+        let is_other = |word: &Word| {
+            ["cat", "etcdutl", "sleep", "tail", "true"].contains(&file_name(&word.text))
+        };
+        self.image_name() == "etcd" && !first.is_some_and(is_other) && !self.is_gateway()
+    }
+
+    /// `etcd gateway` passes connections on unopened, and so has no part in TLS.
+    fn is_gateway(&self) -> bool {
+        let mut words = self.entrypoint.iter().chain(&self.arguments);
+        self.image_name() == "etcd"
+            && words
+                .find(|word| file_name(&word.text) != "etcd")
+                .is_some_and(|word| word.text == "gateway")
+    }
+
     pub(crate) fn start(mut self, machine: &Machine<'_>, namespace: Option<&str>) -> Container {
         let version = machine.site.lookup.version;
         let version = version.or_else(|| EtcdVersion::of_image(&self.image));
@@ -159,7 +177,7 @@ impl ContainerSpec {
         if self.has_all_variables && !search.lacks_variables {
             search.runs.iter_mut().for_each(Invocation::refuse_unset);
         }
-        if search.runs.is_empty() && self.entrypoint.is_empty() {
+        if search.runs.is_empty() && self.entrypoint.is_empty() && !self.is_gateway() {
             search.runs = dialler::in_arguments(self.image_name(), &self.arguments);
         }
         if search.runs.is_empty()

@@ -311,6 +311,15 @@ impl FlagReader<'_> {
             } else if value.text.is_empty() {
                 continue;
             } else if is_taken {
+                // These replace what etcd-manager itself gives etcd, which is all that is judged.
+                if is_manager
+                    && is_about_tls(&flag)
+                    && !flag.starts_with("tls-")
+                    && flag != "client-cert-allowed-hostname"
+                {
+                    self.run
+                        .add_fault(FaultKind::Unmodelled(name.clone()), &value.origin);
+                }
                 let setting = Setting::new(name, value);
                 if self.has_config_file {
                     self.run.settings.insert(flag, setting);
@@ -341,11 +350,12 @@ impl FlagReader<'_> {
             nearest(flag, tls_flags(release)).map(str::to_owned)
         } else if flag.ends_with("peer-skip-client-san-verification") {
             nearest(flag, Program::Etcd.flags_in(release)).map(str::to_owned)
-        } else if is_about_network(flag) {
-            let known = nearest(flag, Program::Etcd.flags_in(release))?;
-            (strsim::osa_distance(known, flag) <= 2).then(|| known.to_owned())
+        } else if tls_flags(release).contains(&&*format!("{flag}-file")) {
+            Some(format!("{flag}-file"))
         } else {
-            None
+            let known = nearest(flag, Program::Etcd.flags_in(release))?;
+            let bears_on_tls = is_about_tls(known) || is_about_network(flag);
+            (bears_on_tls && strsim::osa_distance(known, flag) <= 2).then(|| known.to_owned())
         }
     }
 

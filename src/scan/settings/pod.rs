@@ -140,7 +140,7 @@ impl PodReader<'_> {
         for (list, launcher) in lists {
             for node in items(self.pod, &["spec", list]) {
                 let spec = self.spec(node, name, launcher, &mut faults);
-                if spec.image_name() == "etcd" && launcher == Launcher::Kubelet && !self.is_job {
+                if spec.may_run_etcd() && launcher == Launcher::Kubelet && !self.is_job {
                     of_etcd.get_or_insert((containers.len(), spec.origin.clone()));
                 }
                 let mut container = spec.start(&machine, self.namespace);

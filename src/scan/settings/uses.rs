@@ -289,7 +289,20 @@ impl UseReader<'_> {
         let setting = setting?;
         let opened = self.files.open(setting.text());
         let permissions = match opened.as_ref().map(|opened| &opened.provenance) {
-            Ok(Provenance::Disk { path, .. }) => self.files.machine.storage.permissions(path),
+            Ok(Provenance::Disk { path, root, .. }) => {
+                let storage = &self.files.machine.storage;
+                storage.permissions(path).map(|found| {
+                    if storage.has_lost_owner(path, root.as_deref()) {
+                        Permissions {
+                            owner: 0,
+                            group: 0,
+                            ..found
+                        }
+                    } else {
+                        found
+                    }
+                })
+            }
             _ => None,
         };
         Some(UsedFile {

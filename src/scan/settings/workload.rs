@@ -155,7 +155,7 @@ impl Workload {
             (Kind::Compose, ..) => {
                 other.kind == Kind::Compose && self.file != other.file && !self.host_network
             }
-            (Kind::StatefulSet, Some(ours), Some(theirs)) => ours != theirs,
+            (_, Some(ours), Some(theirs)) => ours != theirs && !self.host_network,
             _ => false,
         }
     }

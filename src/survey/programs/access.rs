@@ -17,7 +17,8 @@ pub(super) fn check(
     program: &str,
     storage: &Storage<'_>,
 ) -> Option<Finding> {
-    if user.reads_all {
+    // A variable that only the caller's shell sets may stand for anyone.
+    if user.reads_all || user.name.contains('$') {
         return None;
     }
     match &opened.provenance {
@@ -119,17 +120,14 @@ struct OnDisk<'a> {
 impl<'a> OnDisk<'a> {
     /// The file, or one of the `folders` above it, that keeps the process out.
     fn obstacle(&self, ids: &Ids, folders: usize) -> Option<(&'a Path, Permissions)> {
-        let own = self.storage.permissions(self.path)?;
+        if self.storage.has_lost_owner(self.path, self.root) {
+            return None;
+        }
         let above = self.path.ancestors().skip(1);
         let above: Vec<_> = above
             .take_while(|each| self.root.is_some_and(|root| *each != root))
             .collect();
-        // On a node, a top folder such as /etc is root's and open to all. If it has the file's
-        // owner instead, this is a copy that has lost its owners.
         let top = above.last().and_then(|top| self.storage.permissions(top));
-        if top.is_some_and(|top| top.owner != 0 && top.owner == own.owner) {
-            return None;
-        }
         let has_folder_modes = top.is_some_and(|top| top.mode & SEARCH != 0);
         let folders = above
             .into_iter()

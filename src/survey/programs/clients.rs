@@ -161,8 +161,8 @@ impl Client<'_, '_> {
     fn check_traffic(&self, url: &Url, target: &Listener<'_>, verdicts: &mut Verdicts) -> bool {
         let needed = match self.settings.api {
             // OpenShift runs a proxy that only passes on the metrics of the port that it dials.
-Api::Grpc if self.process.run.is_given("metrics-addr") => return true,
-Api::Grpc => Traffic::Grpc,
+            Api::Grpc if self.process.run.is_given("metrics-addr") => return true,
+            Api::Grpc => Traffic::Grpc,
             Api::Gateway | Api::Version2 => Traffic::Http,
             Api::Unknown => return true,
         };

@@ -50,6 +50,10 @@ pub(super) fn check<'a>(manager: &Process<'a>, verdicts: &mut Verdicts) -> Optio
             .merge(authority.check_alone(manager.place.catalog.options, true));
         let fault = key.as_ref().and_then(|key| check_key(key, &bundle));
         if ca == "etcd-clients-ca" && fault.is_none() {
+            // The leaves that it issues have RSA keys, as its CAs must.
+            verdicts
+                .report
+                .push_all(super::rules::check_ciphers(manager, &bundle, Side::Client));
             listener = Some(client_port(manager, authority, key.as_ref()));
         }
         verdicts.report.push_all(fault);

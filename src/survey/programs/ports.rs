@@ -248,7 +248,7 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
     if let Some(case) = &mut server {
         verdicts
             .report
-            .push_all(rules::check_ciphers(etcd, case, Side::Client));
+            .push_all(rules::check_ciphers(etcd, &case.leaf, Side::Client));
         case.gateway = has_gateway && demands_certificate && caller.is_none();
         case.hosts = tls_hosts(&advertised);
         let is_unusable = |url: &&Url| {
@@ -430,7 +430,7 @@ pub(super) fn check_peer_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts) -
     serving.hosts = tls_hosts(&own);
     verdicts
         .report
-        .push_all(rules::check_ciphers(etcd, &serving, Side::Peer));
+        .push_all(rules::check_ciphers(etcd, &serving.leaf, Side::Peer));
     if port.trust.is_none() {
         verdicts.report.push(Finding::warning(
             Code::CannotJudge,

@@ -9,9 +9,8 @@ use super::ports::Socket;
 use super::process::Process;
 use crate::report::{Code, Finding, Severity};
 use crate::scan::{
-    Address, BadValue, EtcdUrl, Invocation, LISTEN_FLAGS, PortSettings, Setting, Side,
+    Address, BadValue, EtcdUrl, File, Invocation, LISTEN_FLAGS, PortSettings, Setting, Side,
 };
-use crate::survey::catalog::Case;
 use crate::survey::verdicts::Verdicts;
 use crate::value::Url;
 
@@ -387,9 +386,9 @@ fn other_schemes(etcd: &Process<'_>, side: Side, sockets: &[Socket]) -> Vec<Find
 
 /// Up to TLS 1.2, each cipher suite works with RSA keys or with the others, and not with both. gRPC
 /// also needs one that HTTP/2 allows.
-pub(super) fn check_ciphers(etcd: &Process<'_>, case: &Case, side: Side) -> Option<Finding> {
+pub(super) fn check_ciphers(etcd: &Process<'_>, file: &File, side: Side) -> Option<Finding> {
     let (key, suites) = (
-        case.chain().first()?.public_key(),
+        file.content.certificates.first()?.public_key(),
         etcd.run.setting("cipher-suites")?,
     );
     let wanted = if key.rsa_bits().is_some() {
@@ -425,7 +424,7 @@ pub(super) fn check_ciphers(etcd: &Process<'_>, case: &Case, side: Side) -> Opti
     Some(Finding::new(
         severity,
         Code::BadSetting,
-        &case.leaf.name,
+        &file.name,
         message,
         fix,
     ))
