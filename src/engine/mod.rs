@@ -347,8 +347,15 @@ impl<D: Delivery> Engine<D> {
 
     /// Describes the store as of `now`.
     pub fn status(&self, now: OffsetDateTime) -> Result<Status, ProjectError> {
-        let run = Run { skips_leaf_keys: true, ..Run::reading(now) };
-        self.locked(run, |cx| Ok(self.load(cx, run, |state| ops::status::status(cx, &state))?.1))
+        let run = Run {
+            skips_leaf_keys: true,
+            ..Run::reading(now)
+        };
+        self.locked(run, |cx| {
+            Ok(self
+                .load(cx, run, |state| ops::status::status(cx, &state))?
+                .1)
+        })
     }
 
     /// Probes both ports of every member, and compares what they show with the store.

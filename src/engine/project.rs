@@ -1,14 +1,12 @@
 //! An engine with a folder: `pki.yaml`, `pki.lock` and `out`.
 
-use std::sync::OnceLock;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use std::sync::OnceLock;
 use std::{fs, io};
 
 use time::{Duration, OffsetDateTime};
 
-use crate::spec::{Content, Shape, Wanted};
-use crate::store::KeyFiles;
 use super::lockfile::{LockFile, Owner};
 use super::run::Run;
 use super::{Delivery, Engine, HasFolder};
@@ -19,8 +17,10 @@ use crate::ops::{
 };
 use crate::output::{FolderChanges, check_folder, use_keys_in_outputs};
 use crate::report::Report;
+use crate::spec::{Content, Shape, Wanted};
 use crate::spec::{Spec, SpecError, StoreAddress};
 use crate::state::{Checkout, Pins, SeenStore};
+use crate::store::KeyFiles;
 use crate::store::{Access, FolderStore, RemoteStore, SAVED, Store, disk};
 use crate::text;
 use crate::value::EtcdVersion;
@@ -141,7 +141,8 @@ impl Project {
             Some(store) => Arc::new(FolderStore::new(store)),
             None => Arc::new(RemoteStore::new(spec.common.store.clone(), Some(folder))),
         };
-        let delivery = OnDisk { key_files: OnceLock::new(),
+        let delivery = OnDisk {
+            key_files: OnceLock::new(),
             out,
             lock_file,
             owner,
@@ -180,10 +181,18 @@ impl Project {
 impl OnDisk {
     pub(crate) fn key_files(&self, wanted: &Wanted) -> &KeyFiles {
         self.key_files.get_or_init(|| {
-            let files = wanted.outputs.iter().filter_map(|output| match &output.shape {
-                Shape::File(payload) => match payload.parts[..] { [Content::Key(leaf)] => Some((wanted[leaf].id.clone(), self.out.join(&output.path))), _ => None },
-                _ => None,
-            });
+            let files = wanted
+                .outputs
+                .iter()
+                .filter_map(|output| match &output.shape {
+                    Shape::File(payload) => match payload.parts[..] {
+                        [Content::Key(leaf)] => {
+                            Some((wanted[leaf].id.clone(), self.out.join(&output.path)))
+                        }
+                        _ => None,
+                    },
+                    _ => None,
+                });
             files.collect()
         })
     }
@@ -200,12 +209,12 @@ impl OnDisk {
 
     /// Adds `pki.lock` and the outputs to the plan. Returns the changes to `out`, and whether
     /// `pki.lock` must be written.
-    pub(crate) fn describe(
-        &self,
-        cx: &Context<'_>,
+    pub(crate) fn describe<'a>(
+        &'a self,
+        cx: &Context<'a>,
         run: Run,
         changed: &mut Changed,
-    ) -> Result<(FolderChanges<'_>, bool), ProjectError> {
+    ) -> Result<(FolderChanges<'a>, bool), ProjectError> {
         if run.skips_outputs {
             changed.scope = OutputScope::None;
         } else if cx.is_preview {

@@ -48,7 +48,8 @@ impl Run {
             now,
             access,
             skips_unreadable: false,
-            needs_keys: !dry_run, skips_leaf_keys: false,
+            needs_keys: !dry_run,
+            skips_leaf_keys: false,
             is_locked: false,
             overrides: Overrides::default(),
             skips_outputs: false,
@@ -212,7 +213,7 @@ impl<D: Delivery> Engine<D> {
         if let (Some(folder), Some((files, must_write_lock))) = (folder, files) {
             folder.write_lock_file(cx, changed.pins, changed.seen, must_write_lock)?;
             if !matches!(changed.scope, OutputScope::None) {
-                files.make(cx.observer)?;
+                files.make(cx, &pki.state)?;
             }
         }
         // The new CAs count as deployed only now, so that a run which finishes the job of one that
@@ -245,7 +246,9 @@ impl<D: Delivery> Engine<D> {
             needs_keys: run.needs_keys,
             leaf_keys: match self.delivery.folder() {
                 _ if run.skips_leaf_keys => LeafKeys::Unused,
-                Some(folder) if self.identity.is_some() => LeafKeys::Copied(folder.key_files(&self.wanted)),
+                Some(folder) if self.identity.is_some() => {
+                    LeafKeys::Copied(folder.key_files(&self.wanted))
+                }
                 _ => LeafKeys::Decrypted,
             },
         };

@@ -1,7 +1,9 @@
 //! Compares `out` with what it should hold, and makes it so without losing anyone's work.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,22 +13,28 @@ use time::OffsetDateTime;
 use super::render::{Expected, Renderer};
 use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::notice::NoticeKind;
-use crate::ops::{Action, Changed, OutputScope, Plan, Progress, Reason, Target};
-use crate::spec::{Content, FileAccess, Wanted, WantedOutput};
-use crate::state::WrittenOutputs;
-use crate::store::disk::{self, NewFile};
+use crate::ops::{Action, Changed, Context, OutputScope, Plan, Progress, Reason, Target};
+use crate::spec::{Content, FileAccess, Shape, Wanted, WantedOutput};
+use crate::state::{State, WrittenOutputs};
+use crate::store::disk::{self, Contents, NewFile};
 use crate::store::{Ownership, Readers};
 use crate::text::{Wiped, list_some};
 use crate::x509::Fingerprint;
 
+/// With more outputs than this, each is made again as it is written. That takes a tenth longer, and
+/// saves a quarter of the memory.
+const KEPT_IN_MEMORY: usize = 8192;
+
 /// The differences between `out` and what it should hold.
 pub(crate) struct FolderChanges<'a> {
     out: &'a Path,
-    changes: Vec<Change>,
+    changes: Vec<Change<'a>>,
 }
 
-struct Change {
-    relative: String,
+struct Change<'a> {
+    relative: Cow<'a, str>,
+    /// `None` for a file that no output has any more.
+    shape: Option<&'a Shape>,
     path: PathBuf,
     expected: Expected,
     readers: Readers,
@@ -45,7 +53,7 @@ struct Compared<'a> {
     digest: Option<Fingerprint>,
     /// When the last leaf in it ends.
     end: Option<OffsetDateTime>,
-    change: Option<Change>,
+    change: Option<Change<'a>>,
 }
 
 impl<'a> FolderChanges<'a> {
@@ -53,7 +61,7 @@ impl<'a> FolderChanges<'a> {
     /// about to be made.
     pub(crate) fn find(
         out: &'a Path,
-        wanted: &Wanted,
+        wanted: &'a Wanted,
         changed: &mut Changed,
     ) -> Result<Self, ProjectError> {
         let finder = Finder {
@@ -129,7 +137,7 @@ impl<'a> FolderChanges<'a> {
         self.writes().any(|change| change.reason != Reason::Missing)
     }
 
-    fn writes(&self) -> impl Iterator<Item = &Change> {
+    fn writes(&self) -> impl Iterator<Item = &Change<'a>> {
         self.changes
             .iter()
             .filter(|change| !matches!(change.expected, Expected::Nothing))
@@ -149,26 +157,21 @@ impl<'a> FolderChanges<'a> {
         }
     }
 
-    pub(crate) fn make(&self, observer: &(dyn Fn(Progress) + Sync)) -> Result<(), ProjectError> {
+    /// `state` is the one in which the changes were found.
+    pub(crate) fn make(&self, cx: &Context<'_>, state: &State) -> Result<(), ProjectError> {
         disk::ignore_in_git(self.out)
             .map_err(|error| ProjectError::write(&self.out.join(".gitignore"), error))?;
-        let files = self
-            .changes
-            .iter()
-            .filter_map(|change| match &change.expected {
-                Expected::Bytes(bytes) => Some(NewFile {
-                    path: &change.path,
-                    bytes,
-                    readers: change.readers,
-                    ownership: change.ownership,
-                }),
-                Expected::Unknown | Expected::Nothing => None,
-            });
-        let files: Vec<_> = files.collect();
+        let renderer = Renderer::new(cx.wanted, state);
+        let files = Vec::from_iter(self.writes().map(|change| NewFile {
+            path: &change.path,
+            bytes: (change, &renderer),
+            readers: change.readers,
+            ownership: change.ownership,
+        }));
         let (done, total) = (AtomicUsize::new(0), files.len());
         disk::replace_all(&files, &|| {
             let done = done.fetch_add(1, Ordering::Relaxed) + 1;
-            observer(Progress::Writing { done, total });
+            (cx.observer)(Progress::Writing { done, total });
         })?;
 
         for change in self
@@ -179,6 +182,23 @@ impl<'a> FolderChanges<'a> {
             disk::delete(&change.path, self.out)?;
         }
         Ok(())
+    }
+}
+
+impl Contents for (&Change<'_>, &Renderer<'_>) {
+    fn write_to(&self, file: &mut File) -> io::Result<()> {
+        let (change, renderer) = self;
+        if let Expected::Bytes(bytes) = &change.expected {
+            return file.write_all(bytes);
+        }
+        let made = change
+            .shape
+            .and_then(|shape| renderer.render(shape).transpose());
+        file.write_all(
+            &made
+                .ok_or(io::ErrorKind::InvalidData)?
+                .map_err(io::Error::other)?,
+        )
     }
 }
 
@@ -268,7 +288,17 @@ impl Finder<'_> {
             None => Ownership::default(),
         };
         let change = if should_exist || self.written().is_current(&output.path) {
-            self.compare(&output.path, expected, readers, ownership)?
+            let change = self.compare(output.path.as_str().into(), expected, readers, ownership)?;
+            let is_kept = !should_exist || self.renderer.wanted.outputs.len() <= KEPT_IN_MEMORY;
+            change.map(|change| Change {
+                shape: Some(&output.shape),
+                expected: if is_kept {
+                    change.expected
+                } else {
+                    Expected::Unknown
+                },
+                ..change
+            })
         } else {
             None
         };
@@ -313,7 +343,7 @@ impl Finder<'_> {
     }
 
     /// Our files at the paths that no output has any more.
-    fn stale(&self, compared: &[Compared<'_>]) -> Result<Vec<Change>, ProjectError> {
+    fn stale(&self, compared: &[Compared<'_>]) -> Result<Vec<Change<'static>>, ProjectError> {
         let handled = compared
             .iter()
             .filter(|each| each.should_exist || each.change.is_some());
@@ -330,7 +360,7 @@ impl Finder<'_> {
             .filter(|path| !handled.contains(path) && is_below_out(path))
         {
             let change = self.compare(
-                path,
+                path.to_owned().into(),
                 Expected::Nothing,
                 Readers::Anyone,
                 Ownership::default(),
@@ -342,14 +372,14 @@ impl Finder<'_> {
         Ok(changes)
     }
 
-    fn compare(
+    fn compare<'w>(
         &self,
-        relative: &str,
+        relative: Cow<'w, str>,
         expected: Expected,
         readers: Readers,
         ownership: Ownership,
-    ) -> Result<Option<Change>, ProjectError> {
-        let path = self.out.join(relative);
+    ) -> Result<Option<Change<'w>>, ProjectError> {
+        let path = self.out.join(&*relative);
         let found = if self.exists {
             disk::read(&path)
         } else {
@@ -381,9 +411,9 @@ impl Finder<'_> {
             (Some(_), Expected::Nothing) => (Reason::NotInSpec, None),
             (Some(_), _) => (Reason::Outdated, None),
         };
-        let relative = relative.to_owned();
         Ok(Some(Change {
             relative,
+            shape: None,
             path,
             expected,
             readers,

@@ -22,7 +22,7 @@ use crate::x509::{Certificate, Identity, KeyEncoding, PrivateKey, chain_pem, pem
 /// What an output should hold.
 pub(super) enum Expected {
     Bytes(Wiped),
-    /// Something new, which a preview cannot know yet.
+    /// Something that is not made yet, as in a preview.
     Unknown,
     Nothing,
 }

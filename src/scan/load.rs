@@ -45,7 +45,18 @@ const YAML_MARKS: [&str; 10] = [
 ];
 
 /// Further text that makes a file in a folder worth a closer look: PEM, a port, and JSON's keys.
-const OTHER_MARKS: [&str; 10] = ["BEGIN ", content::BEGIN_IN_BASE64, "2379", "ETCD", "Etcd", "apiVersion", "\"data\"", "\"stringData\"", "\"endpoints\"", "\"services\""];
+const OTHER_MARKS: [&str; 10] = [
+    "BEGIN ",
+    content::BEGIN_IN_BASE64,
+    "2379",
+    "ETCD",
+    "Etcd",
+    "apiVersion",
+    "\"data\"",
+    "\"stringData\"",
+    "\"endpoints\"",
+    "\"services\"",
+];
 
 /// Finds any mark in one pass, which is all that most files of a node get.
 static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -326,7 +337,9 @@ impl Source {
 
     /// Whether neither its name nor its bytes have anything that the rest of this file looks for.
     fn is_bystander(&self, extension: &str, bytes: &[u8]) -> bool {
-        let is_promising = [&EXTENSIONS[..], &TEMPLATE_EXTENSIONS, &["yaml", "yml"]].iter().any(|list| list.contains(&extension));
+        let is_promising = [&EXTENSIONS[..], &TEMPLATE_EXTENSIONS, &["yaml", "yml"]]
+            .iter()
+            .any(|list| list.contains(&extension));
         !(self.is_named
             || is_promising
             || mentions_etcd(&self.file_name())

@@ -49,7 +49,7 @@ pub(crate) fn ignore_in_git(folder: &Path) -> io::Result<()> {
     }
     let file = NewFile {
         path: &path,
-        bytes: &rules,
+        bytes: &rules[..],
         readers: Readers::Anyone,
         ownership: Default::default(),
     };
@@ -227,10 +227,21 @@ impl<'a> Drafts<'a> {
 /// worth waiting for other programs' data.
 const SYNC_EACH_UP_TO: usize = 100;
 
+/// What a new file holds, which need not be in memory until it is written.
+pub(crate) trait Contents: Sync {
+    fn write_to(&self, file: &mut File) -> io::Result<()>;
+}
+
+impl Contents for &[u8] {
+    fn write_to(&self, file: &mut File) -> io::Result<()> {
+        file.write_all(self)
+    }
+}
+
 #[derive(Clone, Copy)]
-pub(crate) struct NewFile<'a> {
+pub(crate) struct NewFile<'a, C = &'a [u8]> {
     pub(crate) path: &'a Path,
-    pub(crate) bytes: &'a [u8],
+    pub(crate) bytes: C,
     /// Who may read it at most, from the moment it exists.
     pub(crate) readers: Readers,
     pub(crate) ownership: Ownership,
@@ -272,7 +283,7 @@ pub(crate) fn replace(file: NewFile<'_>) -> Result<(), WriteFailure> {
 /// So a full disk stops the run before anything is replaced, and a key and its certificate change
 /// within moments of each other. The caller must hold the store's lock.
 pub(crate) fn replace_all(
-    files: &[NewFile<'_>],
+    files: &[NewFile<'_, impl Contents>],
     tick: &(dyn Fn() + Sync),
 ) -> Result<(), WriteFailure> {
     let mut drafts = Drafts::default();
@@ -347,7 +358,7 @@ pub(crate) fn create_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.inspect_err(|_| drop(fs::remove_file(path)))
 }
 
-fn write_draft(file: &NewFile<'_>, draft: &Draft, sync: bool) -> io::Result<()> {
+fn write_draft(file: &NewFile<'_, impl Contents>, draft: &Draft, sync: bool) -> io::Result<()> {
     let (path, old) = match draft {
         Draft::Beside(path) => (path, fs::metadata(file.path).ok()),
         Draft::InNewFolder(path) => (path, None),
@@ -361,6 +372,6 @@ fn write_draft(file: &NewFile<'_>, draft: &Draft, sync: bool) -> io::Result<()> 
         _ => Err(error),
     })?;
     file.ownership.give_to(&handle)?;
-    handle.write_all(file.bytes)?;
+    file.bytes.write_to(&mut handle)?;
     if sync { handle.sync_all() } else { Ok(()) }
 }

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use zeroize::Zeroizing;
 
 use super::blobs::{Blobs, Interrupted, SAVED, keyset_in};
+use super::disk;
 use crate::error::{ErrorKind, ProjectError, Remedy, shown};
 use crate::keyset::{Decrypted, ENCRYPTED, Keyset};
 use crate::spec::Recipients;
-use super::disk;
 use crate::state::{State, WrittenOutputs};
-use crate::value::LeafId;
 use crate::text::{self, TextError, Wiped};
+use crate::value::LeafId;
 use crate::x509::{Fingerprint, PrivateKey, pem};
 
 /// How one run treats the store's keys.
@@ -89,7 +89,9 @@ impl Cipher<'_> {
             return None;
         };
         let (bytes, _) = disk::read(files.get(leaf)?).ok()??;
-        let blocks = written.has_written(Fingerprint::of(&bytes)).then(|| pem::scan(&bytes).blocks)?;
+        let blocks = written
+            .has_written(Fingerprint::of(&bytes))
+            .then(|| pem::scan(&bytes).blocks)?;
         PrivateKey::from_stored_der(&blocks.first()?.der).ok()
     }
 

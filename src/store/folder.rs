@@ -1,14 +1,17 @@
 //! A store in a folder.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
+
+use aws_lc_rs::digest::{Context, SHA256, digest};
+use data_encoding::HEXLOWER;
 
 use super::access::{self, Readers};
 use super::blobs::{FOLDERS, SAVED};
 use super::disk::{self, NewFile};
 use super::interface::{Access, Blob, Store, Version};
-use crate::x509::Fingerprint;
+use crate::text::Wiped;
 
 /// Renaming over a locked file would defeat the lock, so it has a file of its own.
 const LOCK: &str = "etcd-pki/lock";
@@ -107,7 +110,7 @@ impl Store for FolderStore {
         bytes: &[u8],
         expected: Option<&Version>,
     ) -> io::Result<Option<Version>> {
-        if self.read(name)?.as_ref().map(Blob::version) != expected {
+        if version_on_disk(&self.path(name)?)?.as_ref() != expected {
             return Ok(None);
         }
         disk::ignore_in_git(&self.root)?;
@@ -170,7 +173,26 @@ impl Store for FolderStore {
 }
 
 fn version_of(bytes: &[u8]) -> Version {
-    Version::new(Fingerprint::of(bytes))
+    Version::new(HEXLOWER.encode(digest(&SHA256, bytes).as_ref()))
+}
+
+/// Reads a piece at a time, since a large state would otherwise be in memory twice.
+fn version_on_disk(path: &Path) -> io::Result<Option<Version>> {
+    if !path.is_file() {
+        return Ok(disk::read(path)?.map(|(bytes, _)| version_of(&bytes)));
+    }
+    let (mut file, mut hasher) = (File::open(path)?, Context::new(&SHA256));
+    let mut piece = Wiped::new(vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut piece)? {
+            0 => {
+                return Ok(Some(Version::new(
+                    HEXLOWER.encode(hasher.finish().as_ref()),
+                )));
+            }
+            length => hasher.update(&piece[..length]),
+        }
+    }
 }
 
 struct WriteLock {

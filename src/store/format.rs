@@ -230,6 +230,8 @@ fn to_json(state: &State, storage: &Storage) -> Result<Wiped, serde_json::Error>
     serde_json::to_writer(&mut *bytes, &body)?;
     let checksum = Fingerprint::of(&bytes[start..]);
     bytes.extend(format!(",\"sha256\":{}}}\n", serde_json::to_string(&checksum)?).bytes());
+    // Wiping would bring all the spare room into memory.
+    bytes.shrink_to_fit();
     Ok(bytes)
 }
 
@@ -260,16 +262,27 @@ pub(super) fn decode(
     let body: Body<BTreeMap<Name, Ledger>, BTreeMap<LeafId, LeafRecord>, WrittenOutputs> =
         body.map_err(malformed(path))?;
     // One key is decrypted whatever else is at hand, so that the wrong identity never passes.
-    let mut encrypted = body.leaves.values().filter_map(|record| record.encrypted_key.as_ref());
+    let mut encrypted = body
+        .leaves
+        .values()
+        .filter_map(|record| record.encrypted_key.as_ref());
     if let Some(first) = encrypted.next() {
         cipher.decrypt_key(path, first.as_bytes())?;
     }
     let leaves = body.leaves.par_iter().map(|(id, record)| {
-        let text = record.encrypted_key.as_ref().filter(|_| !matches!(cipher.leaf_keys, LeafKeys::Unused));
-        let copied = text.and_then(|_| record.to_leaf(Some(cipher.copy_of_key(id, &body.outputs)?)));
+        let text = record
+            .encrypted_key
+            .as_ref()
+            .filter(|_| !matches!(cipher.leaf_keys, LeafKeys::Unused));
+        let copied =
+            text.and_then(|_| record.to_leaf(Some(cipher.copy_of_key(id, &body.outputs)?)));
         let leaf = match (copied, text) {
             (Some(leaf), _) => Some(leaf),
-            (None, Some(text)) => record.to_leaf(cipher.decrypt_key(path, text.as_bytes())?.map(|(key, _)| key)),
+            (None, Some(text)) => record.to_leaf(
+                cipher
+                    .decrypt_key(path, text.as_bytes())?
+                    .map(|(key, _)| key),
+            ),
             (None, None) => record.to_leaf(None),
         };
         let damaged = || ProjectError::damaged(path, format!("the leaf {id} cannot be read"));

@@ -19,8 +19,8 @@ mod transaction;
 pub(crate) use access::{Ownership, Readers};
 pub(crate) use blobs::{Interrupted, SAVED};
 pub(crate) use copy::{Copier, UnusedCopy, unfit_destination};
-pub(crate) use encryption::{Cipher, KeyFiles, LeafKeys};
 pub use encryption::{AgeIdentity, AgeIdentityError};
+pub(crate) use encryption::{Cipher, KeyFiles, LeafKeys};
 pub use folder::FolderStore;
 pub use interface::{Access, Blob, MemoryStore, Store, Version};
 #[cfg(feature = "kubernetes")]

@@ -23,8 +23,8 @@ use std::path::PathBuf;
 
 use zeroize::Zeroizing;
 
-use super::encryption::LeafKeys;
 use super::blobs::{Blobs, Interrupted, STATE, keyset_blob, keyset_in};
+use super::encryption::LeafKeys;
 use super::encryption::{Archive, Cipher};
 use super::format::{self, Encryption, Journal, JournalEntry, Storage};
 use super::interface::{Blob, Store, Version};

@@ -364,7 +364,10 @@ fn a_user_who_is_not_root_gets_sudo() {
         r#"echo sudo "$@" >>"$HERE/sudone"; shift; exec "$@""#,
     );
     remote.pki("install a").ok();
-    assert_eq!(remote.0.read("sudone"), "sudo -n true\nsudo -n sh\n".repeat(2));
+    assert_eq!(
+        remote.0.read("sudone"),
+        "sudo -n true\nsudo -n sh\n".repeat(2)
+    );
     assert!(remote.is_current("a"));
 }
 
