@@ -220,12 +220,7 @@ impl ErrorKind {
 impl ProjectError {
     /// What kind of error it is.
     pub fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Refused(Refusal::Guards { .. }) => ErrorKind::Guards,
-            Self::Refused(Refusal::Other(details))
-            | Self::Failed(details)
-            | Self::Unfinished(details) => details.kind,
-        }
+        self.details().map_or(ErrorKind::Guards, |own| own.kind)
     }
 
     /// What the caller can do about it, where that is something that this library can do.
@@ -238,43 +233,39 @@ impl ProjectError {
         }
     }
 
-    pub(crate) fn suggest(mut self, remedies: impl IntoIterator<Item = Remedy>) -> Self {
-        if let Self::Refused(Refusal::Other(details))
-        | Self::Failed(details)
-        | Self::Unfinished(details) = &mut self
-        {
-            details.remedies.extend(remedies);
-        }
-        self
+    pub(crate) fn suggest(self, remedies: impl IntoIterator<Item = Remedy>) -> Self {
+        self.amended(|details| details.remedies.extend(remedies))
     }
 
-    pub(crate) fn caused_by(mut self, cause: impl Error + Send + Sync + 'static) -> Self {
-        if let Self::Refused(Refusal::Other(details))
-        | Self::Failed(details)
-        | Self::Unfinished(details) = &mut self
-        {
-            details.source = Some(Box::new(cause));
-        }
-        self
+    pub(crate) fn caused_by(self, cause: impl Error + Send + Sync + 'static) -> Self {
+        self.amended(|details| details.source = Some(Box::new(cause)))
     }
 
-    pub(crate) fn with_work(mut self, work: impl Any + Send + Sync) -> Self {
-        if let Self::Refused(Refusal::Other(details))
-        | Self::Failed(details)
-        | Self::Unfinished(details) = &mut self
-        {
-            details.work = Some(Box::new(work));
-        }
-        self
+    pub(crate) fn with_work(self, work: impl Any + Send + Sync) -> Self {
+        self.amended(|details| details.work = Some(Box::new(work)))
     }
 
     pub(crate) fn work<T: Any>(&self) -> Option<&T> {
+        self.details()?.work.as_ref()?.downcast_ref()
+    }
+
+    fn details(&self) -> Option<&ErrorDetails> {
         match self {
-            Self::Refused(Refusal::Other(details))
-            | Self::Failed(details)
-            | Self::Unfinished(details) => details.work.as_ref()?.downcast_ref(),
-            _ => None,
+            Self::Refused(Refusal::Guards { .. }) => None,
+            Self::Refused(Refusal::Other(own)) | Self::Failed(own) | Self::Unfinished(own) => {
+                Some(own)
+            }
         }
+    }
+
+    fn amended(mut self, change: impl FnOnce(&mut ErrorDetails)) -> Self {
+        if let Self::Refused(Refusal::Other(details))
+        | Self::Failed(details)
+        | Self::Unfinished(details) = &mut self
+        {
+            change(details);
+        }
+        self
     }
 
     /// The error's cause, if it has this type.
@@ -323,11 +314,8 @@ impl ProjectError {
         known: impl IntoIterator<Item: AsRef<str>>,
     ) -> Self {
         let nearest = nearest(name, known);
-        let hint = suggestion(
-            "the nearest is",
-            name,
-            nearest.as_ref().map_or("", AsRef::as_ref),
-        );
+        let nearest = nearest.as_ref().map_or("", AsRef::as_ref);
+        let hint = suggestion("the nearest is", name, nearest);
         ErrorKind::Argument.error(format_args!(
             "the spec has no {what} `{}`; {hint}",
             printable(name)
@@ -355,11 +343,8 @@ pub(crate) fn lines(items: impl IntoIterator<Item: Display>) -> String {
     const MOST: usize = 50;
     let mut items = items.into_iter();
     let line = |item: String| format!("\n  {}", printable(&item));
-    let text: String = items
-        .by_ref()
-        .take(MOST)
-        .map(|item| line(item.to_string()))
-        .collect();
+    let shown = items.by_ref().take(MOST);
+    let text: String = shown.map(|item| line(item.to_string())).collect();
     match items.count() {
         0 => text,
         rest => text + &line(format!("and {rest} more")),

@@ -118,13 +118,11 @@ struct Outage {
 impl Outage {
     fn error(message: &str, retry_after: Option<Duration>) -> io::Error {
         let message = printable(message).into_owned();
-        io::Error::new(
-            ErrorKind::NotConnected,
-            Self {
-                message,
-                retry_after,
-            },
-        )
+        let outage = Self {
+            message,
+            retry_after,
+        };
+        io::Error::new(ErrorKind::NotConnected, outage)
     }
 }
 

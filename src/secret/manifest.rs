@@ -44,7 +44,7 @@ const TLS_KEYS: [&str; 2] = ["tls.crt", "tls.key"];
 pub struct Secret {
     metadata: Metadata,
     secret_type: String,
-    pub(crate) immutable: bool,
+    pub(super) immutable: bool,
     data: BTreeMap<String, Wiped>,
     /// The sizes that the API server limits. They are kept so that adding to them stays cheap.
     data_bytes: usize,
@@ -336,13 +336,13 @@ impl DataObject {
             namespace: word(node, &["metadata", "namespace"]).map(str::to_owned),
             values: values.into_iter().map(share).collect(),
             is_secret: false,
-            secret_type: word(node, &["type"]).unwrap_or("Opaque").to_owned(),
+            secret_type: word(node, &["type"]).unwrap_or(OPAQUE).to_owned(),
             is_from_cert_manager: field(node, &["metadata", "annotations", CERT_MANAGER]).is_some(),
         }
     }
 
     pub(crate) fn is_tls(&self) -> bool {
-        self.secret_type == "kubernetes.io/tls"
+        self.secret_type == TLS
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&Bytes> {

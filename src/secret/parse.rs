@@ -66,12 +66,9 @@ impl Secret {
         let metadata = require(node, "metadata")?;
         metadata.map()?;
         let mut secret = Self::opaque(require(metadata, "name")?.word()?)?;
-        match field(metadata, &["namespace"])
-            .map(Node::word)
-            .transpose()?
-        {
-            None | Some("") => {}
-            Some(namespace) => secret = secret.with_namespace(namespace)?,
+        let namespace = field(metadata, &["namespace"]).map_or(Ok(""), Node::word)?;
+        if !namespace.is_empty() {
+            secret = secret.with_namespace(namespace)?;
         }
         for label in entries(metadata, "labels")? {
             secret = secret.with_label(&label.key, text_of(label)?.trim())?;
@@ -94,21 +91,12 @@ impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let root = &Node::deserialize(deserializer)?;
         // As the API server does, refuse a value such as `0123` that has lost its spelling.
-        let names = [["metadata", "name"], ["metadata", "namespace"]];
-        let maps: [&[&str]; 4] = [
-            &["data"],
-            &["stringData"],
-            &["metadata", "labels"],
-            &["metadata", "annotations"],
-        ];
-        let entries = maps
-            .iter()
-            .filter_map(|path| field(root, path))
-            .flat_map(Node::entries);
-        let mut texts = names
-            .iter()
-            .filter_map(|path| field(root, path))
-            .chain(entries.map(|entry| &entry.value));
+        let in_metadata = |key| field(root, &["metadata", key]);
+        let data = ["data", "stringData"].map(|key| field(root, &[key]));
+        let maps = [data, ["labels", "annotations"].map(in_metadata)];
+        let entries = maps.into_iter().flatten().flatten().flat_map(Node::entries);
+        let names = ["name", "namespace"].into_iter().filter_map(in_metadata);
+        let mut texts = names.chain(entries.map(|entry| &entry.value));
         if let Some(node) =
             texts.find(|node| matches!(node.spelling, Spelling::Boolean | Spelling::Integer))
         {

@@ -4,17 +4,15 @@
 mod token;
 mod vault;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io};
 
 use zeroize::Zeroizing;
 
 use crate::text::variable;
 use crate::value::SignerUri;
 use crate::x509::KeyProvider;
-#[cfg(feature = "pkcs11")]
-use token::{Module, Token};
 pub use vault::Vault;
 
 /// The PKCS#11 module and the PIN for the tokens that a spec names under `keysets[].signer`.
@@ -32,80 +30,74 @@ pub use vault::Vault;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Default)]
-#[non_exhaustive]
+#[cfg_attr(not(feature = "pkcs11"), expect(dead_code))]
 pub struct Pkcs11 {
+    module: Option<PathBuf>,
+    pin: Option<Zeroizing<String>>,
     #[cfg(feature = "pkcs11")]
-    module: Arc<Module>,
+    logins: Arc<token::Logins>,
 }
 
 impl Pkcs11 {
     /// `module` is the vendor's shared library. Leave `pin` out for a reader with its own keypad.
     pub fn new(module: impl Into<PathBuf>, pin: Option<&str>) -> Self {
-        Self::with(Settings {
-            module: Some(module.into()),
-            pin: pin.map(|pin| Zeroizing::new(pin.to_owned())),
-        })
+        Self::with(Some(module.into()), pin.map(str::to_owned))
     }
 
     /// Takes them from `PKI_PKCS11_MODULE` and `PKI_PKCS11_PIN`. An empty variable counts as unset.
     pub fn from_env() -> Self {
         let module = variable(MODULE_VARIABLE);
         let pin = variable(PIN_VARIABLE).and_then(|pin| pin.into_string().ok());
-        Self::with(Settings {
-            module: module.map(PathBuf::from),
-            pin: pin.map(Zeroizing::new),
-        })
+        Self::with(module.map(PathBuf::from), pin)
     }
-}
 
-#[cfg(feature = "pkcs11")]
-impl Pkcs11 {
-    fn with(settings: Settings) -> Self {
+    fn with(module: Option<PathBuf>, pin: Option<String>) -> Self {
         Self {
-            module: Arc::new(Module::new(settings)),
+            module,
+            pin: pin.map(Zeroizing::new),
+            #[cfg(feature = "pkcs11")]
+            logins: Arc::default(),
         }
     }
 
     pub(crate) fn token(&self, uri: &SignerUri) -> Arc<dyn KeyProvider> {
-        Arc::new(Token::new(Arc::clone(&self.module), uri.clone()))
+        let (pkcs11, uri) = (self.clone(), uri.clone());
+        Arc::new(Token { pkcs11, uri })
+    }
+}
+
+/// The keys on one token.
+#[derive(Clone)]
+struct Token {
+    #[cfg_attr(not(feature = "pkcs11"), expect(dead_code))]
+    pkcs11: Pkcs11,
+    uri: SignerUri,
+}
+
+impl Token {
+    fn error(&self, reason: impl fmt::Display) -> io::Error {
+        io::Error::other(format!("{}: {reason}", self.uri))
     }
 }
 
 #[cfg(not(feature = "pkcs11"))]
 mod without_feature {
-    use std::io;
-
-    use super::{Arc, KeyProvider, Pkcs11, Settings, SignerUri};
+    use super::{Arc, KeyProvider, Token, io};
     use crate::x509::{KeyAlgorithm, PublicKey, Signer};
 
-    impl Pkcs11 {
-        pub(crate) fn with(_: Settings) -> Self {
-            Self {}
-        }
-
-        pub(crate) fn token(&self, uri: &SignerUri) -> Arc<dyn KeyProvider> {
-            Arc::new(Unsupported(uri.clone()))
+    impl Token {
+        fn unsupported(&self) -> io::Error {
+            self.error("this build has no support for tokens; build etcd-pki with the Cargo feature `pkcs11`")
         }
     }
 
-    struct Unsupported(SignerUri);
-
-    impl Unsupported {
-        fn error(&self) -> io::Error {
-            io::Error::other(format!(
-                "{}: this build has no support for tokens; build etcd-pki with the Cargo feature `pkcs11`",
-                self.0
-            ))
-        }
-    }
-
-    impl KeyProvider for Unsupported {
+    impl KeyProvider for Token {
         fn generate(&self, _: &str, _: KeyAlgorithm) -> io::Result<Arc<dyn Signer>> {
-            Err(self.error())
+            Err(self.unsupported())
         }
 
         fn find(&self, _: &PublicKey) -> io::Result<Option<Arc<dyn Signer>>> {
-            Err(self.error())
+            Err(self.unsupported())
         }
     }
 }
@@ -116,16 +108,8 @@ impl fmt::Debug for Pkcs11 {
     }
 }
 
-pub(crate) const MODULE_VARIABLE: &str = "PKI_PKCS11_MODULE";
-pub(crate) const PIN_VARIABLE: &str = "PKI_PKCS11_PIN";
-
-/// What it takes to reach a token.
-#[derive(Default)]
-#[cfg_attr(not(feature = "pkcs11"), expect(dead_code))]
-pub(crate) struct Settings {
-    pub(crate) module: Option<PathBuf>,
-    pub(crate) pin: Option<Zeroizing<String>>,
-}
+const MODULE_VARIABLE: &str = "PKI_PKCS11_MODULE";
+const PIN_VARIABLE: &str = "PKI_PKCS11_PIN";
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -12,28 +12,17 @@ use cryptoki::session::{Session, UserType};
 use cryptoki::slot::{Slot, SlotInfo, TokenInfo};
 use cryptoki::types::AuthPin;
 
-use super::{MODULE_VARIABLE, PIN_VARIABLE, Settings, lock};
+use super::{MODULE_VARIABLE, PIN_VARIABLE, Token, lock};
 use crate::text::list_some;
-use crate::value::SignerUri;
 use crate::x509::{KeyAlgorithm, KeyProvider, PublicKey, Signer, random, raw};
-
-pub(crate) struct Token {
-    module: Arc<Module>,
-    uri: SignerUri,
-}
 
 type Pair = (ObjectHandle, PublicKey);
 
 impl Token {
-    pub(crate) fn new(module: Arc<Module>, uri: SignerUri) -> Self {
-        Self { module, uri }
-    }
-
     /// The keys that match `filter`.
     fn search(&self, filter: &[Attribute]) -> io::Result<Vec<Arc<dyn Signer>>> {
-        let session = self.module.session(&self.uri)?;
-        let pairs =
-            key_pairs(&lock(&session), filter).map_err(failed(&self.uri, "list the keys"))?;
+        let session = self.session()?;
+        let pairs = key_pairs(&lock(&session), filter).map_err(self.failed("list the keys"))?;
         Ok(pairs
             .into_iter()
             .map(|pair| self.signer(&session, pair))
@@ -43,8 +32,7 @@ impl Token {
     fn signer(&self, session: &SharedSession, (handle, public): Pair) -> Arc<dyn Signer> {
         Arc::new(Key {
             session: Arc::clone(session),
-            module: Arc::clone(&self.module),
-            uri: self.uri.clone(),
+            token: self.clone(),
             handle,
             public,
         })
@@ -78,12 +66,9 @@ impl KeyProvider for Token {
             (KeyAlgorithm::Rsa3072, _) => rsa(3072),
             (KeyAlgorithm::Rsa4096, _) => rsa(4096),
             _ => {
-                return Err(token_error(
-                    &self.uri,
-                    format!(
-                        "a key on a token is RSA or ECDSA, not {algorithm}; give the keyset a `key`"
-                    ),
-                ));
+                return Err(self.error(format!(
+                    "a key on a token is RSA or ECDSA, not {algorithm}; give the keyset a `key`"
+                )));
             }
         };
         let id = random::<20>().map_err(io::Error::other)?;
@@ -108,7 +93,7 @@ impl KeyProvider for Token {
             Attribute::Unwrap(false),
         ]);
 
-        let shared = self.module.session(&self.uri)?;
+        let shared = self.session()?;
         let session = lock(&shared);
         // nShield needs to be told that a public key is not private, and CloudHSM refuses to be.
         let open = [&public[..], &[Attribute::Private(false)]].concat();
@@ -124,27 +109,19 @@ impl KeyProvider for Token {
             made => made,
         };
         let made = made.and_then(|(public, private)| Ok((private, public_key(&session, public)?)));
-        match made.map_err(failed(&self.uri, "make a key"))? {
+        match made.map_err(self.failed("make a key"))? {
             (handle, Some(public)) => Ok(self.signer(&shared, (handle, public))),
-            (_, None) => Err(token_error(
-                &self.uri,
-                "the token does not give the new key's public half",
-            )),
+            (_, None) => Err(self.error("the token does not give the new key's public half")),
         }
     }
 
     fn find(&self, key: &PublicKey) -> io::Result<Option<Arc<dyn Signer>>> {
-        Ok(self
-            .search(&[])?
-            .into_iter()
-            .find(|signer| signer.public_key() == key))
+        let mut all = self.search(&[])?.into_iter();
+        Ok(all.find(|signer| signer.public_key() == key))
     }
 
     fn existing(&self) -> io::Result<Option<Arc<dyn Signer>>> {
-        let label = self
-            .uri
-            .get("object")
-            .map(|label| Attribute::Label(label.into()));
+        let label = self.uri.get("object").map(Vec::from).map(Attribute::Label);
         let id = self.uri.get("id").map(|id| Attribute::Id(id.into()));
         let filter = Vec::from_iter(label.into_iter().chain(id));
         if filter.is_empty() {
@@ -152,15 +129,11 @@ impl KeyProvider for Token {
         }
         let mut keys = self.search(&filter)?;
         match keys.len() {
-            0 => Err(token_error(
-                &self.uri,
+            0 => Err(self.error(
                 "the token has no such RSA or ECDSA key pair; correct the URI, or drop object= and id= to have a key made",
             )),
             1 => Ok(keys.pop()),
-            _ => Err(token_error(
-                &self.uri,
-                "several keys match; add id= to the URI",
-            )),
+            _ => Err(self.error("several keys match; add id= to the URI")),
         }
     }
 }
@@ -168,14 +141,8 @@ impl KeyProvider for Token {
 /// Each private key that can sign and matches `filter`, with its public half. A private ECDSA key
 /// does not tell its point, so that comes from the public key with the same id, or else label.
 fn key_pairs(session: &Session, filter: &[Attribute]) -> Result<Vec<Pair>, Error> {
-    let template = [
-        &[
-            Attribute::Class(ObjectClass::PRIVATE_KEY),
-            Attribute::Sign(true),
-        ],
-        filter,
-    ]
-    .concat();
+    let class = Attribute::Class(ObjectClass::PRIVATE_KEY);
+    let template = [&[class, Attribute::Sign(true)], filter].concat();
     let mut pairs = Vec::new();
     for private in session.find_objects(&template)? {
         if let Some(public) = public_key(session, private)? {
@@ -216,8 +183,7 @@ fn public_key(session: &Session, object: ObjectHandle) -> Result<Option<PublicKe
 
 struct Key {
     session: SharedSession,
-    module: Arc<Module>,
-    uri: SignerUri,
+    token: Token,
     handle: ObjectHandle,
     public: PublicKey,
 }
@@ -231,23 +197,15 @@ impl Signer for Key {
         let prehashed = raw::prehashed(&self.public, message);
         // Many tokens cannot hash, and some allow a key only the mechanism that does.
         let is_rsa = self.public.rsa_bits().is_some();
+        let ecdsa = |hashing| [(Mechanism::Ecdsa, &*prehashed), (hashing, message)];
         let ways = match self.public.algorithm() {
             _ if is_rsa => [
                 (Mechanism::Sha256RsaPkcs, message),
                 (Mechanism::RsaPkcs, &prehashed),
             ],
-            Some(KeyAlgorithm::EcdsaP256) => [
-                (Mechanism::Ecdsa, &*prehashed),
-                (Mechanism::EcdsaSha256, message),
-            ],
-            Some(KeyAlgorithm::EcdsaP384) => [
-                (Mechanism::Ecdsa, &*prehashed),
-                (Mechanism::EcdsaSha384, message),
-            ],
-            _ => [
-                (Mechanism::Ecdsa, &*prehashed),
-                (Mechanism::EcdsaSha512, message),
-            ],
+            Some(KeyAlgorithm::EcdsaP256) => ecdsa(Mechanism::EcdsaSha256),
+            Some(KeyAlgorithm::EcdsaP384) => ecdsa(Mechanism::EcdsaSha384),
+            _ => ecdsa(Mechanism::EcdsaSha512),
         };
 
         let session = lock(&self.session);
@@ -257,17 +215,14 @@ impl Signer for Key {
             if !needs_login {
                 return session
                     .sign(mechanism, self.handle, data)
-                    .map_err(failed(&self.uri, "sign"));
+                    .map_err(self.token.failed("sign"));
             }
             // The login must come once the operation has begun, and cryptoki lets us act at that
             // point only in a signature that is made in parts.
-            let failed = failed(
-                &self.uri,
-                "sign in parts, which a key with CKA_ALWAYS_AUTHENTICATE needs (use a key without that rule, or an RSA key)",
-            );
+            let action = "sign in parts, which a key with CKA_ALWAYS_AUTHENTICATE needs (use a key without that rule, or an RSA key)";
+            let failed = self.token.failed(action);
             session.sign_init(mechanism, self.handle).map_err(&failed)?;
-            self.module
-                .log_in(&session, UserType::ContextSpecific, &self.uri)?;
+            self.token.log_in(&session, UserType::ContextSpecific)?;
             session
                 .sign_update(data)
                 .and_then(|()| session.sign_final())
@@ -285,11 +240,11 @@ impl Signer for Key {
 // Loads the module, finds a token and logs in to it.
 
 /// A session serves one thread at a time.
-pub(crate) type SharedSession = Arc<Mutex<Session>>;
+type SharedSession = Arc<Mutex<Session>>;
 
+/// What all the tokens of one module share.
 #[derive(Default)]
-pub(crate) struct Module {
-    settings: Settings,
+pub(super) struct Logins {
     state: Mutex<State>,
     /// Why a login failed. A token locks itself after a few of those, so there is no second try.
     refusal: Mutex<Option<String>>,
@@ -301,23 +256,15 @@ struct State {
     sessions: HashMap<Slot, SharedSession>,
 }
 
-impl Module {
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self {
-            settings,
-            state: Mutex::default(),
-            refusal: Mutex::default(),
-        }
-    }
-
+impl Token {
     /// A session on the token, logged in.
-    pub(crate) fn session(&self, uri: &SignerUri) -> io::Result<SharedSession> {
-        let mut state = lock(&self.state);
+    fn session(&self) -> io::Result<SharedSession> {
+        let mut state = lock(&self.pkcs11.logins.state);
         let library = match &state.library {
             Some(library) => library.clone(),
-            None => state.library.insert(self.load(uri)?).clone(),
+            None => state.library.insert(self.load()?).clone(),
         };
-        let (slot, token) = find_token(&library, uri)?;
+        let (slot, token) = self.locate(&library)?;
         // A token that was unplugged, or a network module that timed out, has ended the session.
         let is_open = |session: &&SharedSession| lock(session).get_session_info().is_ok();
         if let Some(session) = state.sessions.get(&slot).filter(is_open) {
@@ -329,54 +276,47 @@ impl Module {
         } else {
             library.open_rw_session(slot)
         };
-        let session = session.map_err(failed(uri, "open a session"))?;
+        let session = session.map_err(self.failed("open a session"))?;
         if token.login_required() {
-            if self.settings.pin.is_none() && !token.protected_authentication_path() {
-                return Err(token_error(
-                    uri,
-                    format!("the token needs a PIN; set {PIN_VARIABLE}"),
-                ));
+            if self.pkcs11.pin.is_none() && !token.protected_authentication_path() {
+                return Err(self.error(format!("the token needs a PIN; set {PIN_VARIABLE}")));
             }
-            self.log_in(&session, UserType::User, uri)?;
+            self.log_in(&session, UserType::User)?;
         }
         let session = Arc::new(Mutex::new(session));
         state.sessions.insert(slot, Arc::clone(&session));
         Ok(session)
     }
 
-    fn load(&self, uri: &SignerUri) -> io::Result<Pkcs11> {
-        let Some(path) = &self.settings.module else {
+    fn load(&self) -> io::Result<Pkcs11> {
+        let Some(path) = &self.pkcs11.module else {
             let reason = format!(
                 "no PKCS#11 module was given; set {MODULE_VARIABLE} to the path of the token's library"
             );
-            return Err(token_error(uri, reason));
+            return Err(self.error(reason));
         };
         let library = Pkcs11::new(path).map_err(|error| {
             let path = path.display();
-            token_error(
-                uri,
-                format!("cannot load {path} as a PKCS#11 module: {error}; check {MODULE_VARIABLE}"),
-            )
+            self.error(format!(
+                "cannot load {path} as a PKCS#11 module: {error}; check {MODULE_VARIABLE}"
+            ))
         })?;
         match library.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)) {
             Ok(()) | Err(Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => Ok(library),
-            Err(error) => Err(failed(
-                uri,
-                "start the module, which may lack its configuration",
-            )(error)),
+            Err(error) => {
+                let failed = self.failed("start the module, which may lack its configuration");
+                Err(failed(error))
+            }
         }
     }
 
-    fn log_in(&self, session: &Session, user: UserType, uri: &SignerUri) -> io::Result<()> {
-        let mut refusal = lock(&self.refusal);
+    fn log_in(&self, session: &Session, user: UserType) -> io::Result<()> {
+        let mut refusal = lock(&self.pkcs11.logins.refusal);
         if let Some(refusal) = &*refusal {
             return Err(io::Error::other(refusal.clone()));
         }
-        let pin = self
-            .settings
-            .pin
-            .as_ref()
-            .map(|pin| AuthPin::from(pin.as_str()));
+        let pin = self.pkcs11.pin.as_ref();
+        let pin = pin.map(|pin| AuthPin::from(pin.as_str()));
         let login = match session.login(user, pin.as_ref()) {
             Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => Ok(()),
             Err(Error::Pkcs11(
@@ -386,94 +326,75 @@ impl Module {
                 let reason = format!(
                     "the token refused the PIN, which was tried once; correct {PIN_VARIABLE} before the next run, since more tries may lock the token"
                 );
-                Err(token_error(uri, reason))
+                Err(self.error(reason))
             }
-            Err(Error::Pkcs11(RvError::PinLocked, _)) => Err(token_error(
-                uri,
-                "the PIN is locked; have the token's security officer reset it",
-            )),
-            Err(error) => Err(failed(uri, "log in")(error)),
+            Err(Error::Pkcs11(RvError::PinLocked, _)) => {
+                Err(self.error("the PIN is locked; have the token's security officer reset it"))
+            }
+            Err(error) => Err(self.failed("log in")(error)),
         };
         login.inspect_err(|error| *refusal = Some(error.to_string()))
     }
-}
 
-/// Exactly one token must match, or the PIN might go to the wrong one.
-fn find_token(library: &Pkcs11, uri: &SignerUri) -> io::Result<(Slot, TokenInfo)> {
-    let list = |slot| Ok((slot, library.get_token_info(slot)?));
-    let tokens = library
-        .get_slots_with_initialized_token()
-        .and_then(|slots| slots.into_iter().map(list).collect::<Result<Vec<_>, _>>())
-        .map_err(failed(uri, "list the tokens"))?;
-    let labels = Vec::from_iter(
-        tokens
-            .iter()
-            .map(|(_, token)| format!("`{}`", token.label())),
-    );
+    /// Exactly one token must match, or the PIN might go to the wrong one.
+    fn locate(&self, library: &Pkcs11) -> io::Result<(Slot, TokenInfo)> {
+        let uri = &self.uri;
+        let list = |slot| Ok((slot, library.get_token_info(slot)?));
+        let tokens = library
+            .get_slots_with_initialized_token()
+            .and_then(|slots| slots.into_iter().map(list).collect::<Result<Vec<_>, _>>())
+            .map_err(self.failed("list the tokens"))?;
+        let labels = Vec::from_iter(tokens.iter().map(|(_, each)| format!("`{}`", each.label())));
 
-    let module = library
-        .get_library_info()
-        .map_err(failed(uri, "describe the module"))?;
-    let version = module.library_version();
-    let is_version = uri.get("library-version").is_none_or(|wanted| {
-        let (major, minor) = (version.major(), version.minor());
-        wanted == format!("{major}.{minor}").as_bytes()
-            || (minor == 0 && wanted == major.to_string().as_bytes())
-    });
-    let mut matching = tokens.into_iter().filter(|(slot, token)| {
-        let reader = library.get_slot_info(*slot).ok();
-        let reader = reader.as_ref();
-        let attributes = [
-            ("token", token.label()),
-            ("manufacturer", token.manufacturer_id()),
-            ("model", token.model()),
-            ("serial", token.serial_number()),
-            ("slot-id", &slot.id().to_string()),
-            (
-                "slot-description",
-                reader.map_or("", SlotInfo::slot_description),
-            ),
-            (
-                "slot-manufacturer",
-                reader.map_or("", SlotInfo::manufacturer_id),
-            ),
-            ("library-description", module.library_description()),
-            ("library-manufacturer", module.manufacturer_id()),
-        ];
-        is_version
-            && attributes.iter().all(|(name, value)| {
-                uri.get(name)
-                    .is_none_or(|wanted| wanted == value.as_bytes())
-            })
-    });
-    match (matching.next(), matching.next()) {
-        (Some(only), None) => Ok(only),
-        (Some(_), Some(_)) => Err(token_error(
-            uri,
-            "several tokens match; add serial= to the URI",
-        )),
-        (None, _) if labels.is_empty() => Err(token_error(
-            uri,
-            "the module has no token; connect it, and check the module's configuration",
-        )),
-        (None, _) => Err(token_error(
-            uri,
-            format!("no token matches; the module has {}", list_some(&labels)),
-        )),
+        let module = library
+            .get_library_info()
+            .map_err(self.failed("describe the module"))?;
+        let version = module.library_version();
+        let is_version = uri.get("library-version").is_none_or(|wanted| {
+            let (major, minor) = (version.major(), version.minor());
+            wanted == format!("{major}.{minor}").as_bytes()
+                || (minor == 0 && wanted == major.to_string().as_bytes())
+        });
+        let mut matching = tokens.into_iter().filter(|(slot, token)| {
+            let reader = library.get_slot_info(*slot);
+            let of_reader = |text: fn(&SlotInfo) -> &str| reader.as_ref().map_or("", text);
+            let attributes = [
+                ("token", token.label()),
+                ("manufacturer", token.manufacturer_id()),
+                ("model", token.model()),
+                ("serial", token.serial_number()),
+                ("slot-id", &slot.id().to_string()),
+                ("slot-description", of_reader(SlotInfo::slot_description)),
+                ("slot-manufacturer", of_reader(SlotInfo::manufacturer_id)),
+                ("library-description", module.library_description()),
+                ("library-manufacturer", module.manufacturer_id()),
+            ];
+            is_version
+                && attributes.iter().all(|(name, value)| {
+                    uri.get(name)
+                        .is_none_or(|wanted| wanted == value.as_bytes())
+                })
+        });
+        match (matching.next(), matching.next()) {
+            (Some(only), None) => Ok(only),
+            (Some(_), Some(_)) => Err(self.error("several tokens match; add serial= to the URI")),
+            (None, _) if labels.is_empty() => Err(self.error(
+                "the module has no token; connect it, and check the module's configuration",
+            )),
+            (None, _) => Err(self.error(format!(
+                "no token matches; the module has {}",
+                list_some(&labels)
+            ))),
+        }
     }
-}
 
-pub(crate) fn token_error(uri: &SignerUri, reason: impl AsRef<str>) -> io::Error {
-    io::Error::other(format!("{uri}: {}", reason.as_ref()))
-}
-
-/// cryptoki's own text for a return value is a paragraph of the standard, so the name is given.
-pub(crate) fn failed(uri: &SignerUri, action: &str) -> impl Fn(Error) -> io::Error {
-    move |error| match error {
-        Error::Pkcs11(value, _) => token_error(
-            uri,
-            format!("cannot {action}: the module answered {value:?}"),
-        ),
-        error => token_error(uri, format!("cannot {action}: {error}")),
+    /// cryptoki's own text for a return value is a paragraph of the standard, so the name is given.
+    fn failed(&self, action: &str) -> impl Fn(Error) -> io::Error {
+        move |error| match error {
+            Error::Pkcs11(value, _) => {
+                self.error(format!("cannot {action}: the module answered {value:?}"))
+            }
+            error => self.error(format!("cannot {action}: {error}")),
+        }
     }
 }

@@ -16,7 +16,7 @@ mod template;
 mod wanted;
 
 pub use crate::text::yaml::Verbatim;
-pub use crate::value::{FileMode, FileOwner, SignerUri, TokenUri, VaultMount};
+pub use crate::value::{FileMode, FileOwner, SignerUri, VaultMount};
 pub use common::{
     Client, Fields, KeySource, KeysetOptions, LeafOptions, Member, OtherLeaf, Parent, PerCluster,
     StatedConstraints, StatedParts, StatedPath, TrustedCas,

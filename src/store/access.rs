@@ -152,32 +152,18 @@ impl Ownership {
                 ))
             })
         };
-        let user = |name| {
-            id(name, "user", |name| {
-                Ok(User::from_name(name)?.map(|user| user.uid.as_raw()))
-            })
-        };
-        let group = |name| {
-            id(name, "group", |name| {
-                Ok(Group::from_name(name)?.map(|group| group.gid.as_raw()))
-            })
-        };
+        let uid = |name: &str| Ok(User::from_name(name)?.map(|user| user.uid.as_raw()));
+        let gid = |name: &str| Ok(Group::from_name(name)?.map(|group| group.gid.as_raw()));
+        let user = owner.and_then(|owner| owner.user.as_deref());
+        let group = owner.and_then(|owner| owner.group.as_deref());
         Ok(Self {
-            user: owner
-                .and_then(|owner| owner.user.as_deref())
-                .map(user)
-                .transpose()?,
-            group: owner
-                .and_then(|owner| owner.group.as_deref())
-                .map(group)
-                .transpose()?,
+            user: user.map(|name| id(name, "user", uid)).transpose()?,
+            group: group.map(|name| id(name, "group", gid)).transpose()?,
             mode: mode.map(FileMode::bits),
         })
     }
 
     pub(crate) fn is_that_of(self, metadata: &Metadata) -> bool {
-        use std::os::unix::fs::MetadataExt;
-
         self.user.is_none_or(|user| user == metadata.uid())
             && self.group.is_none_or(|group| group == metadata.gid())
             && self.mode.is_none_or(|mode| mode == metadata.mode() & 0o777)
@@ -185,8 +171,6 @@ impl Ownership {
 
     /// The owner changes first, so that the mode never opens the file to the wrong group.
     pub(crate) fn give_to(self, file: &File) -> io::Result<()> {
-        use std::os::unix::fs::{PermissionsExt, fchown};
-
         if self.user.or(self.group).is_some() {
             fchown(file, self.user, self.group).map_err(|error| {
                 let reason = "this user cannot give it the `owner` in the spec (run as root, or drop `owner`)";

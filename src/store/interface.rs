@@ -203,12 +203,8 @@ const FORMAT_VERSION: u64 = 1;
 /// ```
 #[derive(Clone, Default)]
 pub struct MemoryStore {
-    blobs: Arc<Mutex<BTreeMap<String, Held>>>,
-}
-
-struct Held {
-    bytes: Wiped,
-    writes: u64,
+    /// Each blob, with how often it has been replaced.
+    blobs: Arc<Mutex<BTreeMap<String, (Wiped, u64)>>>,
 }
 
 impl MemoryStore {
@@ -220,10 +216,10 @@ impl MemoryStore {
     /// Everything in the store, private keys included, as JSON. Equal stores give equal bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut json = format!("{{\"version\":{FORMAT_VERSION},\"blobs\":{{");
-        for (position, (name, held)) in self.blobs().iter().enumerate() {
+        for (position, (name, (bytes, _))) in self.blobs().iter().enumerate() {
             let comma = if position == 0 { "" } else { "," };
             json += &format!("{comma}{}:\"", serde_json::Value::from(name.as_str()));
-            BASE64.encode_append(&held.bytes, &mut json);
+            BASE64.encode_append(bytes, &mut json);
             json.push('"');
         }
         (json + "}}").into_bytes()
@@ -252,18 +248,12 @@ impl MemoryStore {
             let bytes = BASE64.decode(text.as_bytes());
             let bytes =
                 bytes.map_err(|_| ProjectError::damaged(path, format!("{name} is not base64")))?;
-            store.blobs().insert(
-                name,
-                Held {
-                    bytes: Wiped::new(bytes),
-                    writes: 0,
-                },
-            );
+            store.blobs().insert(name, (Wiped::new(bytes), 0));
         }
         Ok(store)
     }
 
-    fn blobs(&self) -> MutexGuard<'_, BTreeMap<String, Held>> {
+    fn blobs(&self) -> MutexGuard<'_, BTreeMap<String, (Wiped, u64)>> {
         // The map is whole between any two calls, so a panic elsewhere does not spoil it.
         self.blobs.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -271,10 +261,8 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn read(&self, name: &str) -> io::Result<Option<Blob>> {
-        Ok(self
-            .blobs()
-            .get(name)
-            .map(|held| Blob::new(held.bytes.to_vec(), Version::new(held.writes))))
+        let blob = |(bytes, writes): &(Wiped, u64)| Blob::new(bytes.to_vec(), Version::new(writes));
+        Ok(self.blobs().get(name).map(blob))
     }
 
     fn write(
@@ -284,18 +272,12 @@ impl Store for MemoryStore {
         expected: Option<&Version>,
     ) -> io::Result<Option<Version>> {
         let mut blobs = self.blobs();
-        let writes = blobs.get(name).map(|held| held.writes);
+        let writes = blobs.get(name).map(|(_, writes)| *writes);
         if writes.map(Version::new).as_ref() != expected {
             return Ok(None);
         }
         let writes = writes.map_or(0, |writes| writes + 1);
-        blobs.insert(
-            name.to_owned(),
-            Held {
-                bytes: Wiped::new(bytes.to_vec()),
-                writes,
-            },
-        );
+        blobs.insert(name.to_owned(), (Wiped::new(bytes.to_vec()), writes));
         Ok(Some(Version::new(writes)))
     }
 

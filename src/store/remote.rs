@@ -36,24 +36,19 @@ impl RemoteStore {
 }
 
 fn connect(address: &StoreAddress) -> io::Result<Box<dyn Store>> {
-    #[cfg(feature = "s3")]
-    if let StoreAddress::S3 { .. } = address {
-        return Ok(Box::new(super::s3::S3Store::from_env(
-            &address.to_string(),
-        )?));
-    }
-    #[cfg(feature = "kubernetes")]
-    if let StoreAddress::Kubernetes { .. } = address {
-        use super::kubernetes::{KubernetesClient, KubernetesStore};
-        let client = KubernetesClient::from_env()?;
-        return Ok(Box::new(KubernetesStore::new(
-            client,
-            &address.to_string(),
-        )?));
-    }
     let feature = match address {
+        #[cfg(feature = "s3")]
+        StoreAddress::S3 { .. } => {
+            return Ok(Box::new(super::S3Store::from_env(&address.to_string())?));
+        }
+        #[cfg(feature = "kubernetes")]
+        StoreAddress::Kubernetes { .. } => {
+            let (client, url) = (super::KubernetesClient::from_env()?, address.to_string());
+            return Ok(Box::new(super::KubernetesStore::new(client, &url)?));
+        }
+        #[cfg(not(feature = "kubernetes"))]
         StoreAddress::Kubernetes { .. } => "kubernetes",
-        StoreAddress::S3 { .. } | StoreAddress::Folder(_) => "s3",
+        _ => "s3",
     };
     Err(io::Error::other(ProjectError::no_feature(feature)))
 }

@@ -1,22 +1,20 @@
 //! A TCP connection under one deadline, however slowly the other side sends.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::IpAddr;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
-use rustls::Stream;
+use rustls::StreamOwned;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::error::ProbeFailure;
 use super::observation::ClusterMember;
 use super::probe::{Probe, Recorder};
-use crate::value::EtcdVersion;
-use crate::value::Url;
+use crate::value::{EtcdVersion, Url};
 use crate::x509::Role;
 
 /// How many requests [`side_by_side`] has under way.
@@ -245,14 +243,8 @@ impl Probe {
             (Some(list.header.member_id.to_hex()), list.members)
         };
         let details = |member: &ListedMember| {
-            (
-                member.id.to_hex(),
-                member
-                    .client_urls
-                    .iter()
-                    .flat_map(|url| url.parse())
-                    .collect(),
-            )
+            let urls = member.client_urls.iter().flat_map(|url| url.parse());
+            (member.id.to_hex(), urls.collect())
         };
         Some(Membership {
             own_id,
@@ -262,10 +254,8 @@ impl Probe {
     }
 
     pub(crate) fn version(&self, url: &Url) -> Option<EtcdVersion> {
-        self.ask::<serde_json::Value>(url, "GET /version", "")?["etcdserver"]
-            .as_str()?
-            .parse()
-            .ok()
+        let answer: serde_json::Value = self.ask(url, "GET /version", "")?;
+        answer["etcdserver"].as_str()?.parse().ok()
     }
 
     /// Whether the member at this client URL has a leader, and can serve a read that the cluster agrees on.
@@ -306,26 +296,34 @@ impl Probe {
         let (host, length) = (url.authority(), body.len());
         let request =
             format!("{request} HTTP/1.0\r\nHost: {host}\r\nContent-Length: {length}\r\n\r\n{body}");
-        let mut tcp = Connection::open(url, Deadline::after(self.timeout)).ok()?;
-        if !url.is_tls() {
-            return exchange(tcp, &request, read);
-        }
-        let mut tls = Recorder::new(self.identity.clone())
-            .start(url, &tcp, None)
-            .ok()?;
-        exchange(Stream::new(&mut tls, &mut tcp), &request, read)
+        let answer = self.send(url, None, request.as_bytes()).ok()?;
+        let mut answer = BufReader::new(answer.take(ANSWER_BYTES));
+        let mut head = answer.by_ref().lines().map_while(Result::ok);
+        let first = head.next()?;
+        head.find(String::is_empty)?;
+        read(first.split(' ').nth(1)?, &mut answer)
+    }
+
+    /// Connects as the URL's scheme says, and sends `request`.
+    pub(super) fn send(
+        &self,
+        url: &Url,
+        alpn: Option<&[u8]>,
+        request: &[u8],
+    ) -> io::Result<Box<dyn Duplex>> {
+        let tcp = Connection::open(url, Deadline::after(self.timeout)).map_err(io::Error::other)?;
+        let mut stream: Box<dyn Duplex> = if url.is_tls() {
+            let tls = Recorder::new(self.identity.clone()).start(url, &tcp, alpn)?;
+            Box::new(StreamOwned::new(tls, tcp))
+        } else {
+            Box::new(tcp)
+        };
+        stream.write_all(request)?;
+        Ok(stream)
     }
 }
 
-fn exchange<T>(
-    mut stream: impl Read + Write,
-    request: &str,
-    read: impl FnOnce(&str, &mut dyn BufRead) -> Option<T>,
-) -> Option<T> {
-    stream.write_all(request.as_bytes()).ok()?;
-    let mut answer = BufReader::new(stream.take(ANSWER_BYTES));
-    let mut head = answer.by_ref().lines().map_while(Result::ok);
-    let first = head.next()?;
-    head.find(String::is_empty)?;
-    read(first.split(' ').nth(1)?, &mut answer)
-}
+/// A connection with or without TLS.
+pub(super) trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}

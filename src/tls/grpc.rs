@@ -5,10 +5,7 @@
 
 use std::io::{self, Read, Write};
 
-use rustls::Stream;
-
-use super::connection::{Connection, Deadline};
-use super::probe::{HTTP2_GREETING, Probe, Recorder};
+use super::probe::{HTTP2_GREETING, Probe};
 use crate::value::Url;
 
 // Types of frame, and their flags (RFC 9113, section 6).
@@ -46,14 +43,7 @@ impl Probe {
     }
 
     fn call(&self, url: &Url, method: &str, message: &[u8]) -> io::Result<bool> {
-        let connection = Connection::open(url, Deadline::after(self.timeout));
-        let mut tcp = connection.map_err(io::Error::other)?;
-        let request = request(url, method, message);
-        if !url.is_tls() {
-            return exchange(tcp, &request);
-        }
-        let mut tls = Recorder::new(self.identity.clone()).start(url, &tcp, Some(b"h2"))?;
-        exchange(Stream::new(&mut tls, &mut tcp), &request)
+        has_message(self.send(url, Some(b"h2"), &request(url, method, message))?)
     }
 }
 
@@ -85,8 +75,7 @@ fn frame(kind: u8, flags: u8, stream: u8, payload: &[u8]) -> Vec<u8> {
 }
 
 /// Whether the answer holds a message.
-fn exchange(mut stream: impl Read + Write, request: &[u8]) -> io::Result<bool> {
-    stream.write_all(request)?;
+fn has_message(mut stream: impl Read + Write) -> io::Result<bool> {
     loop {
         let mut head = [0; 9];
         stream.read_exact(&mut head)?;

@@ -1,7 +1,6 @@
 //! What one look at a port showed.
 
-use std::net::IpAddr;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use data_encoding::BASE64;
 use serde::de::Error as _;
@@ -10,8 +9,7 @@ use time::OffsetDateTime;
 
 use super::error::ProbeFailure;
 use crate::value::{Url, parse_time, show_time, whole_seconds};
-use crate::x509::Usage;
-use crate::x509::{Certificate, DistinguishedName};
+use crate::x509::{Certificate, DistinguishedName, Usage};
 
 /// What a [`Probe`](super::Probe) saw at one URL.
 ///
@@ -45,18 +43,18 @@ pub struct Observation {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Details {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) address: Option<SocketAddr>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) member_id: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) members: Option<Vec<ClusterMember>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) enforces_crl: Option<bool>,
     /// Asked only of a client port that has a CRL to enforce.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) serves_grpc: Option<bool>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) refusal: Option<Refused>,
 }
 
@@ -112,12 +110,10 @@ impl Refused {
             }
         } else if had_alert {
             Self::InHandshake
+        } else if let Some(source) = source.filter(lacks) {
+            Self::SourceAddress { source }
         } else {
-            source
-                .filter(lacks)
-                .map_or(Self::AfterHandshake, |source| Self::SourceAddress {
-                    source,
-                })
+            Self::AfterHandshake
         }
     }
 
@@ -128,10 +124,8 @@ impl Refused {
             Self::NoClientUsage => ("which lacks clientAuth", "reissue it with that usage"),
             Self::UnloadedCa { issuer } => {
                 let fix = "reissue it from a CA that the member trusts; if this CA is the right one, put it in the member's CA file and restart the member";
-                return (
-                    format!("since it has not loaded the CA {issuer}"),
-                    fix.to_owned(),
-                );
+                let cause = format!("since it has not loaded the CA {issuer}");
+                return (cause, fix.to_owned());
             }
             Self::InHandshake => (
                 "though it has loaded a CA of the issuer's name: that CA has another key or has expired, or the member allows only other names",
@@ -141,12 +135,10 @@ impl Refused {
                 let fix = format!(
                     "reissue it with the IP address {source}; if this is no peer port, look for it in the member's CRL"
                 );
-                return (
-                    format!(
-                        "since the call comes from {source}, which the certificate does not name"
-                    ),
-                    fix,
+                let cause = format!(
+                    "since the call comes from {source}, which the certificate does not name"
                 );
+                return (cause, fix);
             }
             Self::AfterHandshake => (
                 "after the handshake, so it is revoked or the member cannot read its CRL",
@@ -302,13 +294,13 @@ impl Observation {
 struct Record {
     url: Url,
     time: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<ProbeFailure>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     chain: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     loaded_cas: Option<Vec<NameRecord>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     accepted: Option<bool>,
     #[serde(flatten)]
     details: Details,

@@ -91,12 +91,8 @@ impl Probe {
         let (served, had_alert) = self.observe(url, &mut connection);
         let mut seen = Observation::new(url.clone(), now, served);
         if seen.accepted() == Some(false) {
-            seen.details.refusal = Some(Refused::of(
-                &self.chain,
-                &seen,
-                had_alert,
-                connection.source(),
-            ));
+            let refusal = Refused::of(&self.chain, &seen, had_alert, connection.source());
+            seen.details.refusal = Some(refusal);
         }
         seen.details.address = Some(connection.address());
         seen
@@ -118,10 +114,8 @@ impl Probe {
             }
             Err(error) => return (Err(diagnose(error, url, connection)), false),
         };
-        (
-            recorder.served(self.identity.as_ref().map(|_| accepted)),
-            answer.is_err_and(|error| is_alert(&error)),
-        )
+        let served = recorder.served(self.identity.as_ref().map(|_| accepted));
+        (served, answer.is_err_and(|error| is_alert(&error)))
     }
 
     /// A port that serves gRPC alone hangs up on any caller that has not asked for HTTP/2. It
@@ -185,13 +179,10 @@ fn tls_cause(error: &io::Error) -> Option<&Error> {
 
 fn is_hang_up(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    [
-        BrokenPipe,
-        ConnectionAborted,
-        ConnectionReset,
-        UnexpectedEof,
-    ]
-    .contains(&error.kind())
+    matches!(
+        error.kind(),
+        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+    )
 }
 
 fn is_alert(error: &io::Error) -> bool {
@@ -228,7 +219,7 @@ fn speaks_plain_http(url: &Url, first: &Connection) -> bool {
 
 /// Trusts any chain, since judging it is the verifier's job and webpki would refuse some that etcd
 /// takes. It does demand proof that the server holds the leaf's key.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Recorder {
     identity: Option<Arc<CertifiedKey>>,
     chain: OnceLock<Vec<Certificate>>,
@@ -241,9 +232,7 @@ impl Recorder {
     pub(super) fn new(identity: Option<Arc<CertifiedKey>>) -> Arc<Self> {
         Arc::new(Self {
             identity,
-            chain: OnceLock::new(),
-            key_proven: OnceLock::new(),
-            ca_names: OnceLock::new(),
+            ..Self::default()
         })
     }
 
@@ -285,17 +274,6 @@ impl Recorder {
             accepted,
         })
     }
-
-    fn check_signature(
-        &self,
-        message: &[u8],
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let leaf = self.chain.get().and_then(|chain| chain.first());
-        let valid = check_signature(leaf.ok_or(Error::NoCertificatesPresented)?, message, signed)?;
-        self.key_proven.get_or_init(|| ());
-        Ok(valid)
-    }
 }
 
 impl ServerCertVerifier for Recorder {
@@ -319,19 +297,26 @@ impl ServerCertVerifier for Recorder {
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        _leaf: &CertificateDer<'_>,
+        leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.check_signature(message, signed)
+        self.verify_tls13_signature(message, leaf, signed)
     }
 
+    /// rustls's own check would refuse version 1 and RSA-1024, which etcd serves.
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         _leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.check_signature(message, signed)
+        let leaf = self.chain.get().and_then(|chain| chain.first());
+        let key = leaf.ok_or(Error::NoCertificatesPresented)?.public_key();
+        if !key.verifies_tls(signed.scheme.into(), message, signed.signature()) {
+            return Err(CertificateError::BadSignature.into());
+        }
+        self.key_proven.get_or_init(|| ());
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -353,18 +338,4 @@ impl ResolvesClientCert for Recorder {
     fn has_certs(&self) -> bool {
         self.identity.is_some()
     }
-}
-
-/// rustls's own check would refuse version 1 and RSA-1024, which etcd serves.
-fn check_signature(
-    leaf: &Certificate,
-    message: &[u8],
-    signed: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, Error> {
-    let is_valid =
-        leaf.public_key()
-            .verifies_tls(signed.scheme.into(), message, signed.signature());
-    is_valid
-        .then(HandshakeSignatureValid::assertion)
-        .ok_or(CertificateError::BadSignature.into())
 }

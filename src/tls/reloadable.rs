@@ -15,7 +15,7 @@ use rustls::{
 use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 
 use super::error::TlsError;
-use super::rustls_0_23::{builder, certified_key, client_verifier, roots, server_verifier};
+use super::rustls_0_23::{builder, certified_key, client_verifier, provider, roots};
 use crate::x509::{Certificate, Crl, Identity, Serial, TrustBundle};
 
 /// [`Credentials`] that can be replaced while the configurations made from them are in use.
@@ -245,7 +245,9 @@ impl Credentials {
         Ok(Self {
             key: Arc::new(certified_key(identity)?),
             client_verifier: client_verifier(roots.clone())?,
-            server_verifier: server_verifier(roots)?,
+            server_verifier: WebPkiServerVerifier::builder_with_provider(roots, provider())
+                .build()
+                .map_err(|_| TlsError::NoCa)?,
             revoked: HashSet::new(),
         })
     }

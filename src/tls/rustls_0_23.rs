@@ -29,7 +29,6 @@
 
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
@@ -110,14 +109,6 @@ pub(crate) fn client_verifier(
 ) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
     // Without CRLs, building fails only if there are no roots.
     WebPkiClientVerifier::builder_with_provider(roots, provider())
-        .build()
-        .map_err(|_| TlsError::NoCa)
-}
-
-pub(crate) fn server_verifier(
-    roots: Arc<RootCertStore>,
-) -> Result<Arc<WebPkiServerVerifier>, TlsError> {
-    WebPkiServerVerifier::builder_with_provider(roots, provider())
         .build()
         .map_err(|_| TlsError::NoCa)
 }

@@ -10,7 +10,7 @@ use time::{Date, Duration, OffsetDateTime, UtcOffset};
 use super::word::{ValueError, serde_as_text};
 
 const DAY: u32 = 86_400;
-const UNITS: [(char, u32); 4] = [('d', DAY), ('h', 3600), ('m', 60), ('s', 1)];
+const UNITS: [(char, u32); 3] = [('d', DAY), ('h', 3600), ('m', 60)];
 
 /// Each unit that is read, and its spellings. A month has 30 days, and a year 365.
 const SPELLINGS: [(u32, &[&str]); 7] = [

@@ -15,7 +15,7 @@ pub use dates::{Lifetime, parse_time};
 pub(crate) use dates::{go_duration, show_date, show_moment, show_time, whole_seconds};
 pub(crate) use names::final_number;
 pub use names::{LeafId, LeafKind, Name, Party};
-pub use signer_uri::{SignerUri, TokenUri, VaultMount};
+pub use signer_uri::{SignerUri, VaultMount};
 pub use version::EtcdVersion;
 pub use word::ValueError;
 pub(crate) use word::{choose, one_word_of, serde_as_text};

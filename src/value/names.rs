@@ -8,6 +8,31 @@ use std::sync::Arc;
 use super::word::{ValueError, one_word_of, serde_as_text};
 use crate::text::hide_secrets;
 
+/// Lets a checked string be shown, serialized and looked up as its text.
+macro_rules! text_traits {
+    ($type:ty) => {
+        impl AsRef<str> for $type {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl Borrow<str> for $type {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        serde_as_text!($type);
+    };
+}
+
 /// The name of a cluster, keyset, member or client.
 ///
 /// It has letters, digits, `-`, `_` and `.`, and starts and ends with a letter or digit, so it is
@@ -46,25 +71,7 @@ impl FromStr for Name {
     }
 }
 
-impl AsRef<str> for Name {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Borrow<str> for Name {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-serde_as_text!(Name);
+text_traits!(Name);
 
 /// The digits that a name ends in, which often tell one node from the next.
 pub(crate) fn final_number(name: &str) -> Option<&str> {
@@ -162,25 +169,7 @@ impl FromStr for LeafId {
     }
 }
 
-impl AsRef<str> for LeafId {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Borrow<str> for LeafId {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for LeafId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-serde_as_text!(LeafId);
+text_traits!(LeafId);
 
 /// Programs that rely on a CA but cannot be probed. The caller must confirm that they are ready.
 #[derive(

@@ -24,9 +24,6 @@ const ATTRIBUTES: [&str; 13] = [
     "type",
 ];
 
-/// The earlier name of [`SignerUri`].
-pub type TokenUri = SignerUri;
-
 /// A PKCS#11 URI (RFC 7512) that names a token and perhaps a key on it, or `vault://MOUNT` for a
 /// transit engine.
 #[derive(Clone, Debug, PartialEq, Eq)]

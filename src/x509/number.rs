@@ -33,10 +33,6 @@ impl Serial {
         Self(self.0.magnitude().clone().into())
     }
 
-    pub(crate) fn is_negative(&self) -> bool {
-        self.0.sign() == Sign::Minus
-    }
-
     pub(crate) fn to_decimal(&self) -> String {
         self.0.to_string()
     }
@@ -44,7 +40,11 @@ impl Serial {
 
 impl fmt::Display for Serial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = if self.is_negative() { "-" } else { "" };
+        let sign = if self.0.sign() == Sign::Minus {
+            "-"
+        } else {
+            ""
+        };
         f.pad(&format!("{sign}{}", HEXLOWER.encode(&self.bytes())))
     }
 }

@@ -1,15 +1,13 @@
 //! Keys and signatures as bare numbers, which is how a PKCS#11 token gives them.
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::digest::digest;
 use x509_parser::num_bigint::{BigInt, Sign};
-use x509_parser::oid_registry::{
-    OID_KEY_TYPE_EC_PUBLIC_KEY, OID_NIST_HASH_SHA256, OID_PKCS1_RSAENCRYPTION,
-};
+use x509_parser::oid_registry::{OID_KEY_TYPE_EC_PUBLIC_KEY, OID_PKCS1_RSAENCRYPTION};
 
-use super::der::{self, INTEGER, NULL, OCTET_STRING};
-use super::go::signatures::Scheme;
+use super::der::{self, INTEGER, NULL};
+use super::go::signatures::{Digest, Scheme};
 use super::go::structure::OCTETS;
-use super::key::{Curve, KeyAlgorithm, PublicKey};
+use super::key::{Curve, KeyAlgorithm, PublicKey, digest_info};
 
 pub(crate) fn rsa_key(modulus: &[u8], exponent: &[u8]) -> Option<PublicKey> {
     let algorithm = der::sequence(&[&der::oid(OID_PKCS1_RSAENCRYPTION.as_bytes()), NULL]);
@@ -41,9 +39,7 @@ pub(crate) fn prehashed(key: &PublicKey, message: &[u8]) -> Vec<u8> {
     if let Scheme::Ecdsa(hash) = key.key().usual_scheme() {
         return digest(hash.algorithm(), message).as_ref().to_vec();
     }
-    let algorithm = der::sequence(&[&der::oid(OID_NIST_HASH_SHA256.as_bytes()), NULL]);
-    let hash = der::encode(OCTET_STRING, &[digest(&SHA256, message).as_ref()]);
-    der::sequence(&[&algorithm, &hash])
+    digest_info(Digest::Sha256, message)
 }
 
 /// Turns r and s, side by side, into DER.

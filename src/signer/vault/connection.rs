@@ -28,10 +28,8 @@ impl Vault {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         // A Vault proxy can be set to refuse any request without this header.
         headers.insert("x-vault-request", HeaderValue::from_static("true"));
-        headers.insert(
-            "x-vault-token",
-            secret_header("VAULT_TOKEN", self.token.as_bytes())?,
-        );
+        let token = secret_header("VAULT_TOKEN", self.token.as_bytes())?;
+        headers.insert("x-vault-token", token);
         if !self.namespace.is_empty() {
             let namespace = secret_header("VAULT_NAMESPACE", self.namespace.as_bytes())?;
             headers.insert("x-vault-namespace", namespace);
@@ -125,12 +123,7 @@ impl Connection {
             );
             return Err(network::refused(&answer, &message));
         }
-        let path = request
-            .uri()
-            .path()
-            .split_once("/v1/")
-            .unwrap_or_default()
-            .1;
+        let (_, path) = request.uri().path().split_once("/v1/").unwrap_or_default();
         let fix = match status {
             _ if cause.contains("is sealed") => "; unseal it".to_owned(),
             _ if cause.contains("doesn't have a SAN") => {

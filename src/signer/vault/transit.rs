@@ -48,15 +48,10 @@ impl KeyProvider for Transit {
     fn generate(&self, label: &str, algorithm: KeyAlgorithm) -> io::Result<Arc<dyn Signer>> {
         // If the name is taken, Vault keeps the old key whatever type is asked for. That suits a run
         // that was cut short, as long as a change of type is also a change of name.
-        let (engine, name) = (
-            self.vault.connect(&self.mount)?,
-            format!("{label}-{algorithm}"),
-        );
-        engine.send(
-            Method::POST,
-            &format!("keys/{name}"),
-            &json!({"type": algorithm}),
-        )?;
+        let name = format!("{label}-{algorithm}");
+        let engine = self.vault.connect(&self.mount)?;
+        let body = json!({"type": algorithm});
+        engine.send(Method::POST, &format!("keys/{name}"), &body)?;
         let (mut keys, details) = self.read(&engine, &name)?;
         let key = keys
             .pop()

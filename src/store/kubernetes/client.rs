@@ -9,7 +9,7 @@ use std::{env, fmt};
 use http::{Method, Response, StatusCode, header};
 use kube::Client;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::kubeconfig::Context;
@@ -149,46 +149,34 @@ impl KubernetesClient {
             "preconditions": { "resourceVersion": metadata.resource_version },
             "dryRun": Vec::from_iter(is_dry_run.then_some("All")),
         });
-        let sent = self.send::<serde::de::IgnoredAny>(
-            &Request::new(Method::DELETE, path).body(JSON, &options),
-        );
-        Ok(none_if(ErrorKind::AlreadyExists, none_if(ErrorKind::NotFound, sent))?.is_some())
+        self.send_delete(&Request::new(Method::DELETE, path).body(JSON, &options))
     }
 
     pub(crate) fn pod(&self, namespace: &str, name: &str) -> io::Result<Option<Object>> {
-        let request = Request::new(
-            Method::GET,
-            format!("/api/v1/namespaces/{namespace}/pods/{name}"),
-        );
+        let request = Request::new(Method::GET, pod_path(namespace, name));
         none_if(ErrorKind::NotFound, self.send(&request))
     }
 
     /// It is no fault if the pod is gone, or if another has taken its place.
     pub(crate) fn delete_pod(&self, pod: &Object) -> io::Result<()> {
         let metadata = &pod.metadata;
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}",
-            metadata.namespace, metadata.name
-        );
+        let path = pod_path(&metadata.namespace, &metadata.name);
         let request = Request::new(Method::DELETE, path)
             .body(JSON, &json!({ "preconditions": { "uid": metadata.uid } }));
-        none_if(
-            ErrorKind::AlreadyExists,
-            none_if(
-                ErrorKind::NotFound,
-                self.send::<serde::de::IgnoredAny>(&request),
-            ),
-        )
-        .map(drop)
+        self.send_delete(&request).map(drop)
+    }
+
+    /// Returns false if a precondition does not hold.
+    fn send_delete(&self, request: &Request) -> io::Result<bool> {
+        let sent = none_if(ErrorKind::NotFound, self.send::<IgnoredAny>(request));
+        Ok(none_if(ErrorKind::AlreadyExists, sent)?.is_some())
     }
 
     /// A namespace that does not exist has no Secrets, and so would pass for an empty one.
     pub(crate) fn check_namespace(&self, namespace: &str) -> io::Result<()> {
-        let ask = |request: Request| self.send::<serde::de::IgnoredAny>(&request).map(drop);
-        let asked = match ask(Request::new(
-            Method::GET,
-            format!("/api/v1/namespaces/{namespace}"),
-        )) {
+        let ask = |request: Request| self.send::<IgnoredAny>(&request).map(drop);
+        let path = format!("/api/v1/namespaces/{namespace}");
+        let asked = match ask(Request::new(Method::GET, path)) {
             // Whoever may not read namespaces can still learn it from a dry run.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 let secret = json!({ "metadata": { "generateName": "etcd-pki-" } });
@@ -350,6 +338,10 @@ impl Request {
 
 fn secrets_in(namespace: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/secrets")
+}
+
+fn pod_path(namespace: &str, name: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods/{name}")
 }
 
 fn none_if<T>(kind: ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {

@@ -130,11 +130,8 @@ pub(super) struct Cluster {
 
 impl Cluster {
     pub(super) fn cas(&self) -> io::Result<Option<Wiped>> {
-        let (path, data) = (
-            &self.certificate_authority,
-            &self.certificate_authority_data,
-        );
-        content("certificate-authority", path, data)
+        let data = &self.certificate_authority_data;
+        content("certificate-authority", &self.certificate_authority, data)
     }
 }
 
@@ -162,10 +159,8 @@ impl User {
     /// The file goes before the token beside it, which stands in while the file cannot be read.
     pub(super) fn token(&self) -> io::Result<Option<Wiped>> {
         let stated = |token: &str| (!token.is_empty()).then(|| Wiped::new(token.into()));
-        match (
-            content("tokenFile", &self.token_file, ""),
-            stated(&self.token),
-        ) {
+        let in_file = content("tokenFile", &self.token_file, "");
+        match (in_file, stated(&self.token)) {
             (Ok(Some(token)), _) if !token.trim_ascii().is_empty() => return Ok(Some(token)),
             (_, Some(token)) => return Ok(Some(token)),
             (Ok(Some(_)), None) => {

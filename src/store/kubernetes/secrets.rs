@@ -124,9 +124,9 @@ impl KubernetesStore {
 impl Store for KubernetesStore {
     fn read(&self, name: &str) -> io::Result<Option<Blob>> {
         let head_name = self.head_name(name);
-        let secrets = self
-            .client
-            .list(Some(&self.namespace), &self.selector(name))?;
+        let selector = self.selector(name);
+        let list = || self.client.list(Some(&self.namespace), &selector);
+        let secrets = list()?;
         if let Some(head) = find(&secrets, &head_name) {
             return assemble(head, &secrets).map(Some);
         }
@@ -137,14 +137,11 @@ impl Store for KubernetesStore {
                 if head.label(STORE) == Some(&self.name)
                     && head.label(BLOB) == Some(&digest(name)) =>
             {
-                let secrets = self
-                    .client
-                    .list(Some(&self.namespace), &self.selector(name))?;
+                let secrets = list()?;
                 assemble(find(&secrets, &head_name).unwrap_or(&head), &secrets).map(Some)
             }
             Some(_) => Err(io::Error::other(format!(
-                "the Secret {head_name} has lost its labels; put back {}",
-                self.selector(name)
+                "the Secret {head_name} has lost its labels; put back {selector}"
             ))),
         }
     }
@@ -174,12 +171,8 @@ impl Store for KubernetesStore {
                 "labels": head["metadata"]["labels"],
                 "ownerReferences": head["metadata"]["ownerReferences"],
             }});
-            self.fill(
-                &mut part,
-                name,
-                &[(WRITE, &write), (REPLACES, replaces)],
-                content,
-            );
+            let annotations = [(WRITE, &*write), (REPLACES, replaces)];
+            self.fill(&mut part, name, &annotations, content);
             // If it exists, an earlier try of this request has made it.
             self.client
                 .write(&Request::create(&self.namespace, &part))?;
@@ -194,17 +187,13 @@ impl Store for KubernetesStore {
             (SHA256, &checksum),
         ];
         self.fill(&mut head, name, &annotations, first);
-        let written = if expected.is_none() {
-            self.client
-                .write(&Request::create(&self.namespace, &head))?
-        } else {
-            match self
-                .client
-                .write(&Request::replace(&self.namespace, &head_name, &head))
-            {
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                written => written?,
-            }
+        let request = match expected {
+            None => Request::create(&self.namespace, &head),
+            Some(_) => Request::replace(&self.namespace, &head_name, &head),
+        };
+        let written = match self.client.write(&request) {
+            Err(error) if expected.is_some() && error.kind() == ErrorKind::NotFound => None,
+            written => written?,
         };
         self.delete_unused_parts(name)?;
         Ok(written.map(|head| Version::new(head.metadata.resource_version)))

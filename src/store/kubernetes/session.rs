@@ -102,16 +102,12 @@ impl Session {
             }
         }
         if let Some((name, password)) = login {
-            headers.insert(
-                AUTHORIZATION,
-                network::basic_authorization(&name, &password),
-            );
+            let value = network::basic_authorization(&name, &password);
+            headers.insert(AUTHORIZATION, value);
         } else if let Some(token) = &credentials.token {
             let value = Wiped::new([b"Bearer ", token.trim_ascii()].concat());
-            headers.insert(
-                AUTHORIZATION,
-                network::secret_header("the kubeconfig's token", &value)?,
-            );
+            let value = network::secret_header("the kubeconfig's token", &value)?;
+            headers.insert(AUTHORIZATION, value);
         }
 
         let trust = match cas {
@@ -119,15 +115,11 @@ impl Session {
             None if cluster.insecure_skip_tls_verify => Trust::Any,
             None => Trust::system_if_needed(&url, proxy.as_ref()),
         };
+        let tls = tls(trust, credentials.pair)?;
         Ok(Self {
             server: network::shown(&url),
             ca,
-            client: HttpClient::new(
-                &url,
-                tls(trust, credentials.pair)?,
-                server_name,
-                proxy.as_ref(),
-            ),
+            client: HttpClient::new(&url, tls, server_name, proxy.as_ref()),
             headers,
             expires: credentials.expires,
         })
@@ -189,21 +181,15 @@ fn impersonation(user: &User) -> io::Result<HeaderMap> {
         ("uid".to_owned(), &user.as_uid),
     ];
     fields.retain(|(_, value)| !value.is_empty());
-    fields.extend(
-        user.as_groups
-            .iter()
-            .map(|group| ("group".to_owned(), group)),
-    );
+    fields.extend(user.as_groups.iter().map(|each| ("group".to_owned(), each)));
     for (key, values) in &user.as_user_extra {
         let name = format!("extra-{}", utf8_percent_encode(key, ESCAPED_IN_HEADER_NAME));
         fields.extend(values.iter().map(|value| (name.clone(), value)));
     }
-    let headers = fields.into_iter().map(|(name, value)| {
-        let name = HeaderName::try_from(format!("impersonate-{name}")).ok()?;
-        Some((name, HeaderValue::from_str(value).ok()?))
-    });
     let mut map = HeaderMap::new();
-    for header in headers {
+    for (name, value) in fields {
+        let name = HeaderName::try_from(format!("impersonate-{name}")).ok();
+        let header = name.zip(HeaderValue::from_str(value).ok());
         let added = header.and_then(|(name, value)| map.try_append(name, value).ok());
         added.ok_or_else(|| invalid("the kubeconfig's `as` fields cannot be sent as headers"))?;
     }

@@ -173,20 +173,17 @@ impl Node {
 pub(crate) fn documents(text: &str) -> Result<Vec<Node>, TextError> {
     let events = Parser::new_from_str_with_options(text, options());
     let mut events = events.map(|event| event.map_err(|error| syntax(text, &error)));
-    Reader::new(&mut events, &mut Some).documents()
+    read_documents(&mut events, &mut Some)
 }
 
 /// Reads a file that must have one document, which `expected` describes.
 pub(crate) fn document(bytes: &[u8], expected: &str) -> Result<Node, TextError> {
-    let [root] = documents(&decode(bytes)?)?
-        .try_into()
-        .map_err(|all: Vec<Node>| {
-            TextError::new(
-                all.get(1).map_or(1, |second| second.line),
-                format!("expected {expected}"),
-            )
-        })?;
-    Ok(root)
+    let mut all = documents(&decode(bytes)?)?;
+    if all.len() != 1 {
+        let line = all.get(1).map_or(1, |second| second.line);
+        return Err(TextError::new(line, format!("expected {expected}")));
+    }
+    Ok(all.remove(0))
 }
 
 /// Like [`documents`], for a text that is too large to hold twice. It is freed as it is read.
@@ -199,7 +196,7 @@ pub(crate) fn sift_documents(
 ) -> Result<Vec<Node>, TextError> {
     let events = Parser::new_from_iter_with_options(Draining::new(text), options());
     let mut events = events.map(|event| event.map_err(|error| syntax("", &error)));
-    Reader::new(&mut events, sift).documents()
+    read_documents(&mut events, sift)
 }
 
 fn options() -> Options {
@@ -223,23 +220,23 @@ struct Reader<'a, 'text> {
     copied: usize,
 }
 
-impl<'a, 'text> Reader<'a, 'text> {
-    fn new(events: Events<'a, 'text>, sift: &'a mut dyn FnMut(Node) -> Option<Node>) -> Self {
-        Self {
-            events,
-            sift,
-            anchors: HashMap::new(),
-            nodes: 0,
-            copied: 0,
-        }
-    }
+fn read_documents<'a>(
+    events: Events<'a, '_>,
+    sift: &'a mut dyn FnMut(Node) -> Option<Node>,
+) -> Result<Vec<Node>, TextError> {
+    let mut reader = Reader {
+        events,
+        sift,
+        anchors: HashMap::new(),
+        nodes: 0,
+        copied: 0,
+    };
+    let mut documents = reader.items(0)?;
+    documents.retain(|node| !node.is_null());
+    Ok(documents)
+}
 
-    fn documents(mut self) -> Result<Vec<Node>, TextError> {
-        let mut documents = self.items(0)?;
-        documents.retain(|node| !node.is_null());
-        Ok(documents)
-    }
-
+impl Reader<'_, '_> {
     /// The next value, or `None` at the end of the collection or the stream.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, TextError> {
         while let Some(next) = self.events.next() {

@@ -215,15 +215,11 @@ impl<'de> Deserializer<'de> for Reader<'de> {
             self.node.only_fields(&self.others)?;
         }
         let special = fields.iter().filter(|field| !is_key(field));
-        let special = special.map(|field| {
-            (
-                *field,
-                Self {
-                    others: self.others.clone(),
-                    ..self
-                },
-            )
-        });
+        let again = || Self {
+            others: self.others.clone(),
+            ..self
+        };
+        let special = special.map(|field| (*field, again()));
         let given = fields.iter().filter(is_key).filter_map(|field| {
             let node = self.node.get(field)?;
             Some((*field, self.child(node, node.line)))

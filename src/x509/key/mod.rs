@@ -12,6 +12,8 @@ use crate::value::one_word_of;
 pub use private_key::{KeyEncoding, PrivateKey};
 pub use public_key::PublicKey;
 pub(crate) use public_key::Signature;
+#[cfg(feature = "pkcs11")]
+pub(super) use public_key::digest_info;
 pub use signer::{KeyProvider, Signer};
 pub(crate) use signer::{SigningKey, random, random_id};
 

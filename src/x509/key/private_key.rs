@@ -412,7 +412,7 @@ fn explicit<'a>(fields: &mut &'a [u8], number: u8, tag: u8, shape: &Shape) -> Op
 fn pkcs1(der: &[u8]) -> Result<Material, KeyError> {
     let (numbers, _) = pkcs1_fields(der).ok_or(KeyError::Malformed)?;
     let public = RsaKey::new(numbers[0], numbers[1]);
-    Ok(Material::new(Kind::Rsa(public.clone()), der, public.der()))
+    Ok(Material::new(Kind::Rsa(public.clone()), der, &public.der))
 }
 
 /// The five to eight numbers after the version, and whether there are more than two primes.

@@ -118,7 +118,7 @@ impl PublicKey {
 
     pub(crate) fn rsa_bits(&self) -> Option<u64> {
         match &self.0.key {
-            Key::Rsa(key) => Some(key.bits()),
+            Key::Rsa(key) => Some(key.bits),
             _ => None,
         }
     }
@@ -126,7 +126,7 @@ impl PublicKey {
     /// Whether Go can sign and check a TLS handshake with a key of this kind.
     pub(crate) fn suits_tls(&self) -> bool {
         match &self.0.key {
-            Key::Rsa(key) => key.is_usable(),
+            Key::Rsa(key) => key.is_usable,
             Key::Ecdsa(curve, _) => *curve != Curve::P224,
             Key::Ed25519(_) => true,
             Key::Other(..) | Key::Malformed(..) => false,
@@ -167,7 +167,7 @@ impl PublicKey {
             (Key::Other(..) | Key::Malformed(..), _) => {
                 return Err(SignatureFault::IssuerKey);
             }
-            (Key::Rsa(key), _) if !key.is_usable() => return Err(SignatureFault::IssuerKey),
+            (Key::Rsa(key), _) if !key.is_usable => return Err(SignatureFault::IssuerKey),
             (key, _) => match (key.verifier(scheme), key) {
                 (Some(_), _) if scheme == key.usual_scheme() => self
                     .loaded()
@@ -260,7 +260,7 @@ impl Key {
                 };
                 Some((algorithm, point))
             }
-            (Self::Rsa(key), _) => Some((key.parameters(scheme)?, key.der())),
+            (Self::Rsa(key), _) => Some((key.parameters(scheme)?, &key.der)),
             _ => None,
         }
     }
@@ -269,7 +269,7 @@ impl Key {
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match &self.0.key {
-            Key::Rsa(key) => format!("rsa-{}", key.bits()),
+            Key::Rsa(key) => format!("rsa-{}", key.bits),
             Key::Ecdsa(curve, _) => format!("ecdsa-p{}", *curve as u16),
             Key::Ed25519(_) => "ed25519".to_owned(),
             Key::Other(oid, _) if *oid == oids::OID_KEY_TYPE_DSA => "dsa".to_owned(),
@@ -310,8 +310,9 @@ const MAX_BITS: u64 = 16_384;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct RsaKey {
     /// PKCS#1, without whatever followed the numbers in the certificate.
-    der: Arc<[u8]>,
+    pub(super) der: Arc<[u8]>,
     bits: u64,
+    /// Whether Go will compute with this key at all.
     is_usable: bool,
 }
 
@@ -326,19 +327,6 @@ impl RsaKey {
             bits: modulus.bits(),
             is_usable: are_odd && modulus.bits() >= 1024 && (2..32).contains(&exponent.bits()),
         }
-    }
-
-    pub(crate) fn der(&self) -> &[u8] {
-        &self.der
-    }
-
-    pub(crate) fn bits(&self) -> u64 {
-        self.bits
-    }
-
-    /// Whether Go will compute with this key at all.
-    pub(crate) fn is_usable(&self) -> bool {
-        self.is_usable
     }
 
     /// The modulus and the exponent.
@@ -359,7 +347,7 @@ impl RsaKey {
             _ => return None,
         };
         let sizes = parameters.min_modulus_len().into()..=parameters.max_modulus_len().into();
-        sizes.contains(&self.bits()).then_some(parameters)
+        sizes.contains(&self.bits).then_some(parameters)
     }
 
     /// RFC 8017's verification, for the sizes that the back end lacks. Nothing in it is secret.
@@ -369,10 +357,10 @@ impl RsaKey {
         message: &[u8],
         signature: &[u8],
     ) -> Result<bool, SignatureFault> {
-        if self.bits() > MAX_BITS {
+        if self.bits > MAX_BITS {
             return Err(SignatureFault::CannotCheck);
         }
-        let length = self.bits().div_ceil(8) as usize;
+        let length = self.bits.div_ceil(8) as usize;
         let ([modulus, exponent], number) = (self.numbers(), BigUint::from_bytes_be(signature));
         if signature.len() != length || number >= modulus {
             return Ok(false);
@@ -381,18 +369,23 @@ impl RsaKey {
         let encoded = number.modpow(&exponent, &modulus);
         let expected = match scheme {
             Scheme::RsaPkcs1(hash) => pkcs1_encoding(hash, message, length),
-            Scheme::RsaPss(hash) => pss_encoding(hash, message, &encoded, self.bits() - 1),
+            Scheme::RsaPss(hash) => pss_encoding(hash, message, &encoded, self.bits - 1),
             _ => None,
         };
         Ok(expected == Some(encoded))
     }
 }
 
-/// Section 9.2.
-fn pkcs1_encoding(hash: Digest, message: &[u8], length: usize) -> Option<BigUint> {
+/// The hash of `message` with the name of its algorithm, as in section 9.2.
+pub(crate) fn digest_info(hash: Digest, message: &[u8]) -> Vec<u8> {
     let algorithm = der::sequence(&[&der::oid(hash.oid().as_bytes()), NULL]);
     let sum = der::encode(OCTET_STRING, &[digest(hash.algorithm(), message).as_ref()]);
-    let info = der::sequence(&[&algorithm, &sum]);
+    der::sequence(&[&algorithm, &sum])
+}
+
+/// Section 9.2.
+fn pkcs1_encoding(hash: Digest, message: &[u8], length: usize) -> Option<BigUint> {
+    let info = digest_info(hash, message);
     let padding = vec![0xff; length.checked_sub(info.len() + 3)?];
     let encoded = [&[1][..], &padding, &[0], &info].concat();
     Some(BigUint::from_bytes_be(&encoded))
