@@ -43,6 +43,7 @@ struct Call {
 /// The files with which a program dials one kind of port.
 #[derive(Clone)]
 struct Caller {
+    side: Side,
     probe: Probe,
     certificate: Option<File>,
     trust: Option<File>,
@@ -51,7 +52,7 @@ struct Caller {
 }
 
 impl Caller {
-    fn new(uses: &[&TlsUse], dials: Job, serves: Job, expects: Role) -> Self {
+    fn new(uses: &[&TlsUse], side: Side, dials: Job, serves: Job) -> Self {
         let find = |job| uses.iter().find(|each| each.job == job);
         let file = |used: &Option<UsedFile>| used.as_ref()?.file.clone();
         let pair = find(dials).or(find(serves));
@@ -62,6 +63,7 @@ impl Caller {
         };
         let probe = Probe::new().timeout(TIMEOUT);
         Self {
+            side,
             probe: identity()
                 .and_then(|identity| probe.clone().identity(&identity).ok())
                 .unwrap_or(probe),
@@ -71,7 +73,7 @@ impl Caller {
             expects: if find(dials).is_some() {
                 Role::Server
             } else {
-                expects
+                side.role()
             },
         }
     }
@@ -128,47 +130,30 @@ impl Visit {
             is_in_other_network: !is_ours,
             lacks_quorum: false,
         };
-        type Target<'a> = (
-            Side,
-            Option<(String, Option<String>)>,
-            bool,
-            &'a Caller,
-            Url,
-        );
-        let dial = |targets: Vec<Target<'_>>| {
-            side_by_side(&targets, |(side, member, is_own_port, caller, url)| Call {
-                side: *side,
+        type Target<'a> = (Option<(String, Option<String>)>, &'a Caller, Url);
+        let dial = |targets: Vec<Target<'_>>, is_own_port: bool| {
+            side_by_side(&targets, |(member, caller, url)| Call {
+                side: caller.side,
                 member: member.clone(),
-                is_own_port: *is_own_port,
+                is_own_port,
                 caller: Caller::clone(caller),
                 seen: caller.probe.run(url, options.now),
             })
         };
         if let Some(client) = run.as_client() {
-            let caller = Caller::new(uses, Job::Client, Job::Client, Role::Server);
+            let caller = Caller::new(uses, Side::Client, Job::Client, Job::Client);
             let urls = client.endpoints.iter().filter_map(|text| text.parse().ok());
-            visit.calls = dial(
-                urls.map(|url| (Side::Client, None, false, &caller, url))
-                    .collect(),
-            );
+            visit.calls = dial(urls.map(|url| (None, &caller, url)).collect(), false);
             return visit;
         }
 
-        let sides = [(Side::Client, Role::Server), (Side::Peer, Role::Peer)];
-        let [client, peer] = sides
-            .map(|(side, role)| Caller::new(uses, Job::DialsFrom(side), Job::Serves(side), role));
-        let own = [(Side::Client, &client), (Side::Peer, &peer)]
-            .into_iter()
-            .filter_map(|(side, caller)| {
-                Some((
-                    side,
-                    Some((visit.title.clone(), None)),
-                    true,
-                    caller,
-                    listen_url(run, side)?,
-                ))
-            });
-        let own = dial(own.collect());
+        let [client, peer] = [Side::Client, Side::Peer]
+            .map(|side| Caller::new(uses, side, Job::DialsFrom(side), Job::Serves(side)));
+        let own = [&client, &peer].into_iter().filter_map(|caller| {
+            let url = listen_url(run, caller.side)?;
+            Some((Some((visit.title.clone(), None)), caller, url))
+        });
+        let own = dial(own.collect(), true);
         let mut open = own.iter().rev().filter(|call| call.is_answered());
         let membership = open.clone().find_map(|call| {
             call.caller
@@ -184,41 +169,26 @@ impl Visit {
         let own_client = own
             .iter()
             .find(|call| call.side == Side::Client && call.is_answered());
-        for (member, (id, client_urls)) in membership
-            .iter()
-            .flat_map(|list| list.members.iter().zip(&list.details))
-        {
-            let name = || Some((member.name.clone(), Some(id.clone())));
-            targets.extend(
-                member
-                    .peer_urls
-                    .iter()
-                    .map(|url| (Side::Peer, name(), false, &peer, url.clone())),
-            );
-            let client_urls = client_urls.iter().filter(|url| {
-                own_client.is_some() && member.name != visit.title && !url.host().is_unspecified()
-            });
-            targets.extend(
-                client_urls
-                    .take(1)
-                    .map(|url| (Side::Client, name(), false, &client, url.clone())),
-            );
+        if let Some(list) = &membership {
+            for (member, (id, client_urls)) in list.members.iter().zip(&list.details) {
+                let name = Some((member.name.clone(), Some(id.clone())));
+                let target = |caller, url: &Url| (name.clone(), caller, url.clone());
+                targets.extend(member.peer_urls.iter().map(|url| target(&peer, url)));
+                if own_client.is_some() && member.name != visit.title {
+                    let url = client_urls.iter().find(|url| !url.host().is_unspecified());
+                    targets.extend(url.map(|url| target(&client, url)));
+                }
+            }
+        } else {
+            for (name, url) in run.initial_cluster() {
+                if name != visit.title
+                    && let Ok(url) = url.parse()
+                {
+                    targets.push((Some((name.to_owned(), None)), &peer, url));
+                }
+            }
         }
-        if membership.is_none() {
-            let others = run
-                .initial_cluster()
-                .filter(|(name, _)| *name != visit.title);
-            targets.extend(others.filter_map(|(name, url)| {
-                Some((
-                    Side::Peer,
-                    Some((name.to_owned(), None)),
-                    false,
-                    &peer,
-                    url.parse().ok()?,
-                ))
-            }));
-        }
-        let others = dial(targets);
+        let others = dial(targets, false);
         visit.lacks_quorum =
             own_client.is_some_and(|call| !call.caller.probe.is_healthy(call.seen.url()));
         visit.calls = own.into_iter().chain(others).collect();
@@ -246,20 +216,14 @@ impl Visit {
             report.push_all(findings.into_iter().map(name));
         }
         let client = self.calls.iter().find(|call| call.member.is_none());
-        if let Some(trust) = client
-            .and_then(|call| call.caller.trust.as_ref())
-            .filter(|trust| self.is_newer(trust))
-        {
+        let trust = client.and_then(|call| call.caller.trust.as_ref());
+        if let Some(trust) = trust.filter(|trust| self.is_newer(trust)) {
             let message = format!(
                 "it has changed since {} started, which reads its CAs only then",
                 self.source
             );
-            report.push(Finding::warning(
-                Code::NotCurrent,
-                &trust.name,
-                message,
-                format!("restart {}", self.title),
-            ));
+            let (file, fix) = (&trust.name, format!("restart {}", self.title));
+            report.push(Finding::warning(Code::NotCurrent, file, message, fix));
         }
         if self.lacks_quorum && report.is_ok() {
             let message = format!(
@@ -272,6 +236,7 @@ impl Visit {
 
     fn failure(&self, call: &Call, failure: &ProbeFailure, report: &Report) -> Option<Finding> {
         let (url, whom) = (call.seen.url(), call.whom());
+        let file = url.to_string();
         let (severity, message, fix) = match failure {
             ProbeFailure::PlainHttp if !url.is_tls() => return None,
             // A member that cannot load its pair, or has no quorum yet, finishes no handshake.
@@ -294,12 +259,8 @@ impl Visit {
                     "{whom} has a name that resolves only in the container of {}",
                     self.title
                 );
-                return Some(Finding::warning(
-                    Code::CannotJudge,
-                    url.to_string(),
-                    message,
-                    "run this in that container",
-                ));
+                let fix = "run this in that container";
+                return Some(Finding::warning(Code::CannotJudge, file, message, fix));
             }
             // Clients may reach a member by ways that other members do not have.
             _ if call.side == Side::Client && call.member.is_some() && !call.is_own_port => (
@@ -316,7 +277,7 @@ impl Visit {
         Some(Finding::new(
             severity,
             Code::Unreachable,
-            url.to_string(),
+            file,
             message,
             fix,
         ))
@@ -347,16 +308,9 @@ impl Visit {
             }
             _ => "use the same scheme on both sides".to_owned(),
         };
-        Finding::error(
-            Code::BadSetting,
-            url.to_string(),
-            format!(
-                "{} dials {} at {url}, where it speaks {speaks}",
-                self.title,
-                call.whom()
-            ),
-            fix,
-        )
+        let (title, whom) = (&self.title, call.whom());
+        let message = format!("{title} dials {whom} at {url}, where it speaks {speaks}");
+        Finding::error(Code::BadSetting, url.to_string(), message, fix)
     }
 
     /// Whether a file was written after the process began. A rename or a copy may keep the time of
@@ -366,10 +320,8 @@ impl Visit {
             #[cfg(unix)]
             let time = {
                 use std::os::unix::fs::MetadataExt;
-                let since = Duration::new(
-                    metadata.ctime().try_into().ok()?,
-                    metadata.ctime_nsec().try_into().ok()?,
-                );
+                let seconds = metadata.ctime().try_into().ok()?;
+                let since = Duration::new(seconds, metadata.ctime_nsec().try_into().ok()?);
                 SystemTime::UNIX_EPOCH.checked_add(since)
             };
             #[cfg(not(unix))]
@@ -404,31 +356,20 @@ impl Visit {
         } else {
             return None;
         };
-        let effect = if is_refused {
-            ", and so refuses certificates from the CA in this file"
+        let (severity, effect) = if is_refused {
+            let effect = ", and so refuses certificates from the CA in this file";
+            (Severity::Error, effect)
         } else {
-            ""
+            (Severity::Warning, "")
         };
         let message = format!(
             "{} {difference} on its {} port{effect}; etcd reads this file only when it starts",
             self.title, call.side
         );
-        let finding = Finding::warning(
-            Code::NotCurrent,
-            &trust.name,
-            message,
-            format!(
-                "restart {}, and no other member at the same time",
-                self.title
-            ),
-        );
-        (!has_error(report, trust)).then(|| {
-            finding.with_severity(if is_refused {
-                Severity::Error
-            } else {
-                Severity::Warning
-            })
-        })
+        let title = &self.title;
+        let fix = format!("restart {title}, and no other member at the same time");
+        (!has_error(report, trust))
+            .then(|| Finding::new(severity, Code::NotCurrent, &trust.name, message, fix))
     }
 
     /// What this program makes of the certificate that another member serves.
@@ -458,37 +399,25 @@ impl Visit {
             .tune(verifier)
             .etcd_version(self.version.unwrap_or_default())
             .without_gateway();
-        let answer = verifier.hosts([url.host().clone()]).check_chain(
-            &url.to_string(),
-            chain,
-            caller.expects,
-        );
-
-        let copies = Vec::from_iter(
-            report
-                .checked()
-                .filter(|each| chain.first() == Some(&each.trace.certificate))
-                .map(|each| &*each.file),
-        );
+        let verifier = verifier.hosts([url.host().clone()]);
+        let answer = verifier.check_chain(&url.to_string(), chain, caller.expects);
+        let checked = report.checked();
+        let copies = checked.filter(|each| chain.first() == Some(&each.trace.certificate));
+        let copies = Vec::from_iter(copies.map(|each| &*each.file));
         let is_known = |finding: &&Finding| {
             let is_same = |known: &Finding| {
                 known.code() == finding.code()
                     && (copies.contains(&known.file()) || known.file() == finding.file())
             };
-            let is_of_issuer =
-                matches!(finding.code(), Code::UnknownIssuer | Code::IssuerKeyDiffers);
             report.findings().iter().any(is_same)
-                || (is_of_issuer && trust.is_some_and(|trust| has_error(report, trust)))
+                || (finding.is_about_issuer()
+                    && trust.is_some_and(|trust| has_error(report, trust)))
         };
-        let reword = |finding: &Finding| match (finding.code(), trust) {
-            (Code::UnknownIssuer | Code::IssuerKeyDiffers, Some(trust))
-                if self.is_alone(call, |other| !signs(trust, other.seen.chain())) =>
-            {
-                let works = if self
-                    .calls
-                    .iter()
-                    .any(|own| own.is_own_port && own.has_loaded_issuer_of(chain))
-                {
+        let (title, whom, side) = (&self.title, call.whom(), call.side);
+        let reword = |finding: &Finding| match trust.filter(|_| finding.is_about_issuer()) {
+            Some(trust) if self.is_alone(call, |other| !signs(trust, other.seen.chain())) => {
+                let mut own = self.calls.iter().filter(|own| own.is_own_port);
+                let works = if own.any(|own| own.has_loaded_issuer_of(chain)) {
                     ", so a restart would cut it off"
                 } else {
                     ""
@@ -497,65 +426,33 @@ impl Visit {
                     "it lacks the CA {}, which signed what the other members serve{works}",
                     chain[chain.len() - 1].issuer()
                 );
-                Finding::error(
-                    finding.code(),
-                    &trust.name,
-                    message,
-                    format!(
-                        "give {} the other members' CA file, and certificates from that CA",
-                        self.title
-                    ),
-                )
+                let fix = format!(
+                    "give {title} the other members' CA file, and certificates from that CA"
+                );
+                Finding::error(finding.code(), &trust.name, message, fix)
             }
-            (Code::UnknownIssuer | Code::IssuerKeyDiffers, Some(trust))
-                if call.member.is_some() =>
-            {
-                finding
-                    .clone()
-                    .with_message(format!(
-                        "{} refuses {}: {}",
-                        self.title,
-                        call.whom(),
-                        finding.message()
-                    ))
-                    .with_fix(format!(
-                        "reissue the {} certificate of {} from the CA in {}",
-                        call.side.role(),
-                        call.whom(),
-                        trust.name
-                    ))
+            Some(trust) if call.member.is_some() => {
+                let (role, file) = (side.role(), &trust.name);
+                let message = format!("{title} refuses {whom}: {}", finding.message());
+                let fix = format!("reissue the {role} certificate of {whom} from the CA in {file}");
+                finding.clone().with_message(message).with_fix(fix)
             }
             _ if finding.file() != url.to_string() => finding.clone(),
-            _ => finding.clone().with_message(format!(
-                "on the {} port of {}, {}",
-                call.side,
-                call.whom(),
-                finding.message()
-            )),
+            _ => {
+                let message = format!("on the {side} port of {whom}, {}", finding.message());
+                finding.clone().with_message(message)
+            }
         };
-        answer
-            .findings()
-            .iter()
-            .filter(|finding| !is_known(finding))
-            .map(reword)
-            .collect()
+        let new = answer.findings().iter().filter(|each| !is_known(each));
+        new.map(reword).collect()
     }
 
     /// Why another member refuses this program.
     fn refusal(&self, call: &Call, report: &Report) -> Option<Finding> {
-        let (refusal, leaf) = (
-            call.seen.details.refusal.as_ref()?,
-            call.caller.certificate.as_ref()?,
-        );
-        let is_stale = call
-            .member
-            .as_ref()
-            .is_some_and(|(name, _)| *name == self.title)
-            && call
-                .caller
-                .trust
-                .as_ref()
-                .is_some_and(|trust| has_error(report, trust));
+        let refusal = call.seen.details.refusal.as_ref()?;
+        let leaf = call.caller.certificate.as_ref()?;
+        let is_stale =
+            self.is_itself(call) && call.caller.trust.iter().any(|file| has_error(report, file));
         if has_error(report, leaf) || is_stale || !call.seen.url().is_tls() {
             return None;
         }
@@ -563,11 +460,8 @@ impl Visit {
         let is_ours = !matches!(refusal, Refused::UnloadedCa { .. } | Refused::InHandshake)
             || (self.is_alone(call, |other| other.seen.accepted() == Some(false))
                 && self.others(call).count() > 1);
-        if !is_ours
-            && self
-                .others(call)
-                .any(|other| other.seen.accepted() == Some(true))
-        {
+        let has_accepted = |other: &Call| other.seen.accepted() == Some(true);
+        if !is_ours && self.others(call).any(has_accepted) {
             fix = format!(
                 "give {} the CA file and allowed names that the other members have, and restart it",
                 call.whom()
@@ -594,16 +488,14 @@ impl Visit {
 
     /// The calls to other members' ports of the same kind that got as far as a certificate.
     fn others(&self, call: &Call) -> impl Iterator<Item = &Call> {
-        let is_other = |other: &&Call| {
-            other
-                .member
-                .as_ref()
-                .is_none_or(|(name, _)| *name != self.title)
-        };
-        self.calls
-            .iter()
-            .filter(move |other| other.side == call.side && other.seen.failure().is_none())
-            .filter(is_other)
+        self.calls.iter().filter(move |other| {
+            other.side == call.side && other.seen.failure().is_none() && !self.is_itself(other)
+        })
+    }
+
+    /// Whether the call went to the member that made it.
+    fn is_itself(&self, call: &Call) -> bool {
+        call.member.iter().any(|(name, _)| *name == self.title)
     }
 
     /// Whether every other member differs from this one, which is then the one to change.
@@ -625,18 +517,12 @@ impl Call {
     }
 
     fn has_loaded_issuer_of(&self, chain: &[Certificate]) -> bool {
-        let on_disk = |ca| {
-            self.caller
-                .trust
-                .iter()
-                .flat_map(|trust| &trust.content.certificates)
-                .any(|each| each.subject() == ca)
-        };
-        self.seen
-            .loaded_cas()
-            .unwrap_or_default()
-            .iter()
-            .any(|ca| !on_disk(ca) && chain.iter().any(|each| each.issuer() == ca))
+        let trust = self.caller.trust.as_ref();
+        let on_disk = trust.map_or(&[][..], |file| &file.content.certificates);
+        self.seen.loaded_cas().unwrap_or_default().iter().any(|ca| {
+            on_disk.iter().all(|each| each.subject() != ca)
+                && chain.iter().any(|each| each.issuer() == ca)
+        })
     }
 }
 
@@ -645,10 +531,8 @@ fn signs(trust: &File, chain: &[Certificate]) -> bool {
 }
 
 fn has_error(report: &Report, file: &File) -> bool {
-    report
-        .findings()
-        .iter()
-        .any(|each| each.severity() == Severity::Error && each.file() == file.name)
+    let mut findings = report.findings().iter();
+    findings.any(|each| each.is_error() && each.file() == file.name)
 }
 
 /// Where a member's own port is dialled: its first address with TLS, or else its first.

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use time::{Duration, OffsetDateTime};
 
-use crate::report::{Code, Finding, Report, Severity};
+use crate::report::{Code, Finding, Report};
 use crate::scan::{InputError, Inputs, Log, Program, Running};
 use crate::survey::Survey;
 
@@ -74,53 +74,34 @@ impl Doctor {
                 .collect::<Result<_, _>>()?,
         };
         let runs = |programs: &[Program]| {
-            !self.pids.is_empty()
-                || inputs
-                    .running
-                    .iter()
-                    .any(|each| programs.contains(&each.program))
+            let mut running = inputs.running.iter();
+            !self.pids.is_empty() || running.any(|each| programs.contains(&each.program))
         };
-        let (runs_etcd, runs_api_server) = (
-            runs(&[Program::Etcd, Program::EtcdManager]),
-            runs(&[Program::KubeApiserver]),
-        );
-        let mut launchers = if runs_etcd {
-            Vec::new()
-        } else {
-            node::launchers("etcd")
-        };
-        launchers.extend(if runs_api_server {
-            Vec::new()
-        } else {
-            node::launchers("kube-apiserver")
-        });
+        let runs_etcd = runs(&[Program::Etcd, Program::EtcdManager]);
+        let mut launchers = Vec::new();
+        if !runs_etcd {
+            launchers.extend(node::launchers("etcd"));
+        }
+        if !runs(&[Program::KubeApiserver]) {
+            launchers.extend(node::launchers("kube-apiserver"));
+        }
         let mut unread = Report::default();
         for path in &launchers {
             if let Err(error) = inputs.add_path(path) {
                 let (file, reason) = error.parts();
-                unread.push(Finding::error(
-                    Code::Unreadable,
-                    file,
-                    format!("could not be read: {reason}"),
-                    "mend it",
-                ));
+                let message = format!("could not be read: {reason}");
+                unread.push(Finding::error(Code::Unreadable, file, message, "mend it"));
             }
         }
 
         // Logs come before any call, so that they do not tell of the calls.
         for path in &self.logs {
             let read = |file| {
-                Log::read(
-                    &path.display().to_string(),
-                    file,
-                    path.metadata()?.modified().ok().map(Into::into),
-                )
+                let modified = path.metadata()?.modified().ok().map(Into::into);
+                Log::read(&path.display().to_string(), file, modified)
             };
-            inputs.logs.push(
-                File::open(path)
-                    .and_then(read)
-                    .map_err(InputError::io(path))?,
-            );
+            let log = File::open(path).and_then(read);
+            inputs.logs.push(log.map_err(InputError::io(path))?);
         }
         let read_at = OffsetDateTime::now_utc();
         if self.logs.is_empty() {
@@ -142,12 +123,7 @@ impl Doctor {
             report.amend(excuse_denied);
         }
 
-        if report.checked().next().is_none()
-            && report
-                .findings()
-                .iter()
-                .all(|each| each.severity() != Severity::Error)
-        {
+        if report.checked().next().is_none() && !report.findings().iter().any(Finding::is_error) {
             let (message, fix) = if visits.is_empty() {
                 (
                     "no process, unit or static pod of etcd was found",
@@ -159,12 +135,8 @@ impl Doctor {
                     "if it is meant to use TLS, run this as root",
                 )
             };
-            report.push(Finding::error(
-                Code::NothingToCheck,
-                "this machine",
-                message,
-                fix,
-            ));
+            let place = "this machine";
+            report.push(Finding::error(Code::NothingToCheck, place, message, fix));
         } else if self.pids.is_empty() {
             node::note_other_certificates(survey.options.now, &mut report);
         }
@@ -187,24 +159,17 @@ fn check_next_start(survey: &Survey, process: &Running, report: &mut Report) {
         // Without root it may be closed, and the process has been judged all the same.
         let _ = inputs.add_path(path);
     }
-    let survey = process
-        .version
-        .into_iter()
-        .fold(survey.clone(), Survey::etcd_version);
-    let known: HashSet<_> = report
-        .findings()
-        .iter()
-        .map(|each| (each.code(), each.file().to_owned()))
-        .collect();
+    let mut survey = survey.clone();
+    if let Some(version) = process.version {
+        survey = survey.etcd_version(version);
+    }
+    let key = |finding: &Finding| (finding.code(), finding.file().to_owned());
+    let known: HashSet<_> = report.findings().iter().map(key).collect();
     for finding in survey.check_with(&inputs, None, |_| {}).findings() {
-        if finding.severity() == Severity::Error
-            && !known.contains(&(finding.code(), finding.file().to_owned()))
-        {
-            report.push(finding.clone().with_message(format!(
-                "a restart of {} would fail: {}",
-                process.program,
-                finding.message()
-            )));
+        if finding.is_error() && !known.contains(&key(finding)) {
+            let (program, cause) = (&process.program, finding.message());
+            let message = format!("a restart of {program} would fail: {cause}");
+            report.push(finding.clone().with_message(message));
         }
     }
 }

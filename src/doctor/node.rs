@@ -38,23 +38,17 @@ fn files(folders: &[&str], wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     for folder in folders {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         let found = entries.filter(|entry| entry.file_name().to_str().is_some_and(&wanted));
-        let start = paths.len();
-        paths.extend(
-            found
-                .map(|entry| entry.path())
-                .filter(|path| path.is_file()),
-        );
+        let (start, found) = (paths.len(), found.map(|entry| entry.path()));
+        paths.extend(found.filter(|path| path.is_file()));
         paths[start..].sort();
     }
     paths
 }
 
 fn static_pods(program: &str) -> Vec<PathBuf> {
+    let endings = [".yaml", ".yml", ".manifest"];
     files(&POD_FOLDERS, |name| {
-        name.starts_with(program)
-            && [".yaml", ".yml", ".manifest"]
-                .iter()
-                .any(|end| name.ends_with(end))
+        name.starts_with(program) && endings.iter().any(|end| name.ends_with(end))
     })
 }
 
@@ -63,11 +57,8 @@ fn unit(name: &str) -> Option<PathBuf> {
     let template = name
         .split_once('@')
         .map(|(prefix, _)| format!("{prefix}@.service"));
-    files(&UNIT_FOLDERS, |each| {
-        each == name || Some(each) == template.as_deref()
-    })
-    .into_iter()
-    .next()
+    let is_meant = |each: &str| each == name || Some(each) == template.as_deref();
+    files(&UNIT_FOLDERS, is_meant).into_iter().next()
 }
 
 /// What would start a program that is not running.
@@ -130,11 +121,8 @@ pub(super) fn logs(processes: &[Running], is_stopped: bool) -> Vec<Log> {
         let newest = of_pods
             .iter()
             .max_by_key(|path| path.metadata().and_then(|each| each.modified()).ok());
-        logs.extend(
-            newest
-                .and_then(|path| end_of(path))
-                .or_else(|| journal("--unit=etcd.service")),
-        );
+        let of_pod = newest.and_then(|path| end_of(path));
+        logs.extend(of_pod.or_else(|| journal("--unit=etcd.service")));
     }
     logs
 }
@@ -146,16 +134,10 @@ fn end_of(path: &Path) -> Option<Log> {
     file.seek(SeekFrom::Start(metadata.len().saturating_sub(RECENT_BYTES)))
         .ok()?;
     let name = path.read_link().unwrap_or_else(|_| path.to_owned());
-    let log = Log::read(
-        &name.display().to_string(),
-        file,
-        metadata.modified().ok().map(Into::into),
-    )
-    .ok()?;
-    Some(Log {
-        is_excerpt: false,
-        ..log
-    })
+    let modified = metadata.modified().ok().map(Into::into);
+    let mut log = Log::read(&name.display().to_string(), file, modified).ok()?;
+    log.is_excerpt = false;
+    Some(log)
 }
 
 fn journal(selection: &str) -> Option<Log> {
@@ -183,11 +165,9 @@ fn journal(selection: &str) -> Option<Log> {
 /// Says when the first of the certificates that are not etcd's end. One often ends with the others.
 pub(super) fn note_other_certificates(now: OffsetDateTime, report: &mut Report) {
     let mut inputs = Inputs::new();
-    for path in files(&CERTIFICATE_FOLDERS, |name| {
-        [".crt", ".conf", "current.pem"]
-            .iter()
-            .any(|end| name.ends_with(end))
-    }) {
+    let endings = [".crt", ".conf", "current.pem"];
+    let is_meant = |name: &str| endings.iter().any(|end| name.ends_with(end));
+    for path in files(&CERTIFICATE_FOLDERS, is_meant) {
         // What cannot be read is left out, since none of this is judged.
         let _ = inputs.add_path(path);
     }
@@ -197,11 +177,8 @@ pub(super) fn note_other_certificates(now: OffsetDateTime, report: &mut Report) 
         .collect();
     let mut ends = BTreeMap::<_, Vec<_>>::new();
     for entry in inputs.entries() {
-        if let Some(first) = entry
-            .content
-            .certificates
-            .first()
-            .filter(|first| !judged.contains(&first.fingerprint()))
+        if let Some(first) = entry.content.certificates.first()
+            && !judged.contains(&first.fingerprint())
         {
             let file = entry.name.split('#').next().unwrap_or_default();
             ends.entry((show_date(first.not_after()), first.not_after() > now))

@@ -6,12 +6,12 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 use time::{Duration, OffsetDateTime};
 
 use super::finding::{Code, Finding, Severity};
-use super::metrics::{self, Metrics};
-use super::{html, text};
+use super::{html, metrics, text};
 use crate::error::Remedy;
 use crate::text::{Page, printable};
 use crate::value::show_time;
@@ -39,22 +39,23 @@ use crate::x509::{Certificate, Role};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Report {
-    findings: Vec<Finding>,
+    pub(super) findings: Vec<Finding>,
     /// Where each code, file and message is in `findings`.
     index: HashMap<(Code, String, String), usize>,
+    /// With repeats, which [`checked`](Self::checked) leaves out.
     checked: Vec<CheckedCertificate>,
-    notes: Vec<String>,
-    matrices: Vec<PeerMatrix>,
-    understood: Vec<FileNote>,
-    passed_over: Vec<FileNote>,
+    pub(super) notes: Vec<String>,
+    pub(crate) matrices: Vec<PeerMatrix>,
+    pub(super) understood: Vec<FileNote>,
+    pub(super) passed_over: Vec<FileNote>,
     strict: bool,
-    cluster: Option<String>,
+    pub(super) cluster: Option<String>,
 }
 
 impl Report {
     /// Whether there is no error, nor a warning if the report is [`strict`](Self::strict).
     pub fn is_ok(&self) -> bool {
-        let fails = |finding: &Finding| self.strict || finding.severity() == Severity::Error;
+        let fails = |finding: &Finding| self.strict || finding.is_error();
         !self.findings.iter().any(fails)
     }
 
@@ -142,7 +143,7 @@ impl Report {
 
     /// Gauges for node_exporter's textfile collector.
     pub fn to_prometheus(&self) -> String {
-        metrics::of_report(&self.contents())
+        metrics::of_report(self)
     }
 
     /// One HTML page with the verdict, the findings, a picture of who trusts whom, and a timeline
@@ -160,27 +161,18 @@ impl Report {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn to_html(&self) -> String {
-        html::Page::new(&self.contents()).to_string()
+        html::Page::new(self).to_string()
     }
 
-    /// The gauges of the verdict and the findings, for a command that has more gauges to add.
-    pub(crate) fn start_metrics(&self, prefix: &str) -> Metrics {
-        metrics::of_findings(prefix, &self.contents())
-    }
-
-    /// Writes the findings and the verdict, for a text that says in its own way what was checked.
-    pub(crate) fn conclude(&self, page: &mut Page<'_, '_>) -> fmt::Result {
-        text::conclude(page, &self.contents())
+    pub(super) fn total(&self, severity: Severity) -> usize {
+        let findings = self.findings.iter();
+        findings.filter(|each| each.severity() == severity).count()
     }
 
     /// Of findings that differ only in severity or fix, the first of the worst is kept.
     pub(crate) fn push(&mut self, finding: Finding) {
-        let key = (
-            finding.code(),
-            finding.file().to_owned(),
-            finding.message().to_owned(),
-        );
-        match self.index.entry(key) {
+        let (file, message) = (finding.file().to_owned(), finding.message().to_owned());
+        match self.index.entry((finding.code(), file, message)) {
             Entry::Vacant(entry) => {
                 entry.insert(self.findings.len());
                 self.findings.push(finding);
@@ -249,10 +241,6 @@ impl Report {
         self.checked.push(checked);
     }
 
-    pub(crate) fn add_matrix(&mut self, matrix: PeerMatrix) {
-        self.matrices.push(matrix);
-    }
-
     pub(crate) fn add_understood(&mut self, file: &str, what: impl AsRef<str>) {
         self.understood.push(FileNote::new(file, what.as_ref()));
     }
@@ -269,54 +257,26 @@ impl Report {
             .iter()
             .for_each(|file| self.add_passed_over(file, reason));
     }
-
-    fn contents(&self) -> Contents<'_> {
-        Contents {
-            version: 1,
-            ok: self.is_ok(),
-            findings: &self.findings,
-            checked: self.checked().collect(),
-            notes: &self.notes,
-            matrices: &self.matrices,
-            understood: &self.understood,
-            passed_over: &self.passed_over,
-            cluster: self.cluster.as_deref(),
-        }
-    }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::write(&mut Page::new(f), &self.contents())
+        text::write(&mut Page::new(f), self)
     }
 }
 
 impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.contents().serialize(serializer)
-    }
-}
-
-/// All that a report tells, in the shape of its JSON.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Contents<'a> {
-    pub(crate) version: u8,
-    pub(crate) ok: bool,
-    pub(crate) findings: &'a [Finding],
-    pub(crate) checked: Vec<&'a CheckedCertificate>,
-    pub(crate) notes: &'a [String],
-    pub(crate) matrices: &'a [PeerMatrix],
-    pub(crate) understood: &'a [FileNote],
-    pub(crate) passed_over: &'a [FileNote],
-    #[serde(skip)]
-    pub(crate) cluster: Option<&'a str>,
-}
-
-impl Contents<'_> {
-    pub(crate) fn total(&self, severity: Severity) -> u64 {
-        let findings = self.findings.iter();
-        findings.filter(|each| each.severity() == severity).count() as u64
+        let mut fields = serializer.serialize_struct("Report", 8)?;
+        fields.serialize_field("version", &1)?;
+        fields.serialize_field("ok", &self.is_ok())?;
+        fields.serialize_field("findings", &self.findings)?;
+        fields.serialize_field("checked", &Vec::from_iter(self.checked()))?;
+        fields.serialize_field("notes", &self.notes)?;
+        fields.serialize_field("matrices", &self.matrices)?;
+        fields.serialize_field("understood", &self.understood)?;
+        fields.serialize_field("passedOver", &self.passed_over)?;
+        fields.end()
     }
 }
 
@@ -345,6 +305,10 @@ impl CheckedCertificate {
     /// The field `subject`.
     pub fn subject(&self) -> &str {
         &self.subject
+    }
+
+    pub(super) fn role_name(&self) -> String {
+        self.role.map_or("ca".to_owned(), |role| role.to_string())
     }
 }
 
@@ -381,6 +345,17 @@ pub struct PeerMatrix {
     pub members: Vec<String>,
     /// One for each member and each other member that it dials.
     pub cells: Vec<PeerConnection>,
+}
+
+impl PeerMatrix {
+    pub(super) fn is_sound(&self) -> bool {
+        let mut cells = self.cells.iter();
+        cells.all(|cell| cell.verdict == PeerVerdict::Accepted)
+    }
+
+    pub(super) fn reasons(&self) -> impl Iterator<Item = &str> {
+        self.cells.iter().filter_map(|cell| cell.reason.as_deref())
+    }
 }
 
 /// What happens when one member dials another.

@@ -129,6 +129,15 @@ impl Finding {
         Self::new(Severity::Warning, code, file, message, fix)
     }
 
+    pub(crate) fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Whether it says that no trusted CA has signed the certificate.
+    pub(crate) fn is_about_issuer(&self) -> bool {
+        matches!(self.code, Code::UnknownIssuer | Code::IssuerKeyDiffers)
+    }
+
     pub(crate) fn with_severity(self, severity: Severity) -> Self {
         Self { severity, ..self }
     }
@@ -198,10 +207,8 @@ impl Finding {
     /// Adds the caller's words for the remedy to the fix.
     pub(crate) fn add_command(&mut self, word: impl Fn(&Remedy) -> String) {
         if let Some(remedy) = &self.remedy {
-            let (fix, command) = (
-                self.fix_and_command().0.to_owned(),
-                printable(&word(remedy)).into_owned(),
-            );
+            let fix = self.fix_and_command().0.to_owned();
+            let command = printable(&word(remedy)).into_owned();
             self.fix = format!("{fix}: `{command}`");
             self.worded = Some((fix, command));
         }

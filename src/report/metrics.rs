@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::contents::Contents;
+use super::contents::Report;
 use super::finding::Severity;
 use crate::text::printable;
 use crate::x509::Certificate;
@@ -44,10 +44,8 @@ impl Metrics {
     ) {
         let cluster = self.cluster.clone().map(|name| ("cluster", name));
         let samples = samples.into_iter().map(|(labels, value)| {
-            (
-                labels.iter().chain(&cluster).map(show_label).collect(),
-                value,
-            )
+            let labels = labels.iter().chain(&cluster).map(show_label);
+            (labels.collect(), value)
         });
         self.add(name, help, samples);
     }
@@ -76,11 +74,9 @@ impl Metrics {
             self.families.push(Family { name, help, series });
             self.families.len() - 1
         });
+        let series = &mut self.families[position].series;
         for (labels, value) in samples {
-            let lowest = self.families[position]
-                .series
-                .entry(labels)
-                .or_insert(value);
+            let lowest = series.entry(labels).or_insert(value);
             *lowest = value.min(*lowest);
         }
     }
@@ -114,60 +110,51 @@ pub(crate) fn lifetime<'a>(chain: impl IntoIterator<Item = &'a Certificate>) -> 
     lives.max().map_or(0, |(_, life)| life.whole_seconds())
 }
 
-/// The verdict and the findings, under names that start with `prefix`.
-pub(crate) fn of_findings(prefix: &str, report: &Contents<'_>) -> Metrics {
-    let totals = [Severity::Error, Severity::Warning].map(|severity| {
-        (
-            vec![("severity", severity.to_string())],
-            report.total(severity).cast_signed(),
-        )
-    });
-    let findings = report.findings.iter().map(|finding| {
-        let labels = vec![
-            ("severity", finding.severity().to_string()),
-            ("code", finding.code().to_string()),
-            ("file", finding.file().to_owned()),
-        ];
-        (labels, 1)
-    });
+impl Report {
+    /// The gauges of the verdict and the findings, under names that start with `prefix`.
+    pub(crate) fn start_metrics(&self, prefix: &str) -> Metrics {
+        let totals = [Severity::Error, Severity::Warning].map(|severity| {
+            let labels = vec![("severity", severity.to_string())];
+            (labels, self.total(severity) as i64)
+        });
+        let findings = self.findings.iter().map(|finding| {
+            let labels = vec![
+                ("severity", finding.severity().to_string()),
+                ("code", finding.code().to_string()),
+                ("file", finding.file().to_owned()),
+            ];
+            (labels, 1)
+        });
 
-    let mut metrics = Metrics::new(report.cluster);
-    let ok = [(Vec::new(), report.ok.into())];
-    metrics.gauge(&format!("{prefix}_ok"), "Whether the check passed.", ok);
-    metrics.gauge(
-        &format!("{prefix}_findings"),
-        "The number of findings.",
-        totals,
-    );
-    metrics.gauge(
-        &format!("{prefix}_finding"),
-        "A file has a finding with this code.",
-        findings,
-    );
-    metrics
+        let mut metrics = Metrics::new(self.cluster.as_deref());
+        let ok = [(Vec::new(), self.is_ok().into())];
+        metrics.gauge(&format!("{prefix}_ok"), "Whether the check passed.", ok);
+        metrics.gauge(
+            &format!("{prefix}_findings"),
+            "The number of findings.",
+            totals,
+        );
+        metrics.gauge(
+            &format!("{prefix}_finding"),
+            "A file has a finding with this code.",
+            findings,
+        );
+        metrics
+    }
 }
 
-pub(crate) fn of_report(report: &Contents<'_>) -> String {
-    let samples = report.checked.iter().map(|checked| {
+pub(crate) fn of_report(report: &Report) -> String {
+    let (mut expiries, mut lifetimes) = (Vec::new(), Vec::new());
+    for checked in report.checked() {
         let labels = vec![
             ("file", checked.file.clone()),
-            (
-                "role",
-                checked
-                    .role
-                    .map_or_else(|| "ca".to_owned(), |role| role.to_string()),
-            ),
+            ("role", checked.role_name()),
             ("subject", checked.subject.clone()),
         ];
-        let life = lifetime(checked.trace.chain());
-        (
-            (labels.clone(), checked.expires.unix_timestamp()),
-            (labels, life),
-        )
-    });
-    let (expiries, lifetimes): (Vec<_>, Vec<_>) = samples.unzip();
-
-    let mut metrics = of_findings("etcd_pki_verify", report);
+        expiries.push((labels.clone(), checked.expires.unix_timestamp()));
+        lifetimes.push((labels, lifetime(checked.trace.chain())));
+    }
+    let mut metrics = report.start_metrics("etcd_pki_verify");
     metrics.gauge(
         "etcd_pki_verify_expiry_timestamp_seconds",
         "The earliest end date along the certificate's chain.",

@@ -4,52 +4,54 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
-use super::contents::{CheckedCertificate, Contents, FileNote, PeerMatrix, PeerVerdict};
+use super::contents::{CheckedCertificate, FileNote, PeerMatrix, PeerVerdict, Report};
 use super::finding::{Finding, Severity};
-use crate::text::{Page, Style, Table, counted, group_by};
+use crate::text::{Page, Style, Table, counted, group_by, with_copies};
 use crate::value::show_date;
 use crate::x509::DistinguishedName;
 
-pub(crate) fn write(page: &mut Page<'_, '_>, report: &Contents<'_>) -> fmt::Result {
-    certificates(page, &report.checked)?;
+pub(crate) fn write(page: &mut Page<'_, '_>, report: &Report) -> fmt::Result {
+    certificates(page, &Vec::from_iter(report.checked()))?;
     page.gap();
-    file_notes(page, "read", report.understood)?;
-    file_notes(page, "passed over", report.passed_over)?;
+    file_notes(page, "read", &report.understood)?;
+    file_notes(page, "passed over", &report.passed_over)?;
     messages(page, "note", report.notes.iter().map(String::as_str))?;
-    for each in report.matrices {
+    for each in &report.matrices {
         page.gap();
         matrix(page, each)?;
     }
-    conclude(page, report)
+    report.conclude(page)
 }
 
-/// The findings, errors first, and then the verdict.
-pub(crate) fn conclude(page: &mut Page<'_, '_>, report: &Contents<'_>) -> fmt::Result {
-    let mut kinds = group_by(report.findings, |each| (each.severity(), each.code()));
-    kinds.sort_by_key(|kind| Reverse(kind.first().map(|first| first.severity())));
-    let issuers = report.checked.iter();
-    let issuers: HashMap<_, _> = issuers
-        .map(|each| (&*each.file, each.trace.certificate.issuer()))
-        .collect();
-    for kind in kinds {
-        for cause in causes(kind, &issuers, page.is_full()) {
-            page.gap();
-            findings(page, &cause)?;
+impl Report {
+    /// Writes the findings, errors first, and then the verdict.
+    pub(crate) fn conclude(&self, page: &mut Page<'_, '_>) -> fmt::Result {
+        let mut kinds = group_by(&self.findings, |each| (each.severity(), each.code()));
+        kinds.sort_by_key(|kind| Reverse(kind.first().map(|first| first.severity())));
+        let checked = Vec::from_iter(self.checked());
+        let issuers: HashMap<_, _> = checked
+            .iter()
+            .map(|each| (&*each.file, each.trace.certificate.issuer()))
+            .collect();
+        for kind in kinds {
+            for cause in causes(kind, &issuers, page.is_full()) {
+                page.gap();
+                findings(page, &cause)?;
+            }
         }
-    }
 
-    let total = |severity| report.total(severity) as usize;
-    let sum = format!(
-        ": {} checked, {}, {}",
-        report.checked.len(),
-        counted(total(Severity::Error), "error", "errors"),
-        counted(total(Severity::Warning), "warning", "warnings")
-    );
-    page.gap();
-    if report.ok {
-        page.headline(Style::Good, "ok", sum)
-    } else {
-        page.headline(Style::Bad, "failed", sum)
+        let sum = format!(
+            ": {} checked, {}, {}",
+            checked.len(),
+            counted(self.total(Severity::Error), "error", "errors"),
+            counted(self.total(Severity::Warning), "warning", "warnings")
+        );
+        page.gap();
+        if self.is_ok() {
+            page.headline(Style::Good, "ok", sum)
+        } else {
+            page.headline(Style::Bad, "failed", sum)
+        }
     }
 }
 
@@ -90,13 +92,9 @@ fn certificates(page: &mut Page<'_, '_>, checked: &[&CheckedCertificate]) -> fmt
 fn row(copies: &[&CheckedCertificate]) -> Option<[String; 6]> {
     let first = copies.first()?;
     let files: HashSet<&str> = copies.iter().map(|each| each.file.as_str()).collect();
-    let file = match files.len() - 1 {
-        0 => first.file.clone(),
-        more => format!("{} (+{})", first.file, counted(more, "copy", "copies")),
-    };
     let mut seen = HashSet::new();
     let roles = copies.iter().filter(|each| seen.insert(each.role));
-    let roles = roles.map(|each| each.role.map_or("ca".to_owned(), |role| role.to_string()));
+    let roles = roles.map(|each| each.role_name());
     // A key or CA that lies beside the certificate is shown without their common folder.
     let beside = |name: Option<&str>| {
         let name = name.unwrap_or("-");
@@ -107,7 +105,7 @@ fn row(copies: &[&CheckedCertificate]) -> Option<[String; 6]> {
             .to_owned()
     };
     Some([
-        file,
+        with_copies(&first.file, files.len()),
         Vec::from_iter(roles).join("+"),
         first.subject.clone(),
         show_date(copies.iter().map(|each| each.expires).min()?),
@@ -204,18 +202,10 @@ fn messages<'a>(
 }
 
 fn matrix(page: &mut Page<'_, '_>, matrix: &PeerMatrix) -> fmt::Result {
-    let (title, cells) = (matrix.title.as_str(), matrix.cells.as_slice());
-    if !page.is_full()
-        && cells
-            .iter()
-            .all(|cell| cell.verdict == PeerVerdict::Accepted)
-    {
-        let members = page.list(matrix.members.as_slice());
-        return page.headline(
-            Style::Heading,
-            title,
-            format_args!(": ok between {members}"),
-        );
+    let (title, cells) = (&matrix.title, &matrix.cells);
+    if !page.is_full() && matrix.is_sound() {
+        let verdict = format!(": ok between {}", page.list(&matrix.members));
+        return page.headline(Style::Heading, title, verdict);
     }
 
     // There is a cell for each other member, in order, and two members may have one name.
@@ -242,11 +232,7 @@ fn matrix(page: &mut Page<'_, '_>, matrix: &PeerMatrix) -> fmt::Result {
             page.say(format_args!("from {from} {parts}"))?;
         }
     }
-    messages(
-        page,
-        "why",
-        cells.iter().filter_map(|cell| cell.reason.as_deref()),
-    )
+    messages(page, "why", matrix.reasons())
 }
 
 fn word(verdict: PeerVerdict) -> &'static str {

@@ -104,10 +104,7 @@ impl Authority {
         };
         // Most trust files serve one leaf, so only one that is asked for again is kept.
         if self.is_asked.swap(true, Ordering::Relaxed) {
-            self.verifier
-                .get_or_init(|| Box::new(read()))
-                .as_ref()
-                .clone()
+            Verifier::clone(self.verifier.get_or_init(|| Box::new(read())))
         } else {
             read()
         }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use crate::scan::{Entry, Index, Inputs, KeysetFile, Lookup, Scan, Workload};
-use crate::text::{Page, Style, Table, counted, group_by};
+use crate::text::{Page, Style, Table, counted, group_by, with_copies};
 use crate::value::{show_date, show_time};
 use crate::x509::{Certificate, Fingerprint, KeyError, PublicKey, Serial, Usage};
 
@@ -33,89 +33,89 @@ use crate::x509::{Certificate, Fingerprint, KeyError, PublicKey, Serial, Usage};
 #[serde(rename_all = "camelCase")]
 pub struct Inspection {
     version: u8,
-    pub(crate) certificates: Vec<CertificateRow>,
-    pub(crate) keys: Vec<KeyRow>,
-    pub(crate) crls: Vec<CrlRow>,
-    pub(crate) requests: Vec<RequestRow>,
-    pub(crate) workloads: Vec<WorkloadRow>,
-    pub(crate) unreadable: Vec<Unreadable>,
-    pub(crate) passed_over: Vec<String>,
+    certificates: Vec<CertificateRow>,
+    keys: Vec<KeyRow>,
+    crls: Vec<CrlRow>,
+    requests: Vec<RequestRow>,
+    workloads: Vec<WorkloadRow>,
+    unreadable: Vec<Unreadable>,
+    passed_over: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct CertificateRow {
-    pub(crate) file: String,
-    pub(crate) subject: String,
-    pub(crate) issuer: String,
+struct CertificateRow {
+    file: String,
+    subject: String,
+    issuer: String,
     serial: Serial,
     #[serde(rename = "sha256")]
-    pub(crate) fingerprint: Fingerprint,
+    fingerprint: Fingerprint,
     /// The fingerprint of the certificate among the inputs that signed it.
-    pub(crate) signed_by: Option<Fingerprint>,
-    pub(crate) ca: bool,
+    signed_by: Option<Fingerprint>,
+    ca: bool,
     /// How many intermediates may stand below a CA.
     path_length: Option<u64>,
-    pub(crate) permitted_names: Vec<String>,
-    pub(crate) excluded_names: Vec<String>,
-    pub(crate) usages: Vec<String>,
-    pub(crate) hosts: Vec<String>,
-    pub(crate) key: String,
+    permitted_names: Vec<String>,
+    excluded_names: Vec<String>,
+    usages: Vec<String>,
+    hosts: Vec<String>,
+    key: String,
     #[serde(rename = "keySha256")]
-    pub(crate) key_fingerprint: Fingerprint,
+    key_fingerprint: Fingerprint,
     not_before: String,
     not_after: String,
     /// A generation's part in its keyset.
-    #[serde(rename = "state", skip_serializing_if = "Option::is_none")]
-    pub(crate) state: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<String>,
     #[serde(skip)]
-    pub(crate) expiry: String,
+    expiry: String,
     #[serde(skip)]
-    pub(crate) certificate: Certificate,
+    certificate: Certificate,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct KeyRow {
-    pub(crate) file: String,
+struct KeyRow {
+    file: String,
     /// `None` if it is encrypted.
-    pub(crate) key: Option<String>,
+    key: Option<String>,
     #[serde(rename = "keySha256")]
-    pub(crate) key_fingerprint: Option<Fingerprint>,
+    key_fingerprint: Option<Fingerprint>,
     /// A file with a certificate for it.
-    pub(crate) fits: Option<String>,
+    fits: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct CrlRow {
-    pub(crate) file: String,
-    pub(crate) issuer: String,
-    pub(crate) revoked: Vec<Serial>,
+struct CrlRow {
+    file: String,
+    issuer: String,
+    revoked: Vec<Serial>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct RequestRow {
-    pub(crate) file: String,
-    pub(crate) subject: String,
-    pub(crate) hosts: Vec<String>,
-    pub(crate) key: String,
+struct RequestRow {
+    file: String,
+    subject: String,
+    hosts: Vec<String>,
+    key: String,
     #[serde(rename = "keySha256")]
-    pub(crate) key_fingerprint: Fingerprint,
+    key_fingerprint: Fingerprint,
     /// Why it would not be signed.
-    pub(crate) fault: Option<String>,
+    fault: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct WorkloadRow {
-    pub(crate) file: String,
-    pub(crate) name: String,
-    pub(crate) programs: Vec<String>,
+struct WorkloadRow {
+    file: String,
+    name: String,
+    programs: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Unreadable {
-    pub(crate) file: String,
-    pub(crate) reason: String,
+struct Unreadable {
+    file: String,
+    reason: String,
 }
 
 impl Inspection {
@@ -177,20 +177,18 @@ impl Inspection {
             issuer: crl.issuer().to_string(),
             revoked: crl.serials().to_vec(),
         }));
-        self.requests
-            .extend(content.requests.iter().map(|request| RequestRow {
+        for request in &content.requests {
+            let key = request.public_key();
+            let fault = request.fault.as_ref().map(ToString::to_string);
+            self.requests.push(RequestRow {
                 file: name.clone(),
                 subject: request.subject().to_string(),
                 hosts: request.hosts().iter().map(ToString::to_string).collect(),
-                key: request.public_key().to_string(),
-                key_fingerprint: request.public_key().fingerprint(),
-                fault: (request.fault.as_ref().map(ToString::to_string)).or_else(|| {
-                    request
-                        .public_key()
-                        .is_weak()
-                        .then(|| "its key is weak".to_owned())
-                }),
-            }));
+                key: key.to_string(),
+                key_fingerprint: key.fingerprint(),
+                fault: fault.or_else(|| key.is_weak().then(|| "its key is weak".to_owned())),
+            });
+        }
 
         if let Some(fault) = &content.certificate_fault {
             self.add_unreadable(name, fault);
@@ -342,69 +340,42 @@ impl Inspection {
     /// Unless `keeps_copies`, a certificate or key that is in several files has one row.
     fn rows(&self, keeps_copies: bool) -> Vec<[String; 6]> {
         let mut rows = Vec::new();
-        let certificates = group_by(self.certificates.iter().enumerate(), |(position, row)| {
-            (
-                row.fingerprint,
-                &row.state,
-                keeps_copies.then_some(*position),
-            )
+        let mut add = |cells: [&str; 6]| rows.push(cells.map(String::from));
+        let certificates = group_by(self.certificates.iter().enumerate(), |(at, row)| {
+            (row.fingerprint, &row.state, keeps_copies.then_some(*at))
         });
         for copies in certificates {
-            let Some((_, first)) = copies.first() else {
-                continue;
-            };
-            let kind = if first.ca { "ca" } else { "leaf" };
-            let (file, details) = (with_copies(&first.file, copies.len()), details(first));
-            rows.push(
-                [
-                    &*file,
-                    kind,
-                    &first.subject,
-                    &first.key,
-                    &first.expiry,
-                    &details,
-                ]
-                .map(String::from),
-            );
+            let (_, row) = copies[0];
+            let kind = if row.ca { "ca" } else { "leaf" };
+            let (file, details) = (with_copies(&row.file, copies.len()), details(row));
+            add([&file, kind, &row.subject, &row.key, &row.expiry, &details]);
         }
-
-        let mut add = |file: &str, kind: &str, subject: &str, key: &str, details: &str| {
-            rows.push([file, kind, subject, key, "", details].map(String::from));
-        };
         let keys = group_by(self.keys.iter().enumerate(), |(position, row)| {
             // Nothing tells whether two encrypted keys are the same.
             let stands_alone = keeps_copies || row.key.is_none();
             (row.key_fingerprint, stands_alone.then_some(*position))
         });
         for copies in keys {
-            let Some((_, first)) = copies.first() else {
-                continue;
-            };
+            let (_, first) = copies[0];
             let fits = first.fits.as_ref().map(|file| format!("fits {file}"));
             let key = first.key.as_deref().unwrap_or("encrypted");
             let file = with_copies(&first.file, copies.len());
-            add(&file, "key", "", key, &fits.unwrap_or_default());
+            add([&file, "key", "", key, "", &fits.unwrap_or_default()]);
         }
         for crl in &self.crls {
             let details = format!("{} revoked", crl.revoked.len());
-            add(&crl.file, "crl", &crl.issuer, "", &details);
+            add([&crl.file, "crl", &crl.issuer, "", "", &details]);
         }
-        for request in &self.requests {
-            let details = request.fault.clone().unwrap_or(request.hosts.join(", "));
-            add(
-                &request.file,
-                "request",
-                &request.subject,
-                &request.key,
-                &details,
-            );
+        for row in &self.requests {
+            let details = row.fault.clone().unwrap_or(row.hosts.join(", "));
+            add([&row.file, "request", &row.subject, &row.key, "", &details]);
         }
-        for workload in &self.workloads {
-            let programs = workload.programs.join(", ");
-            add(&workload.file, "manifest", &workload.name, "", &programs);
+        for row in &self.workloads {
+            let programs = row.programs.join(", ");
+            add([&row.file, "manifest", &row.name, "", "", &programs]);
         }
-        for each in &self.unreadable {
-            add(&each.file, "unreadable", "", "", &each.reason);
+        for row in &self.unreadable {
+            add([&row.file, "unreadable", "", "", "", &row.reason]);
         }
         rows
     }
@@ -466,13 +437,6 @@ impl Inspection {
     }
 }
 
-fn with_copies(file: &str, count: usize) -> String {
-    match count {
-        0 | 1 => file.to_owned(),
-        _ => format!("{file} (+{})", counted(count - 1, "copy", "copies")),
-    }
-}
-
 fn details(row: &CertificateRow) -> String {
     let state = row.state.clone().unwrap_or_default();
     let mut details = vec![state, row.usages.join("+"), row.hosts.join(", ")];
@@ -489,17 +453,7 @@ fn details(row: &CertificateRow) -> String {
 }
 
 fn tree_line(row: &CertificateRow) -> String {
-    let CertificateRow {
-        subject,
-        file,
-        issuer,
-        ..
-    } = row;
-    let subject = if subject.is_empty() {
-        "(empty subject)"
-    } else {
-        subject
-    };
+    let (subject, file, issuer) = (&row.subject, &row.file, &row.issuer);
     if row.signed_by.is_none() && !row.certificate.is_self_issued() {
         format!("{subject}  {file}  (its issuer {issuer} is not here)")
     } else {

@@ -6,7 +6,8 @@ use super::members::{Cluster, Member};
 use crate::error::Remedy;
 use crate::report::{About, Code, Finding, Report, Severity};
 use crate::scan::{Event, Log, Scan, Side};
-use crate::value::Host;
+use crate::text::list_some;
+use crate::value::{Host, Url};
 
 /// Members call each other several times a second, so on a node an older refusal is over.
 const PEER_FAULT_AGE: Duration = Duration::seconds(2);
@@ -41,15 +42,11 @@ impl<'a> Evidence<'a> {
             .flat_map(|workload| workload.invocations());
         let urls = runs.flat_map(|run| {
             run.initial_cluster()
-                .filter_map(|(_, url)| url.parse::<crate::value::Url>().ok())
+                .filter_map(|(_, url)| url.parse::<Url>().ok())
         });
         let mut peers = Vec::from_iter(urls.map(|url| url.host().clone()));
-        peers.extend(
-            members
-                .iter()
-                .flat_map(|member| member.leaf())
-                .flat_map(|leaf| leaf.hosts()),
-        );
+        let leaves = members.iter().filter_map(|member| member.leaf());
+        peers.extend(leaves.flat_map(|leaf| leaf.hosts()));
         peers.retain(|host| {
             !host.is_loopback() || members.iter().any(|member| member.hosts.contains(host))
         });
@@ -74,13 +71,8 @@ impl<'a> Evidence<'a> {
 
     pub(super) fn judge(&self, log: &Log, report: &mut Report) {
         report.add_understood(&log.file, "log");
-        let of_files = Vec::from_iter(
-            report
-                .findings()
-                .iter()
-                .filter(|each| each.severity() == Severity::Error)
-                .map(Finding::code),
-        );
+        let errors = report.findings().iter().filter(|each| each.is_error());
+        let of_files = Vec::from_iter(errors.map(Finding::code));
         for event in &log.events {
             let finding = finding(log, event);
             let told = format!("{}, {}", log.file, finding.message());
@@ -88,13 +80,10 @@ impl<'a> Evidence<'a> {
             let is_known = |code: &Code| {
                 of_files.contains(code) || (*code == Code::ClientRejected && !of_files.is_empty())
             };
+            let is_mended = |member: &&Member| has_gained_address(member, event);
             if !self.has_files {
                 report.push(finding);
-            } else if self
-                .members
-                .iter()
-                .any(|member| has_gained_address(member, event))
-            {
+            } else if self.members.iter().any(is_mended) {
                 continue;
             } else if owner.is_none_or(|_| self.read_at.is_some()) && self.is_history(log, event) {
                 if log.is_excerpt && self.read_at.is_none() {
@@ -156,10 +145,7 @@ impl<'a> Evidence<'a> {
     }
 
     fn is_of_member(&self, event: &Event) -> bool {
-        let is_listed = event
-            .other
-            .as_ref()
-            .is_some_and(|host| self.peers.contains(host));
+        let is_listed = event.other.iter().any(|host| self.peers.contains(host));
         match event.port {
             Some(Side::Peer) => is_listed || !event.is_incoming || !event.shown_hosts.is_empty(),
             _ => false,
@@ -184,53 +170,33 @@ impl<'a> Evidence<'a> {
     }
 }
 
+fn caller_hosts(member: &Member) -> Vec<Host> {
+    let leaf = member.caller().content.certificates.first();
+    leaf.map(|leaf| leaf.hosts()).unwrap_or_default()
+}
+
 /// Whether the caller that was refused for its address showed the certificate that `member` has now.
 fn has_shown(member: &Member, event: &Event) -> bool {
-    let hosts = member
-        .caller()
-        .content
-        .certificates
-        .first()
-        .map(|leaf| leaf.hosts())
-        .unwrap_or_default();
+    let hosts = caller_hosts(member);
     event.symptom.codes[0] == Code::PeerRejected
         && !event.shown_hosts.is_empty()
         && event.shown_hosts.iter().all(|host| hosts.contains(host))
-        && event
-            .other
-            .as_ref()
-            .is_some_and(|caller| !hosts.contains(caller))
+        && event.other.iter().any(|caller| !hosts.contains(caller))
 }
 
 /// Whether that caller's certificate has been issued again, with the address that it lacked.
 fn has_gained_address(member: &Member, event: &Event) -> bool {
-    let hosts = member
-        .caller()
-        .content
-        .certificates
-        .first()
-        .map(|leaf| leaf.hosts())
-        .unwrap_or_default();
-    !event.shown_hosts.is_empty()
-        && event
-            .shown_hosts
-            .iter()
-            .chain(&event.other)
-            .all(|host| hosts.contains(host))
+    let hosts = caller_hosts(member);
+    let mut needed = event.shown_hosts.iter().chain(&event.other);
+    !event.shown_hosts.is_empty() && needed.all(|host| hosts.contains(host))
 }
 
 /// What a line means by itself.
 fn finding(log: &Log, event: &Event) -> Finding {
     let symptom = event.symptom;
-    let address = event
-        .other
-        .as_ref()
-        .map(|host| format!(" {host}"))
-        .unwrap_or_default();
-    let port = event
-        .port
-        .map(|side| format!(" on the {side} port"))
-        .unwrap_or_default();
+    let address = event.other.as_ref().map(|host| format!(" {host}"));
+    let port = event.port.map(|side| format!(" on the {side} port"));
+    let [address, port] = [address, port].map(Option::unwrap_or_default);
     let (this, other) = if event.is_incoming {
         ("this server", "the caller")
     } else {
@@ -255,14 +221,9 @@ fn finding(log: &Log, event: &Event) -> Finding {
         "line {}: {what}{times}: `{}`. {}",
         event.line, event.quote, symptom.meaning
     );
-    if let [_, others @ ..] = &symptom.codes[..]
-        && !others.is_empty()
-    {
-        let others = Vec::from_iter(others.iter().map(Code::to_string));
-        message += &format!(
-            ". Other causes of this line are {}",
-            crate::text::list_some(&others)
-        );
+    if symptom.codes.len() > 1 {
+        let others = list_some(&symptom.codes[1..]);
+        message += &format!(". Other causes of this line are {others}");
     }
     let (first, rest) = symptom.fix.split_at(1);
     let fix = format!(

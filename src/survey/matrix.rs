@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::catalog::Case;
 use super::check::{Options, list};
 use super::members::Member;
-use crate::report::{Code, Finding, PeerConnection, PeerMatrix, PeerVerdict, Report, Severity};
+use crate::report::{Code, Finding, PeerConnection, PeerMatrix, PeerVerdict, Report};
 use crate::text::limits::MEMBERS;
 use crate::value::Host;
 use crate::x509::{Certificate, Role};
@@ -44,10 +44,7 @@ impl Member {
 
     fn refusal(&self, case: &Case, options: &Options) -> Option<Finding> {
         let answer = case.judge(options);
-        let error = answer
-            .findings()
-            .iter()
-            .find(|f| f.severity() == Severity::Error);
+        let error = answer.findings().iter().find(|each| each.is_error());
         error.cloned().or_else(|| self.allowed.refusal(&case.leaf))
     }
 
@@ -91,23 +88,14 @@ impl Member {
             }
         };
         let sources = list(&sources.iter().map(shown).collect::<Vec<String>>());
-        Opinion::Rejects(
-            Finding::error(
-                Code::PeerRejected,
-                &self.caller().name,
-                format!(
-                    "{} calls from {sources}, which the certificate does not name",
-                    self.name
-                ),
-                format!("reissue it with the IP address {sources}"),
-            )
-            .at_hosts(
-                self.hosts
-                    .iter()
-                    .filter(|host| host.ip().is_some())
-                    .cloned(),
-            ),
-        )
+        let message = format!(
+            "{} calls from {sources}, which the certificate does not name",
+            self.name
+        );
+        let fix = format!("reissue it with the IP address {sources}");
+        let finding = Finding::error(Code::PeerRejected, &self.caller().name, message, fix);
+        let addresses = self.hosts.iter().filter(|host| host.ip().is_some());
+        Opinion::Rejects(finding.at_hosts(addresses.cloned()))
     }
 }
 
@@ -144,33 +132,19 @@ pub(super) fn compare(members: &[Member], options: &Options, report: &mut Report
     let mut unsure: Vec<&Member> = Vec::new();
     let mut cells: Vec<PeerConnection> = Vec::new();
     for (&(from, to), opinions) in pairs.iter().zip(opinions.collect::<Vec<[Opinion; 2]>>()) {
+        let rejected = |reason| (PeerVerdict::Rejected, Some(reason));
+        let is_copy = |member: &&Member| copied_from(member, members).is_some();
         let (verdict, reason) = match opinions {
-            _ if from.lacks_file || to.lacks_file => {
-                let name = if from.lacks_file {
-                    &from.name
-                } else {
-                    &to.name
-                };
-                (PeerVerdict::Rejected, Some(format!("{name} lacks a file")))
-            }
-            [Opinion::Rejects(cause), _] => {
-                (PeerVerdict::Rejected, Some(rejections.add(to, from, cause)))
-            }
-            [_, Opinion::Rejects(cause)] => {
-                (PeerVerdict::Rejected, Some(rejections.add(from, to, cause)))
-            }
+            _ if from.lacks_file => rejected(format!("{} lacks a file", from.name)),
+            _ if to.lacks_file => rejected(format!("{} lacks a file", to.name)),
+            [Opinion::Rejects(cause), _] => rejected(rejections.add(to, from, cause)),
+            [_, Opinion::Rejects(cause)] => rejected(rejections.add(from, to, cause)),
             [Opinion::DependsOnDns, _] => {
                 unsure.push(from);
                 (PeerVerdict::DependsOnDns, None)
             }
-            _ => match copied_from(from, members)
-                .map(|_| from)
-                .or(copied_from(to, members).map(|_| to))
-            {
-                Some(copy) => (
-                    PeerVerdict::Rejected,
-                    Some(format!("{} has another member's certificate", copy.name)),
-                ),
+            _ => match [from, to].into_iter().find(is_copy) {
+                Some(copy) => rejected(format!("{} has another member's certificate", copy.name)),
                 None => (PeerVerdict::Accepted, None),
             },
         };
@@ -198,7 +172,7 @@ pub(super) fn compare(members: &[Member], options: &Options, report: &mut Report
             "check those lookups on each member, or add each member's IP address to its peer leaf",
         ));
     }
-    report.add_matrix(PeerMatrix {
+    report.matrices.push(PeerMatrix {
         title: "peer connections".to_owned(),
         members: names,
         cells,
@@ -242,22 +216,21 @@ impl<'a> Rejections<'a> {
         let known: HashSet<(Code, &str)> = findings.map(|f| (f.code(), f.file())).collect();
         let mut causes: BTreeMap<(&str, String), Vec<&Rejection<'_>>> = BTreeMap::new();
         for rejection in &self.0 {
-            let Rejection {
-                judge,
-                shown,
-                cause,
-            } = rejection;
+            let (judge, shown, cause) = (rejection.judge, rejection.shown, &rejection.cause);
             // What a member's own trust file makes of its leaf has been reported, and so has any
             // fault that lies in one file.
-            let is_reported = if rejection.is_about_issuer() {
+            let is_reported = if cause.is_about_issuer() {
                 trust_name(judge) == trust_name(shown)
             } else {
                 known.contains(&(cause.code(), cause.file()))
             };
             let by_judge = self.0.iter().filter(|other| other.judge.name == judge.name);
-            let rejects_all =
-                by_judge.filter(|other| other.is_about_issuer()).count() + 1 == members;
-            let file = if rejection.is_about_issuer() && rejects_all && members > 2 {
+            let rejects_all = by_judge
+                .filter(|other| other.cause.is_about_issuer())
+                .count()
+                + 1
+                == members;
+            let file = if cause.is_about_issuer() && rejects_all && members > 2 {
                 trust_name(judge)
             } else {
                 cause.file()
@@ -270,55 +243,33 @@ impl<'a> Rejections<'a> {
             }
         }
 
-        let findings: Vec<Finding> = causes
-            .into_iter()
-            .filter_map(|((file, _), rejections)| {
-                let Rejection { cause, .. } = rejections.first()?;
-                let mut pairs: Vec<String> = rejections.iter().map(|each| each.pair()).collect();
-                pairs.sort();
-                let is_odd_one = members > 2
-                    && rejections.len() + 1 == members
-                    && rejections.iter().all(|each| each.is_about_issuer());
-                let (message, fix) = if file == cause.file() && is_odd_one {
-                    (
-                        cause.message(),
-                        "reissue it from the CA that the other members use",
-                    )
-                } else if file == cause.file() {
-                    (cause.message(), cause.fix())
-                } else {
-                    (
-                        "it lacks the CA that signed their peer leaves",
-                        "give it the other members' CA file, and restart the member",
-                    )
-                };
-                let finding = Finding::error(
-                    Code::PeerRejected,
-                    file,
-                    format!("{}: {message}", list(&pairs)),
-                    fix,
-                );
-                Some(if file == cause.file() {
-                    finding.with_facts_of(cause)
-                } else {
-                    finding
-                })
-            })
-            .collect();
-        report.push_all(findings);
+        for ((file, _), rejections) in causes {
+            let cause = &rejections[0].cause;
+            let mut pairs: Vec<String> = rejections.iter().map(|each| each.pair()).collect();
+            pairs.sort();
+            let error = |message: &str, fix: &str| {
+                let message = format!("{}: {message}", list(&pairs));
+                Finding::error(Code::PeerRejected, file, message, fix)
+            };
+            let is_odd_one = members > 2
+                && rejections.len() + 1 == members
+                && rejections.iter().all(|each| each.cause.is_about_issuer());
+            report.push(if file != cause.file() {
+                let fix = "give it the other members' CA file, and restart the member";
+                error("it lacks the CA that signed their peer leaves", fix)
+            } else if is_odd_one {
+                let fix = "reissue it from the CA that the other members use";
+                error(cause.message(), fix).with_facts_of(cause)
+            } else {
+                error(cause.message(), cause.fix()).with_facts_of(cause)
+            });
+        }
     }
 }
 
 impl Rejection<'_> {
     fn pair(&self) -> String {
         format!("{} rejects {}", self.judge.name, self.shown.name)
-    }
-
-    fn is_about_issuer(&self) -> bool {
-        matches!(
-            self.cause.code(),
-            Code::UnknownIssuer | Code::IssuerKeyDiffers
-        )
     }
 }
 

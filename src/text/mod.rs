@@ -14,7 +14,7 @@ pub(crate) use page::{Page, Style};
 pub use read::TextError;
 pub(crate) use read::{Wiped, decode, decode_lossy, read_all, read_file, too_large};
 pub(crate) use table::Table;
-pub(crate) use words::{counted, group_by, is_near, list_first, list_some, nearest};
+pub(crate) use words::{counted, group_by, is_near, list_first, list_some, nearest, with_copies};
 
 // The command uses these too.
 pub use hide::{HIDDEN_KEY, hide_secrets};

@@ -12,11 +12,7 @@ pub(crate) fn list_some(items: &[impl Display]) -> String {
 /// The first `most` items with commas between, and how many more there are.
 pub(crate) fn list_first(most: usize, items: impl IntoIterator<Item = impl Display>) -> String {
     let mut items = items.into_iter();
-    let named: Vec<String> = items
-        .by_ref()
-        .take(most)
-        .map(|item| item.to_string())
-        .collect();
+    let named = Vec::from_iter(items.by_ref().take(most).map(|item| item.to_string()));
     match items.count() {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),
@@ -26,6 +22,14 @@ pub(crate) fn list_first(most: usize, items: impl IntoIterator<Item = impl Displ
 /// `1 leaf`, `2 leaves`.
 pub(crate) fn counted(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
+}
+
+/// A file's name, and how many more of the `count` that hold the same there are.
+pub(crate) fn with_copies(file: &str, count: usize) -> String {
+    match count {
+        0 | 1 => file.to_owned(),
+        _ => format!("{file} (+{})", counted(count - 1, "copy", "copies")),
+    }
 }
 
 /// The candidate that takes the fewest edits to reach from `word`, ignoring case.

@@ -57,10 +57,6 @@ impl<'a> RawFile<'a> {
         }
     }
 
-    pub(crate) fn name(&self) -> &'a str {
-        self.name
-    }
-
     pub(crate) fn certificate(&self, index: usize, der: &[u8]) -> Result<Certificate, Defect> {
         match self.parsed.get(index).filter(|parsed| parsed.der() == der) {
             Some(parsed) => Ok(parsed.clone()),
@@ -126,11 +122,8 @@ pub(crate) fn unparsable(file: &str, which: &str, defect: &Defect) -> Finding {
 /// The error for a certificate whose fields can be read, if Go does not parse it.
 pub(crate) fn refused(file: &str, certificate: &Certificate) -> Option<Finding> {
     let defect = certificate.defect()?;
-    Some(unparsable(
-        file,
-        &format!("the certificate {}", certificate.subject()),
-        defect,
-    ))
+    let which = format!("the certificate {}", certificate.subject());
+    Some(unparsable(file, &which, defect))
 }
 
 // The PEM blocks that Go finds in a file, set against those that the file was meant to hold.
@@ -140,8 +133,7 @@ pub(crate) struct PemFile<'a> {
     pub(crate) visible: Vec<Block>,
     /// Blocks that are whole, but that Go passes over.
     pub(crate) hidden: Vec<Block>,
-    /// The label and line of each block that nobody can read.
-    damaged: Vec<(String, usize)>,
+    damaged: Vec<pem::Damaged>,
 }
 
 impl<'a> PemFile<'a> {
@@ -157,16 +149,9 @@ impl<'a> PemFile<'a> {
         if visible.is_empty() || visible.len() != pem::count_begins(file.bytes) {
             let scan = pem::scan(file.bytes);
             let seen: HashSet<&[u8]> = visible.iter().map(|block| block.der.as_slice()).collect();
-            hidden.extend(
-                scan.blocks
-                    .into_iter()
-                    .filter(|b| !seen.contains(b.der.as_slice())),
-            );
-            damaged.extend(
-                scan.damaged
-                    .into_iter()
-                    .map(|block| (block.label, block.line)),
-            );
+            let blocks = scan.blocks.into_iter();
+            hidden.extend(blocks.filter(|block| !seen.contains(block.der.as_slice())));
+            damaged = scan.damaged;
         }
         Self {
             file,
@@ -248,8 +233,8 @@ impl<'a> PemFile<'a> {
 
     /// The error for the damaged blocks with such a label, if there are any.
     pub(crate) fn damage(&self, wanted: fn(&str) -> bool) -> Option<Finding> {
-        let blocks = self.damaged.iter().filter(|(label, _)| wanted(label));
-        let mut lines = blocks.map(|(_, line)| line).peekable();
+        let blocks = self.damaged.iter().filter(|block| wanted(&block.label));
+        let mut lines = blocks.map(|block| block.line).peekable();
         lines.peek()?;
         let message = format!(
             "the block on line {} is cut short or is not base64, so etcd skips it",
@@ -304,25 +289,20 @@ pub(crate) fn read(pem_file: &PemFile<'_>, findings: &mut Vec<Finding>) -> Optio
         let is_bare_key = || PrivateKey::from_der(&block.der).err() != Some(KeyError::Malformed);
         is_key(&block.label) || (block.label.is_empty() && is_bare_key())
     };
-    let block = pem_file
-        .visible
-        .iter()
-        .find(|block| is_key(&block.label))
-        .or_else(|| {
-            let block = pem_file.hidden.iter().find(is_meant)?;
-            findings.push(pem_file.why_skipped(block, "pkey"));
-            Some(block)
-        });
+    let visible = pem_file.visible.iter().find(|block| is_key(&block.label));
+    let block = visible.or_else(|| {
+        let block = pem_file.hidden.iter().find(is_meant)?;
+        findings.push(pem_file.why_skipped(block, "pkey"));
+        Some(block)
+    });
     let Some(block) = block else {
         let damage = pem_file.damage(is_key);
         findings.push(damage.unwrap_or_else(|| pem_file.lacks("private key", Code::KeyUnusable)));
         return None;
     };
 
-    let key = pem_file
-        .file
-        .key(&block.der)
-        .and_then(|key| key.check_as_go().map(|()| key));
+    let key = pem_file.file.key(&block.der);
+    let key = key.and_then(|key| key.check_as_go().map(|()| key));
     key.map_err(|error| findings.push(unusable(pem_file.file.name, block, error)))
         .ok()
 }

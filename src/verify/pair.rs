@@ -24,13 +24,9 @@ impl Presented {
     /// A chain whose leaf is known to come first.
     pub(crate) fn of(name: &str, chain: &[Certificate], report: &mut Report) -> Option<Self> {
         if chain.is_empty() {
+            let message = "the chain is empty";
             let fix = "give the leaf, then any intermediates";
-            report.push(Finding::error(
-                Code::NothingToCheck,
-                name,
-                "the chain is empty",
-                fix,
-            ));
+            report.push(Finding::error(Code::NothingToCheck, name, message, fix));
         }
         let sourced = Sourced::all(chain, name);
         report.push_all(handshake_faults(name, &sourced));
@@ -102,12 +98,8 @@ impl Presented {
         }
         let mut sourced = Sourced::all(&certificates, name);
         report.push_all(handshake_faults(name, &sourced));
-        sourced.extend(
-            pem_file
-                .hidden_certificates()
-                .into_iter()
-                .chain(mislabelled(pem_file)),
-        );
+        sourced.extend(pem_file.hidden_certificates());
+        sourced.extend(mislabelled(pem_file));
 
         let damage = pem_file.damage(pem::is_certificate);
         let skipped = sourced
@@ -131,13 +123,7 @@ impl Presented {
             None => guess_leaf(&sourced),
         };
         match (position.and_then(|at| sourced.get(at)), &key) {
-            (
-                Some(Sourced {
-                    hidden: Some(finding),
-                    ..
-                }),
-                _,
-            ) => report.push(finding.clone()),
+            (Some(leaf), _) if leaf.hidden.is_some() => report.push_all(leaf.hidden.clone()),
             (Some(leaf), _) if position > Some(0) => report.push(out_of_order(first, leaf)),
             (Some(_), _) => {}
             // The leaf is likely the block that is damaged.
@@ -167,22 +153,14 @@ impl Presented {
 
     /// The certificates that are sent, leaf first.
     pub(crate) fn sent(&self) -> impl Iterator<Item = &Sourced> {
-        let others = self
-            .intermediates
-            .members()
-            .iter()
-            .filter(|sourced| sourced.hidden.is_none());
-        [&self.leaf].into_iter().chain(others)
+        [&self.leaf].into_iter().chain(self.intermediates.visible())
     }
 }
 
 fn are_swapped(certificate: &PemFile<'_>, key: &PemFile<'_>) -> bool {
     let has_certificate = |pem_file: &PemFile<'_>| {
-        pem_file
-            .visible
-            .iter()
-            .chain(&pem_file.hidden)
-            .any(|block| block.may_be_certificate())
+        let mut blocks = pem_file.visible.iter().chain(&pem_file.hidden);
+        blocks.any(pem::Block::may_be_certificate)
     };
     let holds_key = !has_certificate(certificate) && files::has_key(certificate);
     holds_key && has_certificate(key) && !files::has_key(key)
@@ -255,11 +233,8 @@ fn out_of_order(first: &Sourced, leaf: &Sourced) -> Finding {
         first.certificate.subject(),
         leaf.certificate.subject(),
     );
-    leaf.error(
-        Code::ChainOrder,
-        message,
-        "put the leaf first, and its intermediates after it",
-    )
+    let fix = "put the leaf first, and its intermediates after it";
+    leaf.error(Code::ChainOrder, message, fix)
 }
 
 fn mismatch(key_file: &str, leaf: &Sourced) -> Finding {

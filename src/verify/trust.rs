@@ -104,10 +104,7 @@ fn foreign(file: &str, label: &str) -> Finding {
 }
 
 fn oversized(file: &str, anchors: &Pool) -> Option<Finding> {
-    let visible = anchors
-        .members()
-        .iter()
-        .filter(|sourced| sourced.hidden.is_none());
+    let visible = anchors.visible();
     let bytes: usize = visible
         .map(|sourced| sourced.certificate.subject().der().len() + 2)
         .sum();
@@ -116,12 +113,8 @@ fn oversized(file: &str, anchors: &Pool) -> Option<Finding> {
             "the subjects of these CAs take {bytes} bytes, and etcd lists them all when it asks \
              for a client certificate; Go clients refuse a request over 64 KiB"
         );
-        Finding::error(
-            Code::TooLarge,
-            file,
-            message,
-            "trust only the CAs that sign for etcd",
-        )
+        let fix = "trust only the CAs that sign for etcd";
+        Finding::error(Code::TooLarge, file, message, fix)
     })
 }
 
@@ -183,35 +176,24 @@ impl Revocations {
             .get(&sourced.certificate.serial().without_sign())?;
         let (name, subject) = (&self.name, sourced.certificate.subject());
         let mut message = format!("{name} lists the serial {serial} of {subject}");
-        if let Some(other) = self
-            .issuer
-            .as_ref()
-            .filter(|i| *i != sourced.certificate.issuer())
+        if let Some(other) = &self.issuer
+            && other != sourced.certificate.issuer()
         {
             message += &format!("; the CRL is from {other}, but etcd compares serials alone");
         }
-        Some(sourced.error(
-            Code::Revoked,
-            message,
-            "issue a new certificate, for a new key",
-        ))
+        let fix = "issue a new certificate, for a new key";
+        Some(sourced.error(Code::Revoked, message, fix))
     }
 }
 
 fn malformed(file: &str, defect: &Defect) -> Finding {
-    match defect {
-        Defect::CrlVersion => unreadable(
-            file,
-            "the CRL is not version 2; etcd 3.5 takes that, but 3.6 does not",
-            "make it again with a CRL number, which makes it version 2",
-        )
-        .under_rule(Some(LaterRule::StrictCrl)),
-        _ => unreadable(
-            file,
-            &format!("Go cannot parse the CRL, since {defect}"),
-            REMAKE,
-        ),
+    if matches!(defect, Defect::CrlVersion) {
+        let cause = "the CRL is not version 2; etcd 3.5 takes that, but 3.6 does not";
+        let fix = "make it again with a CRL number, which makes it version 2";
+        return unreadable(file, cause, fix).under_rule(Some(LaterRule::StrictCrl));
     }
+    let cause = format!("Go cannot parse the CRL, since {defect}");
+    unreadable(file, &cause, REMAKE)
 }
 
 fn unreadable(file: &str, cause: &str, fix: &str) -> Finding {
@@ -250,6 +232,11 @@ impl Pool {
 
     pub(super) fn members(&self) -> &[Sourced] {
         &self.members
+    }
+
+    /// Those that Go sees.
+    pub(super) fn visible(&self) -> impl Iterator<Item = &Sourced> {
+        self.members.iter().filter(|each| each.hidden.is_none())
     }
 
     pub(super) fn find(&self, certificate: &Certificate) -> Option<&Sourced> {

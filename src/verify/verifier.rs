@@ -155,7 +155,7 @@ impl Verifier {
     ) -> Report {
         let mut report = self.start();
         if let Some(presented) = Presented::read(certificate, key, &mut report) {
-            self.judge(&presented, key.map(|key| key.name()), role, &mut report);
+            self.judge(&presented, key.map(|key| key.name), role, &mut report);
         }
         self.finish(report)
     }
@@ -185,11 +185,7 @@ impl Verifier {
     /// A report with what is wrong whichever leaf is checked.
     fn start(&self) -> Report {
         let mut report = Report::default();
-        report.push_all(
-            self.trust
-                .iter()
-                .flat_map(|trust| trust.findings.iter().cloned()),
-        );
+        report.push_all(self.trust.iter().flat_map(|trust| trust.findings.clone()));
         report.push_all(self.revocations.iter().filter_map(|crl| crl.fault.clone()));
         report
     }
@@ -273,21 +269,14 @@ impl Verifier {
         let paths = Paths::find(presented, trust, self.now);
         let rules = role.rules();
         let lacking = |usages: &[Usage]| -> Vec<Usage> {
-            usages
-                .iter()
-                .copied()
-                .filter(|usage| paths.accepted(*usage).is_none())
-                .collect()
+            let is_lacking = |usage: &Usage| paths.accepted(*usage).is_none();
+            usages.iter().copied().filter(is_lacking).collect()
         };
 
-        let chains = rules
-            .required
-            .iter()
-            .filter_map(|usage| paths.accepted(*usage));
-        match (
-            lacking(rules.required).as_slice(),
-            chains.min_by_key(|chain| path::expiry(chain)),
-        ) {
+        let required = rules.required.iter();
+        let chains = required.filter_map(|usage| paths.accepted(*usage));
+        let shortest = chains.min_by_key(|chain| path::expiry(chain));
+        match (lacking(rules.required).as_slice(), shortest) {
             ([], Some(chain)) => {
                 let advised = if self.has_gateway {
                     lacking(rules.advised)
@@ -321,11 +310,8 @@ impl Verifier {
                 ca.name(Place::Ca),
                 show_date(ca_end),
             );
-            own.warning(
-                Code::OutlivesIssuer,
-                message,
-                "rotate or renew the CA before that date",
-            )
+            let fix = "rotate or renew the CA before that date";
+            own.warning(Code::OutlivesIssuer, message, fix)
         })
     }
 }

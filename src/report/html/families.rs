@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Faults, FaultsByFile, Health, Problem, worst};
-use crate::report::contents::{CheckedCertificate, Contents};
+use crate::report::contents::{CheckedCertificate, Report};
 use crate::report::finding::{Code, Severity};
 use crate::x509::{Certificate, DistinguishedName};
 
@@ -75,17 +75,15 @@ pub(crate) fn distinct(leaves: &[&CheckedCertificate]) -> usize {
 }
 
 /// The worst come first, and then those that have leaves.
-pub(crate) fn sort<'a>(report: &Contents<'a>) -> Vec<Family<'a>> {
-    let faults = FaultsByFile::new(report.findings);
-    let trusted = Trusted::new(&report.checked);
+pub(crate) fn sort<'a>(report: &Report, checked: &[&'a CheckedCertificate]) -> Vec<Family<'a>> {
+    let faults = FaultsByFile::new(&report.findings);
+    let trusted = Trusted::new(checked);
     let has_errors = report.total(Severity::Error) > 0;
     let mut families = Families::default();
 
-    for &checked in report.checked.iter().filter(|each| each.role.is_some()) {
+    for &checked in checked.iter().filter(|each| each.role.is_some()) {
         let (lineage, reaches_trust) = trusted.lineage(checked);
-        let own = faults.of([checked.file.as_str()]
-            .into_iter()
-            .chain(checked.key.as_deref()));
+        let own = faults.of(checked.key.as_deref().into_iter().chain([&*checked.file]));
         let of_trust = faults.of(checked.ca.as_deref());
         let link = link(checked, own.iter().chain(&of_trust).copied(), has_errors);
         let family = families.entry(lineage);

@@ -1,6 +1,6 @@
 //! A report as one HTML page, which loads nothing from outside and runs no script.
 //!
-//! Whatever comes from the inputs reaches the page only through the types of `escape`. What is
+//! Whatever comes from the inputs reaches the page only through [`Clipped`]. What is
 //! healthy is grouped and cut short, so that the page stays small. What is broken is all named.
 
 mod families;
@@ -16,13 +16,12 @@ use data_encoding::BASE64;
 use sha2::{Digest, Sha256};
 use unicode_width::UnicodeWidthChar;
 
-use super::contents::Contents;
+use super::contents::{CheckedCertificate, Report};
 use super::finding::{Code, Finding, Severity};
 use crate::text::printable;
 use crate::value::{show_date, show_time};
 use families::Family;
 use picture::Picture;
-use sections::{Findings, Inventory, Members};
 use timeline::{Timeline, relative};
 
 // The frame of the page, and the parts that its sections share.
@@ -30,24 +29,36 @@ use timeline::{Timeline, relative};
 const STYLE: &str = include_str!("style.css");
 
 pub(crate) struct Page<'a> {
-    report: &'a Contents<'a>,
+    report: &'a Report,
+    checked: Vec<&'a CheckedCertificate>,
     families: Vec<Family<'a>>,
 }
 
 impl<'a> Page<'a> {
-    pub(crate) fn new(report: &'a Contents<'a>) -> Self {
-        let families = families::sort(report);
-        Self { report, families }
+    pub(crate) fn new(report: &'a Report) -> Self {
+        let checked = Vec::from_iter(report.checked());
+        let families = families::sort(report, &checked);
+        Self {
+            report,
+            checked,
+            families,
+        }
     }
 
     fn verdict(&self) -> &'static str {
-        if self.report.ok { "Passed" } else { "Failed" }
+        if self.report.is_ok() {
+            "Passed"
+        } else {
+            "Failed"
+        }
     }
 
     fn head(&self, f: &mut Formatter<'_>) -> fmt::Result {
         // A browser turns CRLF into LF before it hashes the style sheet, and git may add CRs.
         let style = STYLE.replace('\r', "");
         let digest = BASE64.encode(&Sha256::digest(&style));
+        let name = self.report.cluster.as_deref();
+        let name = name.unwrap_or("etcd certificates");
         writeln!(
             f,
             "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">"
@@ -64,17 +75,14 @@ impl<'a> Page<'a> {
             f,
             "<title>{}: {}</title>\n<style>{style}</style></head>",
             self.verdict(),
-            Clipped(self.report.cluster.unwrap_or("etcd certificates"), 100),
+            Clipped(name, 100),
         )
     }
 
     fn header(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let report = self.report;
-        let (errors, warnings) = (
-            report.total(Severity::Error),
-            report.total(Severity::Warning),
-        );
-        let (health, meaning) = match (report.ok, errors, warnings) {
+        let [errors, warnings] = [Severity::Error, Severity::Warning].map(|of| report.total(of));
+        let (health, meaning) = match (report.is_ok(), errors, warnings) {
             (_, 1.., _) => (
                 Health::Error,
                 "Something will not start, or will not connect.",
@@ -94,10 +102,10 @@ impl<'a> Page<'a> {
             r#"<header class="{}"><div><p class="hint">etcd certificates"#,
             health.class()
         )?;
-        if let Some(name) = report.cluster {
+        if let Some(name) = &report.cluster {
             write!(f, " of <b><bdi>{}</bdi></b>", Clipped(name, 100))?;
         }
-        let now = report.checked.first().map(|each| each.trace.now);
+        let now = self.checked.first().map(|each| each.trace.now);
         if let Some(now) = now {
             write!(f, ", as of {}", show_time(now))?;
         }
@@ -108,15 +116,14 @@ impl<'a> Page<'a> {
             self.verdict(),
         )?;
 
-        let mut total = |number: u64, noun: &str| writeln!(f, "<li><b>{number}</b> {noun}</li>");
+        let mut total = |number: usize, noun: &str| writeln!(f, "<li><b>{number}</b> {noun}</li>");
         total(errors, if errors == 1 { "error" } else { "errors" })?;
         total(warnings, if warnings == 1 { "warning" } else { "warnings" })?;
-        total(report.checked.len() as u64, "checked")?;
+        total(self.checked.len(), "checked")?;
         if !report.passed_over.is_empty() {
-            total(report.passed_over.len() as u64, "passed over")?;
+            total(report.passed_over.len(), "passed over")?;
         }
-        let first_end = report.checked.iter().map(|each| each.expires).min();
-        if let Some((end, now)) = first_end.zip(now) {
+        if let Some((end, now)) = report.expires().zip(now) {
             let (date, when) = (show_date(end), relative(end, now));
             writeln!(f, "<li><b>{date}</b> first expiry, {when}</li>")?;
         }
@@ -127,18 +134,19 @@ impl<'a> Page<'a> {
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (report, families) = (self.report, &*self.families);
-        let findings = report.findings;
+        let findings = report.findings();
         self.head(f)?;
         writeln!(f, "<body>")?;
         self.header(f)?;
         writeln!(f, "<main>")?;
-        Findings(findings).fmt(f)?;
+        sections::findings(f, findings)?;
         Picture { families, findings }.fmt(f)?;
-        Members(report.matrices).fmt(f)?;
-        if let Some(trace) = report.checked.first().map(|each| &each.trace) {
+        sections::members(f, &report.matrices)?;
+        if let Some(trace) = self.checked.first().map(|each| &each.trace) {
             Timeline::new(families, trace.now, trace.ca_window).fmt(f)?;
         }
-        Inventory { report, families }.fmt(f)?;
+        sections::inventory(f, report)?;
+        sections::leaves(f, families)?;
         writeln!(
             f,
             r#"</main><footer class="hint">Made by etcd-pki, version {}. This page holds no key.</footer></body></html>"#,
@@ -153,24 +161,16 @@ impl Display for Page<'_> {
 const LONGEST: usize = 4200;
 
 /// Text for an element or a quoted attribute. Control and bidi characters are spelled out.
-pub(crate) struct Text<'a>(pub(crate) &'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        Clipped(self.0, LONGEST).fmt(f)
-    }
+pub(crate) fn escaped(text: &str) -> Clipped<'_> {
+    Clipped(text, LONGEST)
 }
 
 /// A file name or a subject in running text, which it cannot reorder.
-pub(crate) struct Name<'a>(pub(crate) &'a str);
-
-impl Display for Name<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "<code>{}</code>", Clipped(self.0, 400))
-    }
+pub(crate) fn as_code(name: &str) -> String {
+    format!("<code>{}</code>", Clipped(name, 400))
 }
 
-/// Like [`Text`], with its middle left out if it is wider than so many columns.
+/// Like [`escaped`], with its middle left out if it is wider than so many columns.
 pub(crate) struct Clipped<'a>(pub(crate) &'a str, pub(crate) usize);
 
 impl Display for Clipped<'_> {
@@ -231,14 +231,10 @@ pub(crate) fn folded<T>(
     }
 }
 
-pub(crate) struct Files<'a>(pub(crate) &'a [&'a str]);
-
-impl Display for Files<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, r#"<div class="files">"#)?;
-        folded(f, self.0, 3, |f, file| write!(f, "{} ", Name(file)))?;
-        write!(f, "</div>")
-    }
+pub(crate) fn file_list(f: &mut Formatter<'_>, files: &[&str]) -> fmt::Result {
+    write!(f, r#"<div class="files">"#)?;
+    folded(f, files, 3, |f, file| write!(f, "{} ", as_code(file)))?;
+    write!(f, "</div>")
 }
 
 // How the page marks a thing as sound or faulty: by a sign and a word, as well as by colour.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt::{self, Display, Formatter};
 
 use super::families::{Family, distinct};
-use super::{Clipped, Faults, Health, Problem, Text};
+use super::{Clipped, Faults, Health, Problem, escaped};
 use crate::report::contents::CheckedCertificate;
 use crate::report::finding::Finding;
 use crate::text::counted;
@@ -70,7 +70,7 @@ impl Display for Picture<'_> {
             r#"<p class="hint">A dashed link is broken (✕) or in doubt (!)."#
         )?;
         if !folder.is_empty() {
-            write!(f, " Files are under <code>{}</code>.", Text(folder))?;
+            write!(f, " Files are under <code>{}</code>.", escaped(folder))?;
         }
         writeln!(f, r#"</p><div class="scroll"><div class="picture">"#)?;
         write!(f, r#"<svg viewBox="0 0 {WIDTH} 22" aria-hidden="true">"#)?;
@@ -164,10 +164,8 @@ impl Node {
     }
 
     fn name(&mut self, name: &str, folder: &str, column: Column) {
-        let short = Clipped(
-            name.strip_prefix(folder).unwrap_or(name),
-            column.characters(),
-        );
+        let within = name.strip_prefix(folder).unwrap_or(name);
+        let short = Clipped(within, column.characters());
         let full = Clipped(name, 400);
         let line = format!(r#"<title>{full}</title><tspan class="name">{short}</tspan>"#);
         self.lines.push(line);
@@ -272,14 +270,12 @@ fn leaf_nodes(family: &Family<'_>, folder: &str) -> Vec<Node> {
         let files: Vec<_> = leaves.iter().map(|leaf| leaf.file.as_str()).collect();
         node.files(&files, folder, LEAVES);
         if link != Health::Sound {
-            node.problem(
-                link,
-                if has_trust {
-                    "refused by the trust file"
-                } else {
-                    "no trust file was found"
-                },
-            );
+            let words = if has_trust {
+                "refused by the trust file"
+            } else {
+                "no trust file was found"
+            };
+            node.problem(link, words);
         }
         node.lines.extend(faults.iter().map(Problem::to_string));
         nodes.push(node);
@@ -361,12 +357,8 @@ fn draw(f: &mut Formatter<'_>, family: &Family<'_>, folder: &str) -> fmt::Result
     let anchor = cas.placed(height).next().map_or(0, middle);
     let signer = cas.placed(height).last().map_or(0, middle);
     for (node, top) in files.placed(height) {
-        link(
-            f,
-            (FILES.right(), middle((node, top))),
-            (CAS.left, anchor),
-            node.link,
-        )?;
+        let from = (FILES.right(), middle((node, top)));
+        link(f, from, (CAS.left, anchor), node.link)?;
         node.draw(f, FILES, top)?;
     }
     for (at, (node, top)) in cas.placed(height).enumerate() {
@@ -380,12 +372,8 @@ fn draw(f: &mut Formatter<'_>, family: &Family<'_>, folder: &str) -> fmt::Result
         node.draw(f, CAS, top)?;
     }
     for (node, top) in leaves.placed(height) {
-        link(
-            f,
-            (CAS.right(), signer),
-            (LEAVES.left, middle((node, top))),
-            node.link,
-        )?;
+        let to = (LEAVES.left, middle((node, top)));
+        link(f, (CAS.right(), signer), to, node.link)?;
         node.draw(f, LEAVES, top)?;
     }
     for (stack, column, words) in [

@@ -1,11 +1,11 @@
 //! The sections of the page that are lists and tables.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
 
 use super::families::{Family, Leaf};
-use super::{Clipped, Files, Health, Name, Problem, Text, folded};
-use crate::report::contents::{Contents, FileNote, PeerMatrix, PeerVerdict};
+use super::{Clipped, Health, Problem, as_code, escaped, file_list, folded};
+use crate::report::contents::{FileNote, PeerMatrix, PeerVerdict, Report};
 use crate::report::finding::Finding;
 use crate::text::{counted, group_by};
 use crate::value::show_date;
@@ -13,23 +13,19 @@ use crate::value::show_date;
 /// How many fixes of a card, and how many causes of a fix, show before they are unfolded.
 const OPEN_CAUSES: usize = 3;
 
-pub(crate) struct Findings<'a>(pub(crate) &'a [Finding]);
-
-impl Display for Findings<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        let mut cards = BTreeMap::<Problem, Vec<&Finding>>::new();
-        for finding in self.0 {
-            cards.entry(Problem::of(finding)).or_default().push(finding);
-        }
-        writeln!(f, r#"<section id="findings"><h2>Findings</h2>"#)?;
-        for (fault, findings) in cards {
-            card(f, fault, &findings)?;
-        }
-        writeln!(f, "</section>")
+pub(crate) fn findings(f: &mut Formatter<'_>, findings: &[Finding]) -> fmt::Result {
+    if findings.is_empty() {
+        return Ok(());
     }
+    let mut cards = BTreeMap::<Problem, Vec<&Finding>>::new();
+    for finding in findings {
+        cards.entry(Problem::of(finding)).or_default().push(finding);
+    }
+    writeln!(f, r#"<section id="findings"><h2>Findings</h2>"#)?;
+    for (fault, findings) in cards {
+        card(f, fault, &findings)?;
+    }
+    writeln!(f, "</section>")
 }
 
 /// What one or more findings say of their files.
@@ -102,7 +98,8 @@ fn card(f: &mut Formatter<'_>, fault: Problem, findings: &[&Finding]) -> fmt::Re
     folded(f, &by_fix, OPEN_CAUSES, |f, causes| {
         write!(f, r#"<div class="cause">"#)?;
         folded(f, causes, OPEN_CAUSES, |f, cause| {
-            writeln!(f, "{}<p>{}</p>", Files(&cause.files), Text(&cause.message))
+            file_list(f, &cause.files)?;
+            writeln!(f, "<p>{}</p>", escaped(&cause.message))
         })?;
         causes.first().map_or(Ok(()), |cause| fix(f, cause))?;
         writeln!(f, "</div>")
@@ -111,9 +108,9 @@ fn card(f: &mut Formatter<'_>, fault: Problem, findings: &[&Finding]) -> fmt::Re
 }
 
 fn fix(f: &mut Formatter<'_>, cause: &Cause<'_>) -> fmt::Result {
-    write!(f, r#"<p class="fix"><b>Fix</b> {}"#, Text(&cause.fix))?;
+    write!(f, r#"<p class="fix"><b>Fix</b> {}"#, escaped(&cause.fix))?;
     if let Some(command) = cause.command {
-        write!(f, ": <kbd>{}</kbd>", Text(command))?;
+        write!(f, ": <kbd>{}</kbd>", escaped(command))?;
     }
     write!(f, "</p>")
 }
@@ -125,43 +122,35 @@ const SOUND_CLUSTERS: usize = 4;
 /// A table with more members than this has numbers over its columns, and signs without words.
 const ROOMY: usize = 7;
 
-pub(crate) struct Members<'a>(pub(crate) &'a [PeerMatrix]);
-
-impl Display for Members<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        writeln!(
-            f,
-            r#"<section id="members"><h2>Members against each other</h2>"#
-        )?;
-        writeln!(
-            f,
-            r#"<p class="hint">The member of each row calls the member of each column on its peer port.</p><div class="clusters">"#
-        )?;
-        let is_sound = |matrix: &&PeerMatrix| {
-            let mut cells = matrix.cells.iter();
-            cells.all(|cell| cell.verdict == PeerVerdict::Accepted)
-        };
-        let (sound, faulty): (Vec<_>, Vec<_>) = self.0.iter().partition(is_sound);
-        for matrix in faulty.iter().chain(sound.iter().take(SOUND_CLUSTERS)) {
-            table(f, matrix)?;
-        }
-        writeln!(f, "</div>")?;
-        if sound.len() > SOUND_CLUSTERS {
-            let more = counted(
-                sound.len() - SOUND_CLUSTERS,
-                "more cluster",
-                "more clusters",
-            );
-            writeln!(
-                f,
-                r#"<p class="hint">Not shown, with nothing wrong: {more}.</p>"#
-            )?;
-        }
-        writeln!(f, "</section>")
+pub(crate) fn members(f: &mut Formatter<'_>, matrices: &[PeerMatrix]) -> fmt::Result {
+    if matrices.is_empty() {
+        return Ok(());
     }
+    writeln!(
+        f,
+        r#"<section id="members"><h2>Members against each other</h2>"#
+    )?;
+    writeln!(
+        f,
+        r#"<p class="hint">The member of each row calls the member of each column on its peer port.</p><div class="clusters">"#
+    )?;
+    let (sound, faulty): (Vec<_>, Vec<_>) = matrices.iter().partition(|each| each.is_sound());
+    for matrix in faulty.iter().chain(sound.iter().take(SOUND_CLUSTERS)) {
+        table(f, matrix)?;
+    }
+    writeln!(f, "</div>")?;
+    if sound.len() > SOUND_CLUSTERS {
+        let more = counted(
+            sound.len() - SOUND_CLUSTERS,
+            "more cluster",
+            "more clusters",
+        );
+        writeln!(
+            f,
+            r#"<p class="hint">Not shown, with nothing wrong: {more}.</p>"#
+        )?;
+    }
+    writeln!(f, "</section>")
 }
 
 fn table(f: &mut Formatter<'_>, matrix: &PeerMatrix) -> fmt::Result {
@@ -174,7 +163,7 @@ fn table(f: &mut Formatter<'_>, matrix: &PeerMatrix) -> fmt::Result {
     write!(
         f,
         r#"<div class="scroll"><table class="matrix"><caption>{}</caption><tr><td></td>"#,
-        Text(&matrix.title)
+        escaped(&matrix.title)
     )?;
     for (to, number) in matrix.members.iter().zip(1..) {
         if is_roomy {
@@ -193,7 +182,7 @@ fn table(f: &mut Formatter<'_>, matrix: &PeerMatrix) -> fmt::Result {
         if !is_roomy {
             write!(f, "{number} ")?;
         }
-        write!(f, "{}</th>", Name(from))?;
+        write!(f, "{}</th>", as_code(from))?;
         for to in &matrix.members {
             let (health, words) = match verdicts.get(&(from.as_str(), to.as_str())) {
                 Some(PeerVerdict::Accepted) => (Health::Sound, "accepted"),
@@ -217,13 +206,9 @@ fn table(f: &mut Formatter<'_>, matrix: &PeerMatrix) -> fmt::Result {
 
     // Both directions between two members often fail for one reason.
     let mut seen = HashSet::new();
-    let reasons = matrix
-        .cells
-        .iter()
-        .filter_map(|cell| cell.reason.as_deref());
-    let reasons: Vec<_> = reasons.filter(|reason| seen.insert(*reason)).collect();
+    let reasons = Vec::from_iter(matrix.reasons().filter(|reason| seen.insert(*reason)));
     folded(f, &reasons, 4, |f, reason| {
-        write!(f, "<p>{}</p>", Text(reason))
+        write!(f, "<p>{}</p>", escaped(reason))
     })?;
     writeln!(f, "</div></div>")
 }
@@ -233,58 +218,44 @@ fn table(f: &mut Formatter<'_>, matrix: &PeerMatrix) -> fmt::Result {
 /// How many names a list has of things with nothing wrong.
 const LISTED: usize = 100;
 
-pub(crate) struct Inventory<'a> {
-    pub(crate) report: &'a Contents<'a>,
-    pub(crate) families: &'a [Family<'a>],
+pub(crate) fn inventory(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
+    file_notes(f, "passed-over", "Passed over", &report.passed_over)?;
+    file_notes(f, "settings", "Settings that were read", &report.understood)?;
+    if !report.notes.is_empty() {
+        writeln!(f, r#"<section id="notes"><h2>What was assumed</h2><ul>"#)?;
+        for note in report.notes.iter().take(LISTED) {
+            writeln!(f, "<li>{}</li>", escaped(note))?;
+        }
+        writeln!(f, "</ul>")?;
+        left_out(f, report.notes.len().saturating_sub(LISTED))?;
+        writeln!(f, "</section>")?;
+    }
+    Ok(())
 }
 
-impl Display for Inventory<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        file_notes(f, "passed-over", "Passed over", self.report.passed_over)?;
-        file_notes(
-            f,
-            "settings",
-            "Settings that were read",
-            self.report.understood,
-        )?;
-        if !self.report.notes.is_empty() {
-            writeln!(f, r#"<section id="notes"><h2>What was assumed</h2><ul>"#)?;
-            for note in self.report.notes.iter().take(LISTED) {
-                writeln!(f, "<li>{}</li>", Text(note))?;
-            }
-            writeln!(f, "</ul>")?;
-            left_out(f, self.report.notes.len().saturating_sub(LISTED))?;
-            writeln!(f, "</section>")?;
-        }
-        self.leaves(f)
+pub(crate) fn leaves(f: &mut Formatter<'_>, families: &[Family<'_>]) -> fmt::Result {
+    let mut leaves: Vec<_> = families.iter().flat_map(|each| &each.leaves).collect();
+    if leaves.is_empty() {
+        return Ok(());
     }
-}
-
-impl Inventory<'_> {
-    fn leaves(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut leaves: Vec<_> = self.families.iter().flat_map(|each| &each.leaves).collect();
-        if leaves.is_empty() {
-            return Ok(());
-        }
-        leaves.sort_by_key(|leaf| leaf.health());
-        let faulty = leaves.partition_point(|leaf| leaf.health() != Health::Sound);
-        writeln!(
-            f,
-            r#"<section id="leaves"><h2>Leaves that were checked</h2><details><summary>{}, of which {} a problem</summary>"#,
-            counted(leaves.len(), "file", "files"),
-            counted(faulty, "has", "have"),
-        )?;
-        writeln!(
-            f,
-            r#"<div class="scroll"><table class="leaves"><tr><th>Verdict<th>File<th>Role<th>Subject<th>Ends<th>Trust file"#
-        )?;
-        for leaf in leaves.iter().take(faulty + LISTED) {
-            row(f, leaf)?;
-        }
-        writeln!(f, "</table></div>")?;
-        left_out(f, leaves.len().saturating_sub(faulty + LISTED))?;
-        writeln!(f, "</details></section>")
+    leaves.sort_by_key(|leaf| leaf.health());
+    let faulty = leaves.partition_point(|leaf| leaf.health() != Health::Sound);
+    writeln!(
+        f,
+        r#"<section id="leaves"><h2>Leaves that were checked</h2><details><summary>{}, of which {} a problem</summary>"#,
+        counted(leaves.len(), "file", "files"),
+        counted(faulty, "has", "have"),
+    )?;
+    writeln!(
+        f,
+        r#"<div class="scroll"><table class="leaves"><tr><th>Verdict<th>File<th>Role<th>Subject<th>Ends<th>Trust file"#
+    )?;
+    for leaf in leaves.iter().take(faulty + LISTED) {
+        row(f, leaf)?;
     }
+    writeln!(f, "</table></div>")?;
+    left_out(f, leaves.len().saturating_sub(faulty + LISTED))?;
+    writeln!(f, "</details></section>")
 }
 
 /// The end tags are optional, and would be a quarter of a long table.
@@ -294,7 +265,7 @@ fn row(f: &mut Formatter<'_>, leaf: &Leaf<'_>) -> fmt::Result {
     write!(
         f,
         r#"<tr><td class="{class}">{sign} {class}<td>{}<td>"#,
-        Name(checked.file.as_str())
+        as_code(&checked.file)
     )?;
     if let Some(role) = checked.role {
         write!(f, "{role}")?;
@@ -302,11 +273,11 @@ fn row(f: &mut Formatter<'_>, leaf: &Leaf<'_>) -> fmt::Result {
     write!(
         f,
         "<td>{}<td>{}<td>",
-        Name(checked.subject()),
+        as_code(checked.subject()),
         show_date(checked.expires)
     )?;
     match checked.ca.as_deref() {
-        Some(file) => writeln!(f, "{}", Name(file)),
+        Some(file) => writeln!(f, "{}", as_code(file)),
         None => writeln!(f, "none"),
     }
 }
@@ -318,17 +289,16 @@ fn file_notes(f: &mut Formatter<'_>, id: &str, title: &str, notes: &[FileNote]) 
     }
     let mut by_note = BTreeMap::<&str, Vec<&str>>::new();
     for each in notes {
-        by_note
-            .entry(each.note.as_str())
-            .or_default()
-            .push(each.file.as_str());
+        by_note.entry(&each.note).or_default().push(&each.file);
     }
     writeln!(f, r#"<section id="{id}"><h2>{title}</h2><dl>"#)?;
     let mut listed = 0;
     for (note, files) in by_note.iter().take(LISTED) {
         let files = &files[..files.len().min(LISTED)];
         listed += files.len();
-        writeln!(f, "<dt>{}</dt><dd>{}</dd>", Text(note), Files(files))?;
+        write!(f, "<dt>{}</dt><dd>", escaped(note))?;
+        file_list(f, files)?;
+        writeln!(f, "</dd>")?;
     }
     writeln!(f, "</dl>")?;
     left_out(f, notes.len() - listed)?;

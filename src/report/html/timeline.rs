@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use time::{Duration, OffsetDateTime};
 
 use super::families::{Family, distinct};
-use super::{Health, Name};
+use super::{Health, as_code};
 use crate::report::contents::CheckedCertificate;
 use crate::report::finding::count;
 use crate::text::counted;
@@ -57,23 +57,16 @@ impl Timeline {
                 let left = checked.expires - now;
                 let stretch = TICKS.partition_point(|(days, ..)| Duration::days(*days) <= left);
                 let ends_with_ca = checked.expires < checked.trace.certificate.not_after();
-                let ca_ends_soon = checked
-                    .trace
-                    .issuers
-                    .iter()
-                    .any(|ca| ca.not_after() - now <= window);
+                let mut issuers = checked.trace.issuers.iter();
+                let ca_ends_soon = issuers.any(|ca| ca.not_after() - now <= window);
                 let ends_soon = ca_ends_soon || left <= checked.trace.leaf_window;
                 let key = (stretch, ends_soon, ends_with_ca);
                 alike.entry(key).or_default().push(checked);
             }
             let signer = family.lineage.signer();
-            rows.extend(
-                alike
-                    .iter()
-                    .filter_map(|((_, ends_soon, ends_with_ca), leaves)| {
-                        Row::of_leaves(leaves, &signer, *ends_soon, *ends_with_ca)
-                    }),
-            );
+            for ((_, ends_soon, ends_with_ca), leaves) in alike {
+                rows.extend(Row::of_leaves(&leaves, &signer, ends_soon, ends_with_ca));
+            }
         }
         rows.extend(cas.into_values().map(|(ca, is_needed)| {
             let remark = if is_needed {
@@ -82,7 +75,7 @@ impl Timeline {
                 " <small>signed none of the leaves</small>"
             };
             Row {
-                label: format!("CA {}{remark}", Name(&ca.subject().to_string())),
+                label: format!("CA {}{remark}", as_code(&ca.subject().to_string())),
                 first: ca.not_after(),
                 last: ca.not_after(),
                 ends_soon: ca.not_after() - now <= window,
@@ -107,10 +100,7 @@ impl Timeline {
     fn position(&self, time: OffsetDateTime) -> f64 {
         let days = (time - self.now) / Duration::DAY;
         let after = TICKS.partition_point(|(tick, ..)| (*tick as f64) < days);
-        match (
-            after.checked_sub(1).and_then(|at| TICKS.get(at)),
-            TICKS.get(after),
-        ) {
+        match (TICKS[..after].last(), TICKS.get(after)) {
             (Some((start, left, _)), Some((end, right, _))) => {
                 left + (right - left) * (days - *start as f64) / (end - start) as f64
             }
@@ -163,11 +153,11 @@ impl Row {
     ) -> Option<Self> {
         let ends = || leaves.iter().map(|leaf| leaf.expires);
         let mut label = match leaves {
-            [leaf] => Name(leaf.file.as_str()).to_string(),
+            [leaf] => as_code(&leaf.file),
             _ => format!(
                 "{} of {}",
                 counted(distinct(leaves), "leaf", "leaves"),
-                Name(signer)
+                as_code(signer)
             ),
         };
         if ends_with_ca {
@@ -195,19 +185,14 @@ impl Display for Timeline {
         }
         writeln!(f, "</svg></td><td></td></tr>")?;
 
-        let urgent = self
-            .rows
-            .iter()
-            .rposition(|row| self.health(row) != Health::Sound)
-            .map_or(0, |last| last + 1);
+        let is_urgent = |row| self.health(row) != Health::Sound;
+        let urgent = self.rows.iter().rposition(is_urgent).map_or(0, |at| at + 1);
         let (shown, later) = self.rows.split_at(self.rows.len().min(urgent + SOUND_ROWS));
         shown.iter().try_for_each(|row| self.row(f, row))?;
         writeln!(f, "</table></div>")?;
         if let Some(next) = later.first() {
-            let (more, date) = (
-                counted(later.len(), "more row", "more rows"),
-                show_date(next.first),
-            );
+            let more = counted(later.len(), "more row", "more rows");
+            let date = show_date(next.first);
             writeln!(
                 f,
                 r#"<p class="hint">Not shown: {more}, for what ends on {date} or later.</p>"#

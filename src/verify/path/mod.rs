@@ -94,11 +94,7 @@ impl<'a> Paths<'a> {
             None if self.go_gave_up => (vec![&self.presented.leaf], vec![self.too_many_issuers()]),
             None => {
                 let mut faults = self.link_faults(&search.longest, false);
-                faults.extend(explain_dead_end(
-                    &search.longest,
-                    self.presented,
-                    self.trust,
-                ));
+                faults.extend(self.explain_dead_end(&search.longest));
                 (search.longest, faults)
             }
         }
@@ -114,12 +110,8 @@ impl<'a> Paths<'a> {
         }
         for (at, issuer) in chain.iter().enumerate().skip(1) {
             let is_anchor = is_complete && at + 1 == chain.len();
-            faults.extend(rules::link_faults(
-                chain.split_at(at).0,
-                issuer,
-                is_anchor,
-                self.now,
-            ));
+            let below = &chain[..at];
+            faults.extend(rules::link_faults(below, issuer, is_anchor, self.now));
         }
         faults
     }
@@ -256,10 +248,8 @@ impl<'a> Search<'a> {
         issuer: &Sourced,
         is_anchor: bool,
     ) -> bool {
-        match (
-            child.check_signature(issuer.certificate.public_key()),
-            self.reach,
-        ) {
+        let checked = child.check_signature(issuer.certificate.public_key());
+        match (checked, self.reach) {
             (Ok(()), Reach::Go) => {
                 rules::link_faults(chain, issuer, is_anchor, self.now).is_empty()
             }
@@ -289,38 +279,37 @@ fn is_repeat(chain: &[&Sourced], candidate: &Certificate) -> bool {
 
 // Why a chain stops short of every trusted CA.
 
-/// `chain` is as far as signatures lead.
-pub(crate) fn explain_dead_end(
-    chain: &[&Sourced],
-    presented: &Presented,
-    trust: &Trust,
-) -> Vec<Finding> {
-    let place = Place::of_last(chain);
-    let Some(top) = chain.last() else {
-        return Vec::new();
-    };
+impl Paths<'_> {
+    /// `chain` is as far as signatures lead.
+    fn explain_dead_end(&self, chain: &[&Sourced]) -> Vec<Finding> {
+        let (presented, trust) = (self.presented, self.trust);
+        let place = Place::of_last(chain);
+        let Some(top) = chain.last() else {
+            return Vec::new();
+        };
 
-    let namesakes =
-        [&trust.anchors, &presented.intermediates].map(|pool| pool.lookalikes(&top.certificate));
-    let is_other = |sourced: &&Sourced| {
-        !chain
-            .iter()
-            .any(|own| own.certificate.public_key() == sourced.certificate.public_key())
-    };
-    let namesake = namesakes.into_iter().flatten().find(is_other);
-    let cause = match (trust.gap.as_ref().or(presented.gap.as_ref()), namesake) {
-        (Some(gap), _) => gap.clone(),
-        (None, Some(namesake)) => other_key(top, place, namesake),
-        (None, None) => unknown(top, place, trust),
-    };
+        let namesakes = [&trust.anchors, &presented.intermediates]
+            .map(|pool| pool.lookalikes(&top.certificate));
+        let is_other = |sourced: &&Sourced| {
+            !chain
+                .iter()
+                .any(|own| own.certificate.public_key() == sourced.certificate.public_key())
+        };
+        let namesake = namesakes.into_iter().flatten().find(is_other);
+        let cause = match (trust.gap.as_ref().or(presented.gap.as_ref()), namesake) {
+            (Some(gap), _) => gap.clone(),
+            (None, Some(namesake)) => other_key(top, place, namesake),
+            (None, None) => unknown(top, place, trust),
+        };
 
-    // Nobody checks the signature that a root puts on itself.
-    if top.certificate.is_self_issued() {
-        return vec![cause];
+        // Nobody checks the signature that a root puts on itself.
+        if top.certificate.is_self_issued() {
+            return vec![cause];
+        }
+        let algorithm = top.certificate.refused_algorithm();
+        let weak = algorithm.map(|algorithm| weak_signature(top, place, algorithm));
+        [cause].into_iter().chain(weak).collect()
     }
-    let algorithm = top.certificate.refused_algorithm();
-    let weak = algorithm.map(|algorithm| weak_signature(top, place, algorithm));
-    [cause].into_iter().chain(weak).collect()
 }
 
 fn other_key(top: &Sourced, place: Place, namesake: &Sourced) -> Finding {

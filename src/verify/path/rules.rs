@@ -80,18 +80,10 @@ pub(super) fn weak_signature(sourced: &Sourced, place: Place, algorithm: &str) -
         "{} is signed with {algorithm}, which Go refuses",
         sourced.name(place)
     );
-    sourced
-        .error(
-            Code::WeakSignature,
-            message,
-            "reissue it with a plain SHA-256 signature",
-        )
-        .under_rule(
-            algorithm
-                .replace('-', "")
-                .contains("SHA1")
-                .then_some(LaterRule::NoSha1),
-        )
+    let fix = "reissue it with a plain SHA-256 signature";
+    let is_sha1 = algorithm.replace('-', "").contains("SHA1");
+    let finding = sourced.error(Code::WeakSignature, message, fix);
+    finding.under_rule(is_sha1.then_some(LaterRule::NoSha1))
 }
 
 pub(super) fn bad_signature(child: &Sourced, place: Place, issuer: &Sourced) -> Finding {
@@ -241,11 +233,7 @@ fn descend<'a>(above: &Level<'a>, policies: &'a Policies, any_counts: bool) -> L
     let named =
         asserted().filter(|p| *p != ANY && (expected.contains(p) || above.contains_key(ANY)));
     let takes_all = any_counts && asserted().any(|policy| policy == ANY);
-    let inherited = takes_all
-        .then_some(&expected)
-        .into_iter()
-        .flatten()
-        .copied();
+    let inherited = expected.iter().copied().filter(|_| takes_all);
     named
         .chain(inherited)
         .map(|policy| (policy, vec![policy]))
