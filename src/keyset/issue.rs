@@ -155,11 +155,8 @@ impl Request {
     /// What can be wrong whichever CA signs.
     pub(crate) fn check(&self) -> Result<(), KeysetError> {
         // What a model already has was signed once, however odd it is.
-        let had = self
-            .model
-            .as_ref()
-            .map(|model| Subject::of(model.subject()));
-        if had.as_ref() != Some(&self.subject) {
+        let is_kept = |model: &Certificate| Subject::of(model.subject()) == self.subject;
+        if !self.model.as_ref().is_some_and(is_kept) {
             check_subject(&self.subject)?;
         }
         if self.hosts.is_empty() && self.role.rules().is_dialled() {
@@ -221,7 +218,8 @@ impl Keyset {
         self.check(request, now)?;
         let algorithm = request.algorithm.or(self.ca()?.public_key().algorithm());
         let key = PrivateKey::generate(algorithm.unwrap_or_default())?;
-        let chain = self.certify(request, key.public_key(), now)?;
+        let primary = self.primary();
+        let chain = primary.certify(self.key()?, request, key.public_key(), None, now)?;
         Ok(Identity::new(chain, key)?)
     }
 
@@ -239,7 +237,7 @@ impl Keyset {
             let key = key.to_string();
             return Err(KeysetError::UnusableLeafKey { key });
         }
-        self.certify(request, key, now)
+        self.primary().certify(self.key()?, request, key, None, now)
     }
 
     /// Checks that the primary CA may sign this leaf.
@@ -263,36 +261,14 @@ impl Keyset {
             let ca = generation.certificate().ok_or(KeysetError::NoPrimary)?;
             check_signer(ca, generation.key(), now)?;
             let key = PrivateKey::generate(KeyAlgorithm::EcdsaP256)?;
-            let serial = serial.map_or_else(random_serial, |serial| Ok(serial.clone()))?;
             let ca_key = generation.key().ok_or(KeysetError::NoKey)?;
-            let chain = certify(
-                (generation, ca_key),
-                request,
-                key.public_key(),
-                &serial,
-                now,
-            )?;
+            let chain = generation.certify(ca_key, request, key.public_key(), serial, now)?;
             Ok(Identity::new(chain, key)?)
         };
         let in_memory = self
             .trusted_generations()
             .filter(|g| g.private_key().is_some());
         in_memory.flat_map(issue).collect()
-    }
-
-    fn certify(
-        &self,
-        request: &Request,
-        key: &PublicKey,
-        now: OffsetDateTime,
-    ) -> Result<Vec<Certificate>, KeysetError> {
-        certify(
-            (self.primary(), self.key()?),
-            request,
-            key,
-            &random_serial()?,
-            now,
-        )
     }
 
     /// The chain that [`sign`](Self::sign) would give, for a preview to judge. `stand_in` signs in
@@ -304,9 +280,9 @@ impl Keyset {
         stand_in: &PrivateKey,
         now: OffsetDateTime,
     ) -> Result<Vec<Certificate>, KeysetError> {
-        let signer = (self.primary(), &CaKey::InMemory(stand_in.duplicate()));
+        let signer = CaKey::InMemory(stand_in.duplicate());
         let key = key.unwrap_or(stand_in.public_key());
-        certify(signer, request, key, &random_serial()?, now)
+        self.primary().certify(&signer, request, key, None, now)
     }
 }
 
@@ -317,40 +293,41 @@ pub(super) fn random_serial() -> Result<Serial, KeysetError> {
     Ok(Serial::from_bytes(&serial))
 }
 
-fn certify(
-    (generation, ca_key): (&Generation, &CaKey),
-    request: &Request,
-    public_key: &PublicKey,
-    serial: &Serial,
-    now: OffsetDateTime,
-) -> Result<Vec<Certificate>, KeysetError> {
-    let ca = generation.certificate().ok_or(KeysetError::NoPrimary)?;
-    let template = Template {
-        subject: &request.subject,
-        issuer: Some(ca),
-        public_key,
-        serial,
-        not_before: now - BACKDATE,
-        not_after: ca.not_after().min(now + request.validity.duration()),
-        purpose: Purpose::Leaf {
-            usages: &request.usages,
-            hosts: &request.hosts,
-            uris: &request.uris,
-        },
-        model: request.model.as_ref(),
-    };
+impl Generation {
+    /// The leaf and what is sent with it. Without a `serial` it gets a random one.
+    fn certify(
+        &self,
+        ca_key: &CaKey,
+        request: &Request,
+        public_key: &PublicKey,
+        serial: Option<&Serial>,
+        now: OffsetDateTime,
+    ) -> Result<Vec<Certificate>, KeysetError> {
+        let ca = self.certificate().ok_or(KeysetError::NoPrimary)?;
+        let template = Template {
+            subject: &request.subject,
+            issuer: Some(ca),
+            public_key,
+            serial: &serial.cloned().map_or_else(random_serial, Ok)?,
+            not_before: now - BACKDATE,
+            not_after: ca.not_after().min(now + request.validity.duration()),
+            purpose: Purpose::Leaf {
+                usages: &request.usages,
+                hosts: &request.hosts,
+                uris: &request.uris,
+            },
+            model: request.model.as_ref(),
+        };
 
-    let mut chain = vec![template.sign(ca_key.signing_key()?)?.signed_just_now_by(ca)];
-    // Our bundles trust the signer itself, but an adopted cluster's clients may trust its root.
-    if !ca.is_self_issued() {
-        chain.push(ca.clone());
+        let mut chain = vec![template.sign(ca_key.signing_key()?)?.signed_just_now_by(ca)];
+        // Our bundles trust the signer itself, but an adopted cluster's clients may trust its root.
+        if !ca.is_self_issued() {
+            chain.push(ca.clone());
+        }
+        let is_valid = |cross: &&Certificate| now <= cross.not_after();
+        chain.extend(self.cross_chain.iter().take_while(is_valid).cloned());
+        Ok(chain)
     }
-    let cross_chain = generation
-        .cross_chain
-        .iter()
-        .take_while(|ca| now <= ca.not_after());
-    chain.extend(cross_chain.cloned());
-    Ok(chain)
 }
 
 // Whether a CA can sign anything that etcd would accept.

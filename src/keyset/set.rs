@@ -158,14 +158,10 @@ impl Keyset {
         now: OffsetDateTime,
     ) -> Result<(), KeysetError> {
         check_clock(now)?;
-        let NewCa {
-            profile,
-            key,
-            signing,
-        } = new;
+        let (profile, key) = (new.profile, new.key);
         profile.check()?;
         let id = self.next_id(now)?;
-        let parent = match signing {
+        let parent = match new.signing {
             Signing::Itself => None,
             Signing::By(issuer) => Some(issuer),
             Signing::Done(certificate) => {
@@ -175,10 +171,8 @@ impl Keyset {
                 return Ok(());
             }
         };
-        let predecessor = self
-            .generations
-            .get(self.primary)
-            .and_then(Generation::certificate);
+        let primary = self.generations.get(self.primary);
+        let predecessor = primary.and_then(Generation::certificate);
         let constraints = profile.constraints_after(predecessor);
         if let Some(ca) = predecessor.filter(|_| parent.is_none()) {
             profile.check_may_sign_itself_after(ca)?;
@@ -212,7 +206,8 @@ impl Keyset {
         Id::next(self.generations.last().map(|last| &last.id), now)
     }
 
-    pub(super) fn add_existing(
+    /// Adds a trusted CA as the newest generation.
+    pub(crate) fn add_existing(
         &mut self,
         certificate: Certificate,
         key: Option<CaKey>,
@@ -270,6 +265,15 @@ impl Keyset {
         self.generations.iter().filter_map(Generation::certificate)
     }
 
+    /// The public keys of those among the `chosen` generations that have no private key.
+    pub(crate) fn keys_lacking(&self, chosen: fn(&Generation) -> bool) -> Vec<PublicKey> {
+        let generations = self.generations.iter();
+        let keyless = generations.filter(|each| each.key.is_none() && chosen(each));
+        keyless
+            .filter_map(|each| Some(each.certificate()?.public_key().clone()))
+            .collect()
+    }
+
     /// Whether any generation has a certificate. One that awaits its first has none.
     pub(crate) fn has_ca(&self) -> bool {
         self.certificates().next().is_some()
@@ -302,15 +306,13 @@ impl Keyset {
 
     /// The first trusted generation whose key is damaged or belongs to another certificate.
     pub(crate) fn generation_with_bad_key(&self) -> Option<&Generation> {
-        let mut trusted = self.generations.iter().filter(|g| g.is_trusted());
-        trusted.find(
-            |generation| match (&generation.certificate, generation.private_key()) {
-                (Some(ca), Some(key)) => {
+        self.generations.iter().find(|generation| {
+            let pair = generation.certificate().zip(generation.private_key());
+            generation.is_trusted()
+                && pair.is_some_and(|(ca, key)| {
                     ca.public_key() != key.public_key() || key.check_numbers().is_err()
-                }
-                _ => false,
-            },
-        )
+                })
+        })
     }
 
     /// The primary first, and then the newest.
@@ -377,16 +379,6 @@ impl Keyset {
             added.push(ca.clone());
         }
         Ok(added)
-    }
-
-    /// Adds a trusted CA as the newest generation.
-    pub(crate) fn take_up_ca(
-        &mut self,
-        ca: Certificate,
-        key: Option<PrivateKey>,
-        now: OffsetDateTime,
-    ) -> Result<(), KeysetError> {
-        self.add_existing(ca, key.map(CaKey::InMemory), now)
     }
 }
 

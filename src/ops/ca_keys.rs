@@ -30,17 +30,12 @@ pub(crate) struct ExternalKeyStore {
 
 impl ExternalKeyStore {
     pub(crate) fn of(wanted: &Wanted, keyset: KeysetRef) -> Option<Self> {
-        match (&wanted[keyset].provider, &wanted[keyset].signer) {
-            (Some(provider), _) => Some(Self {
-                provider: Arc::clone(provider),
-                token: None,
-            }),
-            (None, Some(uri)) => Some(Self {
-                provider: provider_at(wanted, keyset, uri),
-                token: Some(uri.clone()),
-            }),
-            (None, None) => None,
-        }
+        let (provider, token) = match (&wanted[keyset].provider, &wanted[keyset].signer) {
+            (Some(provider), _) => (Arc::clone(provider), None),
+            (None, Some(uri)) => (provider_at(wanted, keyset, uri), Some(uri.clone())),
+            (None, None) => return None,
+        };
+        Some(Self { provider, token })
     }
 }
 
@@ -58,7 +53,7 @@ pub(super) fn signing_pool<'a>(
     keysets_of_leaves: impl Iterator<Item = &'a Name>,
 ) -> Option<ThreadPool> {
     let is_in_vault = |name: &&Name| {
-        let ca = state.keyset(name).and_then(|stored| stored.ca().ok());
+        let ca = state.signing_ca(name);
         let uri = ca.and_then(|ca| state.ledger(name).external_key(ca.public_key())?.as_ref());
         uri.is_some_and(|uri| uri.vault().is_some())
     };
@@ -80,13 +75,7 @@ pub(crate) fn attach_external_signers(wanted: &Wanted, state: &mut State) {
         let Some(stored) = state.keyset_with_or_without_ca(name) else {
             continue;
         };
-        let keyless = stored
-            .generations()
-            .iter()
-            .filter(|generation| generation.key().is_none());
-        let keys = Vec::from_iter(
-            keyless.filter_map(|generation| Some(generation.certificate()?.public_key().clone())),
-        );
+        let keys = stored.keys_lacking(|_| true);
 
         // A new keyset is written before its ledger, and a crash may have come between the two.
         if let Some(key_store) = &key_store
@@ -104,11 +93,7 @@ pub(crate) fn attach_external_signers(wanted: &Wanted, state: &mut State) {
             let token = ledger.external_key(key)?.clone();
             // The spec's comes second, for a token that has a new label or has been restored to another.
             let noted = token.iter().map(|uri| provider_at(wanted, keyset, uri));
-            let providers = noted.chain(
-                key_store
-                    .iter()
-                    .map(|key_store| Arc::clone(&key_store.provider)),
-            );
+            let providers = noted.chain(key_store.iter().map(|own| Arc::clone(&own.provider)));
             Some(Arc::new(OnDemand {
                 public: key.clone(),
                 providers: providers.collect(),
@@ -192,10 +177,7 @@ pub(super) fn new_key(
     let stored = state.keyset_with_or_without_ca(&wanted.name);
     let key_store = ExternalKeyStore::of(cx.wanted, keyset);
     let present = stored.and_then(|stored| stored.ca().ok()?.public_key().algorithm());
-    let is_on_token = wanted
-        .signer
-        .as_ref()
-        .is_some_and(|uri| uri.vault().is_none());
+    let is_on_token = wanted.signer.iter().any(|uri| uri.vault().is_none());
     let algorithm = match present {
         Some(KeyAlgorithm::Ed25519) if is_on_token => wanted.profile.algorithm,
         Some(present) if !wanted.key_is_stated => present,
@@ -208,20 +190,15 @@ pub(super) fn new_key(
 
     if !state.ledger(&wanted.name).has_key_at(&token)
         && let Some(signer) = provider.existing().map_err(KeyError::signer)?
-        && stored.is_none_or(|stored| {
-            stored
-                .certificates()
-                .all(|ca| ca.public_key() != signer.public_key())
-        })
+        && state
+            .held_cas(&wanted.name)
+            .all(|ca| ca.public_key() != signer.public_key())
     {
         return Ok(CaKey::External(signer));
     }
     let label = format!("{}{:.16}", wanted.key_prefix, tag(stored)?);
-    Ok(CaKey::External(
-        provider
-            .generate(&label, algorithm)
-            .map_err(KeyError::signer)?,
-    ))
+    let made = provider.generate(&label, algorithm);
+    Ok(CaKey::External(made.map_err(KeyError::signer)?))
 }
 
 /// What sets a new key's label apart. It follows from the keyset, so that a run which was cut short
@@ -230,10 +207,7 @@ fn tag(stored: Option<&Keyset>) -> Result<Fingerprint, KeyError> {
     let Some(stored) = stored else {
         return Ok(Fingerprint::of(&random::<32>()?));
     };
-    let ids = stored
-        .generations()
-        .iter()
-        .map(|generation| generation.id().as_bytes());
+    let ids = stored.generations().iter().map(|each| each.id().as_bytes());
     let parts = ids.chain(stored.certificates().map(Certificate::der));
     Ok(Fingerprint::of(&Vec::from_iter(parts).concat()))
 }

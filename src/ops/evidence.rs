@@ -128,11 +128,8 @@ impl ProbeReport {
 
     /// Gives each finding about a URL its member, and the leaf that is served there.
     pub(super) fn add_facts(&mut self) {
-        let urls: HashMap<_, _> = self
-            .entries
-            .iter()
-            .map(|entry| (entry.seen.url().to_string(), entry))
-            .collect();
+        let urls = self.observations().map(|seen| seen.url().to_string());
+        let urls: HashMap<_, _> = urls.zip(&self.entries).collect();
         self.report.amend(|finding| match urls.get(finding.file()) {
             Some(entry) if finding.hosts().next().is_none() => {
                 finding.at_hosts([entry.seen.url().host().clone()])
@@ -186,12 +183,8 @@ impl ProbeReport {
             } else {
                 Code::ClientRejected
             };
-            self.report.push(Finding::error(
-                code,
-                &url,
-                format!("the member refuses the client certificate, {cause}"),
-                fix,
-            ));
+            let message = format!("the member refuses the client certificate, {cause}");
+            self.report.push(Finding::error(code, &url, message, fix));
         }
         let member = member.map(str::to_owned);
         self.entries.push(Entry { member, seen });
@@ -272,10 +265,8 @@ impl Serialize for ProbeReport {
         let mut fields = serializer.serialize_struct("ProbeReport", 7)?;
         fields.serialize_field("version", &1)?;
         fields.serialize_field("ok", &self.report.is_ok())?;
-        fields.serialize_field(
-            "time",
-            &self.time.format(&Rfc3339).map_err(ser::Error::custom)?,
-        )?;
+        let time = self.time.format(&Rfc3339).map_err(ser::Error::custom)?;
+        fields.serialize_field("time", &time)?;
         fields.serialize_field("revisions", &self.revisions)?;
         fields.serialize_field("restart", &self.restart)?;
         fields.serialize_field("endpoints", &self.entries)?;

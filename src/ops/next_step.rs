@@ -15,13 +15,12 @@ use crate::notice::{Advice, NoticeKind};
 use crate::scan::is_kubernetes;
 use crate::spec::layouts::{ChangedKeyset, Rollout};
 use crate::spec::{KeysetRef, LeafRef, SignedBy};
-use crate::state::OFF_NODES;
-use crate::state::State;
-use crate::text::list_some;
-use crate::value::{Name, Party, show_date, whole_seconds};
+use crate::state::{OFF_NODES, State};
+use crate::text::{group_by, list_some};
+use crate::value::{Party, show_date, whole_seconds};
 use crate::x509::{Certificate, write};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum NextStep {
     Nothing,
     Create,
@@ -71,11 +70,8 @@ impl NextStep {
 
     /// The advice for `keysets`, which all need this step.
     pub(super) fn advice(self, cx: &Context<'_>, state: &State, keysets: &[KeysetRef]) -> Advice {
-        let confirm = || parties_relying_on(cx, state, keysets);
-        let keysets: Vec<Name> = keysets
-            .iter()
-            .map(|&keyset| cx.wanted[keyset].name.clone())
-            .collect();
+        let confirm = parties_relying_on(cx, state, keysets);
+        let keysets = Vec::from_iter(keysets.iter().map(|&each| cx.wanted[each].name.clone()));
         let (text, remedy) = match self {
             Self::Nothing => return Advice::new("nothing to do", None),
             Self::Answer(keyset) => {
@@ -87,10 +83,7 @@ impl NextStep {
             }
             Self::Finish => (
                 "finish the rotation once every member and client has its new leaf",
-                Remedy::Finish {
-                    keysets,
-                    confirm: confirm(),
-                },
+                Remedy::Finish { keysets, confirm },
             ),
             Self::Create => (
                 "if the cluster already runs, import its CAs. Otherwise apply the spec",
@@ -116,17 +109,11 @@ impl NextStep {
             ),
             Self::Promote => (
                 Phase::Staged.next_step(),
-                Remedy::Promote {
-                    keysets,
-                    confirm: confirm(),
-                },
+                Remedy::Promote { keysets, confirm },
             ),
             Self::Retire => (
                 Phase::Promoted.next_step(),
-                Remedy::Retire {
-                    keysets,
-                    confirm: confirm(),
-                },
+                Remedy::Retire { keysets, confirm },
             ),
         };
         Advice::new(text, Some(remedy))
@@ -139,15 +126,9 @@ pub(super) fn grouped(
     state: &State,
     keysets: impl Iterator<Item = KeysetRef>,
 ) -> Vec<(NextStep, Vec<KeysetRef>)> {
-    let mut groups: Vec<(NextStep, Vec<KeysetRef>)> = Vec::new();
-    for keyset in keysets {
-        let step = NextStep::of(cx, state, keyset);
-        match groups.iter_mut().find(|(other, _)| *other == step) {
-            Some((_, alike)) => alike.push(keyset),
-            None => groups.push((step, vec![keyset])),
-        }
-    }
-    groups
+    let step = |keyset: &KeysetRef| NextStep::of(cx, state, *keyset);
+    let groups = group_by(keysets, step).into_iter();
+    groups.map(|alike| (step(&alike[0]), alike)).collect()
 }
 
 /// The advice for those of `keysets` that exist and need something.
@@ -196,10 +177,8 @@ pub(super) fn why_ca_is_shared(
     let stored = state.keyset(name).filter(|stored| !stored.is_renewing())?;
     let bundle = stored.trust_bundle();
     bundle.certificates().iter().find_map(|ca| {
-        let seen = state
-            .ledger(name)
-            .shared_keys
-            .get(&ca.public_key().fingerprint());
+        let shared = &state.ledger(name).shared_keys;
+        let seen = shared.get(&ca.public_key().fingerprint());
         // A store of format 1 or 2 has no record of what its import saw.
         let by_names = || {
             let leaves = state.leaves().map(|(_, leaf)| leaf.certificate());
@@ -208,7 +187,7 @@ pub(super) fn why_ca_is_shared(
                 .chain(leaves.filter(|leaf| leaf.issuer() == ca.subject()));
             let named = all.find(|each| is_kubernetes(each));
             let named = named.map(|each| format!("{} is Kubernetes' own", each.subject()));
-            named.or(cx.spec.why_ca_is_shared().map(str::to_owned))
+            named.or(cx.spec.profile().why_ca_is_shared.map(str::to_owned))
         };
         let evidence = match seen {
             Some(seen) => seen.clone(),
@@ -317,10 +296,12 @@ pub(crate) fn advise_rollout(
         is_cross_signed: change.is_cross_signed,
     });
     let keysets: Vec<_> = keysets.collect();
-    let mut next = cx.spec.instructions(&Rollout {
+    let rollout = Rollout {
         keysets: &keysets,
         written: delivery.written,
-    });
+    };
+    let rules = cx.spec.section.rules();
+    let mut next = rules.instructions(&cx.spec.name, &cx.spec.common, &rollout);
 
     let (members, others) = who_restarts(cx, changed);
     let outputs = delivery.folder.map_or("the outputs".to_owned(), |folder| {

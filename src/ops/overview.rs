@@ -213,9 +213,15 @@ impl Overview {
 impl Display for Overview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if f.alternate() {
-            for cluster in self.clusters.iter().filter(|each| each.error().is_none()) {
+            for cluster in &self.clusters {
+                let result: &dyn Display = match &cluster.result {
+                    ClusterResult::Status(status) => status,
+                    ClusterResult::Plan(plan) => plan,
+                    ClusterResult::Probe(probed) => probed,
+                    ClusterResult::Error(_) => continue,
+                };
                 Page::new(f).headline(Style::Heading, &cluster.label(), "")?;
-                cluster.result.write(f)?;
+                result.fmt(f)?;
                 writeln!(f)?;
             }
         }
@@ -254,17 +260,6 @@ impl Serialize for Overview {
         fields.serialize_field("ok", &self.is_ok())?;
         fields.serialize_field("clusters", &self.clusters)?;
         fields.end()
-    }
-}
-
-impl ClusterResult {
-    fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Status(status) => status.fmt(f),
-            Self::Plan(plan) => plan.fmt(f),
-            Self::Probe(probed) => probed.fmt(f),
-            Self::Error(error) => error.fmt(f),
-        }
     }
 }
 

@@ -7,15 +7,29 @@ use super::plan::Plan;
 use super::{ca_keys, cas_ever_trusted};
 use crate::error::{ErrorKind, ProjectError, Remedy};
 use crate::keyset::{
-    CaKey, Generation, Issuer, Keyset, KeysetError, NewCa, Signing, check_parent,
-    check_path_length, check_signer, check_valid_ca, has_twin,
+    CaKey, Issuer, Keyset, KeysetError, NewCa, Signing, check_parent, check_path_length,
+    check_signer, check_valid_ca, has_twin,
 };
 use crate::notice::NoticeKind;
 use crate::spec::{KeysetRef, SignedBy};
 use crate::state::{State, chain_above};
-use crate::value::{VaultMount, show_date};
+use crate::value::{Name, VaultMount, show_date};
 use crate::x509::write::Constraints;
 use crate::x509::{Certificate, CertificateRequest, KeyAlgorithm, KeyError};
+
+impl State {
+    /// The certificate of every generation that a keyset has, trusted or not.
+    pub(crate) fn held_cas(&self, keyset: &Name) -> impl Iterator<Item = &Certificate> + use<'_> {
+        self.keyset(keyset)
+            .into_iter()
+            .flat_map(Keyset::certificates)
+    }
+
+    /// The certificate of a keyset's primary.
+    pub(crate) fn signing_ca(&self, keyset: &Name) -> Option<&Certificate> {
+        self.keyset(keyset)?.ca().ok()
+    }
+}
 
 /// Sorts `keysets` so that a parent comes before its children.
 pub(super) fn parents_first(cx: &Context<'_>, keysets: &mut [KeysetRef]) {
@@ -33,31 +47,22 @@ pub(super) fn issuer(
         SignedBy::Keyset(parent) => parent,
         // A preview must not ask Vault, so a throwaway CA stands in for it.
         SignedBy::Vault(_) if cx.is_preview => {
+            let fault = |cause| ProjectError::keyset(&cx.wanted[keyset].name, cause);
             let stand_in =
-                Keyset::generate("vault", KeyAlgorithm::EcdsaP256, cx.now).and_then(|keyset| {
-                    Ok(Issuer {
-                        certificate: keyset.ca()?.clone(),
-                        key: keyset.key()?.duplicate(),
-                    })
-                });
-            return stand_in
-                .map(Some)
-                .map_err(|cause| ProjectError::keyset(&cx.wanted[keyset].name, cause));
+                Keyset::generate("vault", KeyAlgorithm::EcdsaP256, cx.now).map_err(fault)?;
+            return Ok(Some(Issuer {
+                certificate: stand_in.ca().map_err(fault)?.clone(),
+                key: stand_in.key().map_err(fault)?.duplicate(),
+            }));
         }
         _ => return Ok(None),
     };
     let name = &cx.wanted[parent].name;
     let find = || {
         let stored = state.keyset(name).ok_or(KeysetError::NoPrimary)?;
-        let is_ca = |generation: &&Generation| {
-            generation.is_trusted() && generation.certificate().is_some()
-        };
-        let newest = stored
-            .generations()
-            .iter()
-            .rfind(is_ca)
-            .ok_or(KeysetError::NoPrimary)?;
-        let ca = newest.certificate().ok_or(KeysetError::NoPrimary)?;
+        let trusted = stored.generations().iter().filter(|each| each.is_trusted());
+        let mut cas = trusted.filter_map(|each| Some((each, each.certificate()?)));
+        let (newest, ca) = cas.next_back().ok_or(KeysetError::NoPrimary)?;
         check_parent(ca, newest.key(), cx.now)?;
         for (above, below) in state.ledger(name).chain_above(ca).iter().zip(2..) {
             check_path_length(above, below)?;
@@ -107,7 +112,7 @@ pub(super) fn sign_in_vault(
     subject: &[u8],
 ) -> Result<Certificate, ProjectError> {
     let (name, profile) = (&cx.wanted[keyset].name, &cx.wanted[keyset].profile);
-    let constraints = profile.constraints_after(state.keyset(name).and_then(|each| each.ca().ok()));
+    let constraints = profile.constraints_after(state.signing_ca(name));
     let ask = || -> Result<_, KeysetError> {
         let request = CertificateRequest::for_ca(key.signing_key()?, subject, &constraints)?;
         let life = profile.validity.duration();
@@ -136,39 +141,25 @@ pub(super) fn sign_in_vault(
             "keyset {name}: the CA that {mount} signed {fault}"
         )))
     };
-    let is_validity_stated = cx
-        .spec
-        .common
-        .keysets
-        .iter()
-        .any(|each| each.name == *name && each.validity.is_some());
-    match chain.first() {
-        None => {
-            return refuse(
-                "does not verify under the issuer that came with it; check that issuer's chain and signature algorithm",
-            );
-        }
-        Some(_)
-            if constraints
-                .to_der()
-                .is_some_and(|asked| Constraints::of(&ca).to_der() != Some(asked)) =>
-        {
-            return refuse(
-                "lacks the name constraints that were asked for; have it signed with `parent: csr`",
-            );
-        }
-        // A CA that ends with its issuer is as long as it can be, as under a keyset.
-        Some(issuer)
-            if is_validity_stated
-                && is_cut_short(cx, keyset, &ca)
-                && ca.not_after() < issuer.not_after() =>
-        {
-            let end = show_date(ca.not_after());
-            return refuse(&format!(
-                "ends on {end}, sooner than `validity` says; shorten that, or raise the engine's max_lease_ttl"
-            ));
-        }
-        Some(_) => {}
+    let Some(issuer) = chain.first() else {
+        return refuse(
+            "does not verify under the issuer that came with it; check that issuer's chain and signature algorithm",
+        );
+    };
+    let asked = constraints.to_der();
+    if asked.is_some() && Constraints::of(&ca).to_der() != asked {
+        return refuse(
+            "lacks the name constraints that were asked for; have it signed with `parent: csr`",
+        );
+    }
+    let mut listed = cx.spec.common.keysets.iter();
+    let is_validity_stated = listed.any(|each| each.name == *name && each.validity.is_some());
+    // A CA that ends with its issuer is as long as it can be, as under a keyset.
+    if is_validity_stated && is_cut_short(cx, keyset, &ca) && ca.not_after() < issuer.not_after() {
+        let end = show_date(ca.not_after());
+        return refuse(&format!(
+            "ends on {end}, sooner than `validity` says; shorten that, or raise the engine's max_lease_ttl"
+        ));
     }
     for each in chain.iter().chain([&ca]) {
         check_leaves_under(cx, keyset, each)?;
@@ -227,20 +218,13 @@ pub(super) fn record_issuers(cx: &Context<'_>, state: &mut State) {
         let mut candidates = Vec::new();
         for parent in cx.wanted.lineage(keyset).skip(1) {
             let name = &cx.wanted[parent].name;
-            for ca in state
-                .keyset(name)
-                .into_iter()
-                .flat_map(Keyset::certificates)
-            {
+            for ca in state.held_cas(name) {
                 candidates.push(ca.clone());
                 candidates.extend(state.ledger(name).chain_above(ca));
             }
         }
         let candidates = Vec::from_iter(&candidates);
-        let cas = state
-            .keyset(name)
-            .into_iter()
-            .flat_map(Keyset::certificates);
+        let cas = state.held_cas(name);
         let issuers = Vec::from_iter(cas.flat_map(|ca| chain_above(ca, &candidates)));
         if !issuers.is_empty() {
             state.ledger_mut(name).add_issuers(&issuers);
@@ -258,7 +242,7 @@ pub(super) fn request_new(
     let (name, profile) = (&wanted.name, &wanted.profile);
     let subject = successor_subject(cx, state, keyset);
     let key = ca_keys::new_key(cx, state, keyset)?;
-    let constraints = profile.constraints_after(state.keyset(name).and_then(|each| each.ca().ok()));
+    let constraints = profile.constraints_after(state.signing_ca(name));
     let request = CertificateRequest::for_ca(key.signing_key()?, &subject, &constraints)?;
     ca_keys::record(cx, state, keyset, &key);
     let stored = Keyset::with_requested(name.clone(), state.take_keyset(name), key, cx.now)?;
@@ -272,12 +256,7 @@ pub(super) fn request_new(
 fn successor_subject(cx: &Context<'_>, state: &State, keyset: KeysetRef) -> Vec<u8> {
     let wanted = &cx.wanted[keyset];
     let mut subject = wanted.profile.subject_for(&wanted.name);
-    let held = Vec::from_iter(
-        state
-            .keyset(&wanted.name)
-            .into_iter()
-            .flat_map(Keyset::certificates),
-    );
+    let held = Vec::from_iter(state.held_cas(&wanted.name));
     let lost = cx.pins.get(&wanted.name).map_or(0, |pin| pin.cas.count());
     let first = held.len().max(lost) + 1;
     if first > 1 {

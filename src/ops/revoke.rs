@@ -93,10 +93,8 @@ pub(crate) fn revoke(
     revocation: &Revocation,
 ) -> Result<Changed, ProjectError> {
     let mut plan = Plan::default();
-    let Targets {
-        keys,
-        unknown_serials,
-    } = Targets::find(cx, &state, revocation)?;
+    let targets = Targets::find(cx, &state, revocation)?;
+    let (keys, unknown_serials) = (targets.keys, targets.unknown_serials);
     let is_named = |keyset: &KeysetRef| {
         let mut issued = state.ledger(&cx.wanted[*keyset].name).issued().iter();
         issued.any(|issued| keys.contains(&issued.key))
@@ -110,11 +108,8 @@ pub(crate) fn revoke(
         let unknown = unknown_serials.iter().filter(|(named, _)| *named == keyset);
         serials.extend(ledger.revoke_serials(unknown.map(|(_, serial)| serial), cx.now));
         for serial in serials {
-            plan.step(
-                Action::Revoke,
-                Target::Serial(serial),
-                vec![Reason::Requested],
-            );
+            let target = Target::Serial(serial);
+            plan.step(Action::Revoke, target, vec![Reason::Requested]);
         }
     }
     // Checked only now, since revoking the serials that a store has missed is how it catches up.
@@ -136,7 +131,7 @@ pub(crate) fn revoke(
 
     let mut decisions = Decisions::default();
     let mut contents = contents_of_affected_leaves(cx, &state);
-    let mut waiting = HashSet::new();
+    let mut waiting = BTreeSet::new();
     for leaf in cx.wanted.leaf_refs() {
         if let Some(stored) = state.leaf(cx.wanted[leaf].id.as_str())
             && state.is_revoked(stored.certificate().public_key())
@@ -170,38 +165,22 @@ pub(crate) fn revoke(
     }
     let text = "a revocation does nothing unless etcd runs with --client-crl-file and --peer-crl-file. It ends no connection that is already open; restarting the members does";
     plan.note(NoticeKind::RevocationLimits, text);
-    plan.next = next_step::advise(
-        cx,
-        &state,
-        cx.wanted
-            .keyset_refs()
-            .filter(|keyset| waiting.contains(keyset)),
-    );
+    plan.next = next_step::advise(cx, &state, waiting.into_iter());
     let pending = execute(cx, &mut state, decisions)?;
-    Ok(Changed::new(
-        cx,
-        state,
-        plan,
-        OutputScope::Holding(contents),
-        pending,
-    ))
+    let scope = OutputScope::Holding(contents);
+    Ok(Changed::new(cx, state, plan, scope, pending))
 }
 
 /// The chain and key of each leaf that a revocation affects. Earlier revocations count too, so that
 /// a run which was cut short gets finished. So does a leaf whose intermediate's serial is on the CRL.
 fn contents_of_affected_leaves(cx: &Context<'_>, state: &State) -> HashSet<Content> {
-    let ledgers = cx
-        .wanted
-        .keysets
-        .iter()
-        .map(|keyset| state.ledger(&keyset.name));
-    let revoked = ledgers.flat_map(|ledger| {
-        ledger
-            .issued()
-            .iter()
-            .filter(|each| ledger.has_revoked(&each.serial))
-    });
-    let revoked: HashSet<_> = revoked.filter_map(|each| each.leaf.as_ref()).collect();
+    let mut revoked = HashSet::new();
+    for keyset in &cx.wanted.keysets {
+        let ledger = state.ledger(&keyset.name);
+        let issued = ledger.issued().iter();
+        let listed = issued.filter(|each| ledger.has_revoked(&each.serial));
+        revoked.extend(listed.filter_map(|each| each.leaf.as_ref()));
+    }
     let is_affected = |leaf: &LeafRef| {
         let id = &cx.wanted[*leaf].id;
         revoked.contains(id)
@@ -239,11 +218,8 @@ fn replace(
         plan.note_postponed(std::slice::from_ref(&wanted.id), &cause);
         return false;
     }
-    plan.step(
-        Action::Issue,
-        Target::Leaf(wanted.id.clone()),
-        vec![Reason::Revoked],
-    );
+    let target = Target::Leaf(wanted.id.clone());
+    plan.step(Action::Issue, target, vec![Reason::Revoked]);
     decisions.issue(Issue {
         leaf,
         keyset: stored.keyset.clone(),
@@ -277,10 +253,8 @@ fn members_without_crl<'a>(
     keyset: KeysetRef,
 ) -> BTreeSet<&'a str> {
     let wanted = cx.wanted;
-    let own = state
-        .keyset(&wanted[keyset].name)
-        .map(Keyset::trust_bundle)
-        .unwrap_or_default();
+    let own = state.keyset(&wanted[keyset].name).map(Keyset::trust_bundle);
+    let own = own.unwrap_or_default();
     let accepting = wanted.keyset_refs().filter(|&other| {
         let bundle = state.bundle(&wanted[other].name).unwrap_or_default();
         own.certificates()
@@ -306,15 +280,13 @@ fn members_without_crl<'a>(
     let stated: HashSet<_> = stated
         .filter_map(|holder| Some(holder.port?.id()))
         .collect();
-    let ports = wanted
-        .trusting_ports()
-        .into_iter()
-        .filter(|(port, trusted)| {
-            let is_reached = nodes.contains(&None)
-                || nodes.contains(&Some(port.node.as_str()))
-                || (has_default && !stated.contains(&port.id()));
-            accepting.contains(trusted) && !is_reached
-        });
+    let ports = wanted.trusting_ports().into_iter();
+    let ports = ports.filter(|(port, trusted)| {
+        let is_reached = nodes.contains(&None)
+            || nodes.contains(&Some(port.node.as_str()))
+            || (has_default && !stated.contains(&port.id()));
+        accepting.contains(trusted) && !is_reached
+    });
     ports.map(|(port, _)| port.member.as_str()).collect()
 }
 

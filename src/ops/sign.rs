@@ -24,13 +24,10 @@ pub(crate) fn sign(
     if keysets_that_peers_trust(cx, &state).contains(&keyset) {
         request.keep_off_peer_port(|host| state.permits(name, host));
     }
-    let chain = cx
-        .stored_keyset(&state, keyset)?
-        .sign(&request, key, cx.now);
-    let chain = state.sendable(
-        name,
-        &chain.map_err(|cause| ProjectError::keyset(name, cause))?,
-    );
+    let stored = cx.stored_keyset(&state, keyset)?;
+    let signed = stored.sign(&request, key, cx.now);
+    let chain = signed.map_err(|cause| ProjectError::keyset(name, cause))?;
+    let chain = state.sendable(name, &chain);
     let subject = chain.first().map(|leaf| leaf.subject().to_string());
     check_no_other_name(cx, &state, key, subject.as_deref())?;
     // Without this, a store that only signs requests would never forget them.
@@ -77,13 +74,8 @@ pub(crate) fn sign_leaf(
     }
     let mut plan = Plan::default();
     let pending = reconcile(cx, &mut state, &choices, &mut plan)?;
-    Ok(Changed::new(
-        cx,
-        state,
-        plan,
-        OutputScope::All { overwrite: false },
-        pending,
-    ))
+    let scope = OutputScope::All { overwrite: false };
+    Ok(Changed::new(cx, state, plan, scope, pending))
 }
 
 /// `leaf` is the one that the key is for, if the spec has it.

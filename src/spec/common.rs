@@ -446,10 +446,8 @@ impl From<TrustedCas> for String {
         match cas {
             TrustedCas::File(path) => path.0,
             TrustedCas::Inline(cas) => {
-                let named = cas
-                    .iter()
-                    .map(|ca| format!("{}\n{}", ca.subject(), ca.to_pem()));
-                named.collect()
+                let named = |ca: &Certificate| format!("{}\n{}", ca.subject(), ca.to_pem());
+                cas.iter().map(named).collect()
             }
         }
     }
@@ -646,19 +644,12 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for PerCluster<T> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
-        Ok(Self(vec![(
-            None,
-            T::deserialize(StrDeserializer::new(text))?,
-        )]))
+        T::deserialize(StrDeserializer::new(text)).map(Self::from)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
         let values = BTreeMap::<EtcdCluster, T>::deserialize(MapAccessDeserializer::new(map))?;
-        Ok(Self(
-            values
-                .into_iter()
-                .map(|(cluster, value)| (Some(cluster.name()), value))
-                .collect(),
-        ))
+        let add = |all: Self, (cluster, value)| all.with(cluster, value);
+        Ok(values.into_iter().fold(self, add))
     }
 }

@@ -5,15 +5,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::builder::{LayoutBuilder, secret_name};
 use super::common::{Fields, Member};
 use super::error::SpecError;
-use super::layouts::{Layout, Profile, Rollout, Section};
+use super::layouts::{Layout, Profile, Section};
 use super::wanted::Wanted;
 use crate::error::Remedy;
-use crate::notice::{Advice, Notice};
+use crate::notice::Notice;
 use crate::secret::checks;
 use crate::text::yaml::{self, Entry, Line, Node};
 use crate::text::{TextError, hide_secrets};
 use crate::value::{Host, Lifetime, Name};
-use crate::x509::{Certificate, KeyAlgorithm};
+use crate::x509::KeyAlgorithm;
 
 /// What a cluster looks like: its layout, members and clients.
 ///
@@ -167,11 +167,6 @@ impl Spec {
         self.common.members.iter().map(|m| (&m.name, &m.hosts[..]))
     }
 
-    /// The clients that the spec lists. The layout may add its own.
-    pub fn clients(&self) -> impl Iterator<Item = &Name> {
-        self.common.clients.iter().map(|client| &client.name)
-    }
-
     /// The key type of the leaves and new CAs that state none: the spec's, or else the layout's.
     pub fn key_algorithm(&self) -> KeyAlgorithm {
         self.common.key.unwrap_or(self.profile().key)
@@ -186,23 +181,14 @@ impl Spec {
     pub fn secret_namespace(&self) -> &str {
         self.common.namespace_or_default(self.profile())
     }
-
-    /// The labels of every Secret, in the order of their keys.
-    pub fn secret_labels(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.common.labels.iter().map(|(k, v)| (&**k, &**v))
-    }
 }
 
 /// What the rest of the crate asks of a spec, so that none of it names a layout.
 impl Spec {
     /// Checks the spec as a whole and lays it out.
     pub(crate) fn wanted(&self) -> Result<Wanted, SpecError> {
-        let Profile {
-            name,
-            needs_members,
-            ..
-        } = self.profile();
-        if self.common.members.is_empty() && *needs_members {
+        if self.common.members.is_empty() && self.profile().needs_members {
+            let name = self.profile().name;
             let message = format!(
                 "the {name} layout needs at least one member; add `members: [{{name: a, hosts: [192.0.2.1]}}]`"
             );
@@ -218,41 +204,14 @@ impl Spec {
         builder.finish(defaults)
     }
 
-    /// How the changes of a run reach the cluster, beyond copying files and restarting.
-    pub(crate) fn instructions(&self, rollout: &Rollout<'_>) -> Vec<Advice> {
-        let rules = self.section.rules();
-        rules.instructions(&self.name, &self.common, rollout)
-    }
-
-    /// The deployment's program that could not load this CA's key, if there is one.
-    pub(crate) fn program_that_cannot_load(&self, ca: &Certificate) -> Option<&'static str> {
-        let limit = self.profile().limit_against(ca.public_key().into())?;
-        Some(limit.program)
-    }
-
-    /// A warning, if the deployment's own tools would replace this CA.
-    pub(crate) fn warning_about(&self, ca: &Certificate) -> Option<Notice> {
-        self.section.rules().warning_about(ca)
-    }
-
     /// What the spec asks for that the deployment's own tools will not honour.
     pub(crate) fn notices_on_applying(&self) -> Vec<Notice> {
         self.section.rules().notices_on_applying(&self.common)
     }
 
-    /// Why etcd's CA is Kubernetes' too, where the deployment always has it so.
-    pub(crate) fn why_ca_is_shared(&self) -> Option<&'static str> {
-        self.section.rules().why_ca_is_shared()
-    }
-
     /// How members get new leaves, where they issue their own from the CA's key.
     pub(crate) fn how_members_reissue(&self) -> Option<&'static str> {
-        self.section.rules().how_members_reissue()
-    }
-
-    /// Words for the programs that run beside a member and have leaves with its names.
-    pub(crate) fn neighbours(&self) -> &'static [&'static str] {
-        self.profile().neighbours
+        self.profile().how_members_reissue
     }
 
     pub(crate) fn profile(&self) -> &'static Profile {
@@ -308,14 +267,10 @@ impl Spec {
     fn check_fields(&self, root: &Node) -> Result<(), SpecError> {
         let (common, profile) = (&self.common, self.profile());
         // The name starts the name of every Secret.
-        blame(
-            root.get("name"),
-            checks::check_name(&secret_name(&[self.name.as_str()])),
-        )?;
-        blame(
-            root.get("namespace"),
-            common.checked_namespace(profile).map(drop),
-        )?;
+        let name = secret_name(&[self.name.as_str()]);
+        blame(root.get("name"), checks::check_name(&name))?;
+        let namespace = common.checked_namespace(profile);
+        blame(root.get("namespace"), namespace.map(drop))?;
         blame(root.get("key"), profile.check_key(self.key_algorithm()))?;
         if let (Some(_), Some(reason)) = (&common.encryption, profile.why_no_encryption) {
             return blame(root.get("encryption"), Err(SpecError::new(reason)));

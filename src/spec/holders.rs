@@ -80,17 +80,14 @@ struct Neighbours<'a>(HashMap<(Option<&'a str>, Sought, bool), Place<'a>>);
 
 impl<'a> Neighbours<'a> {
     fn add(&mut self, place: Place<'a>) {
-        let sought = place
-            .payload
-            .parts
-            .iter()
-            .flat_map(|part| match (*part, part.bundle_of()) {
-                (Content::Key(leaf), _) => vec![Sought::Key(leaf)],
-                // Only Java reads a truststore, so it is not the trust file of the leaves beside it.
-                _ if matches!(place.payload.form, Form::Truststore(_)) => Vec::new(),
-                (_, Some(keyset)) => vec![Sought::Bundle(keyset), Sought::AnyBundle],
-                _ => Vec::new(),
-            });
+        let parts = place.payload.parts.iter();
+        let sought = parts.flat_map(|part| match (*part, part.bundle_of()) {
+            (Content::Key(leaf), _) => vec![Sought::Key(leaf)],
+            // Only Java reads a truststore, so it is not the trust file of the leaves beside it.
+            _ if matches!(place.payload.form, Form::Truststore(_)) => Vec::new(),
+            (_, Some(keyset)) => vec![Sought::Bundle(keyset), Sought::AnyBundle],
+            _ => Vec::new(),
+        });
         let anywhere = place.output.member().is_none().then_some(None);
         for sought in sought {
             for scope in place.surroundings().map(Some).into_iter().chain(anywhere) {
@@ -120,8 +117,7 @@ impl Wanted {
             .iter()
             .map(|holder| (holder.leaf, holder.port.map(Port::id)));
         let stated: HashSet<_> = stated.collect();
-        let served = self.ports.iter().map(|port| (port.leaf, Some(port)));
-        for (leaf, port) in served.chain(self.unserved_leaves().map(|leaf| (leaf, None))) {
+        for (leaf, port) in self.leaves_with_ports() {
             if self.has_defaults || !stated.contains(&(leaf, port.map(Port::id))) {
                 holders.push(Holder {
                     leaf,
@@ -207,11 +203,8 @@ impl Wanted {
         let mut stated = HashMap::<_, Vec<_>>::new();
         for holder in self.stated_holders() {
             if let (Some(port), Some(trust)) = (holder.port, holder.trust) {
-                let keysets = trust
-                    .payload
-                    .parts
-                    .iter()
-                    .filter_map(|part| part.bundle_of());
+                let parts = trust.payload.parts.iter();
+                let keysets = parts.filter_map(|part| part.bundle_of());
                 stated.entry(port.id()).or_insert_with(|| keysets.collect());
             }
         }
@@ -219,10 +212,8 @@ impl Wanted {
         for port in &self.ports {
             let own = self[port.leaf].keyset;
             let others = stated.remove(&port.id()).into_iter().flatten();
-            let keysets = [own]
-                .into_iter()
-                .chain(others.filter(|other| *other != own));
-            pairs.extend(keysets.map(|keyset| (port, keyset)));
+            let others = others.filter(|other| *other != own);
+            pairs.extend([own].into_iter().chain(others).map(|keyset| (port, keyset)));
         }
         pairs
     }

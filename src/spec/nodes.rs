@@ -37,10 +37,8 @@ impl Node<'_> {
 
 impl Member {
     pub(crate) fn ssh_target(&self) -> String {
-        match (
-            &self.ssh,
-            self.hosts.iter().find(|host| !host.is_wildcard()),
-        ) {
+        let host = self.hosts.iter().find(|host| !host.is_wildcard());
+        match (&self.ssh, host) {
             (Some(stated), _) => stated.to_string(),
             (None, Some(host)) => host.to_string(),
             (None, None) => self.name.to_string(),
@@ -67,21 +65,13 @@ impl Spec {
     pub(crate) fn nodes<'a>(&'a self, wanted: &'a Wanted) -> Vec<Node<'a>> {
         let members = self.common.members.iter();
         let members = BTreeMap::from_iter(members.map(|member| (member.name.as_str(), member)));
-        let holders = wanted.stated_holders().into_iter();
-        let mut with_other_files: HashSet<_> = holders
-            .filter(|holder| {
-                holder
-                    .certificate
-                    .is_some_and(|place| place.output.stated.is_some())
-            })
-            .filter_map(|holder| Some(holder.port?.node.as_str()))
-            .collect();
-        with_other_files.extend(
-            wanted
-                .outputs
-                .iter()
-                .filter_map(|output| Some(output.on_node()?.0)),
-        );
+        let stated = wanted.stated_holders().into_iter().filter_map(|holder| {
+            holder.certificate?.output.stated.as_ref()?;
+            Some(holder.port?.node.as_str())
+        });
+        let on_nodes = wanted.outputs.iter().filter_map(WantedOutput::on_node);
+        let mut with_other_files: HashSet<_> =
+            stated.chain(on_nodes.map(|(name, _)| name)).collect();
         let pods = members.values().filter(|member| self.runs_as_pod(member));
         with_other_files.extend(pods.map(|member| member.name.as_str()));
 
@@ -89,11 +79,8 @@ impl Spec {
         for output in &wanted.outputs {
             let in_member_folder = || {
                 let (name, path) = output.path.strip_prefix("members/")?.split_once('/')?;
-                (members.contains_key(name) && !with_other_files.contains(name)).then_some((
-                    name,
-                    path,
-                    MEMBER_FOLDER,
-                ))
+                let is_its_only = members.contains_key(name) && !with_other_files.contains(name);
+                is_its_only.then_some((name, path, MEMBER_FOLDER))
             };
             let on_node = output.on_node().map(|(name, path)| (name, path, ""));
             let Some((name, path, usual_folder)) = on_node.or_else(in_member_folder) else {
@@ -123,16 +110,8 @@ impl Spec {
     }
 
     pub(crate) fn runs_as_pod(&self, member: &Member) -> bool {
-        matches!(
-            self.services_of(member)[..],
-            [
-                Service {
-                    process: Process::Pod(_),
-                    ..
-                },
-                ..
-            ]
-        )
+        let own = self.services_of(member).into_iter().next();
+        own.is_some_and(|own| matches!(own.process, Process::Pod(_)))
     }
 }
 

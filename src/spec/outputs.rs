@@ -274,18 +274,16 @@ pub enum Source {
 
 impl Serialize for Source {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Leaf(part, id) => serializer.collect_map([(part, id)]),
-            Self::Bundle(keysets) if keysets.len() == 1 => {
-                serializer.collect_map([("bundle", &keysets[0])])
-            }
-            Self::Bundle(keysets) => serializer.collect_map([("bundle", keysets)]),
-            Self::Truststore(keysets) if keysets.len() == 1 => {
-                serializer.collect_map([("truststore", &keysets[0])])
-            }
-            Self::Truststore(keysets) => serializer.collect_map([("truststore", keysets)]),
-            Self::Crl(keyset) => serializer.collect_map([("crl", keyset)]),
-            Self::CaKey(keyset) => serializer.collect_map([("caKey", keyset)]),
+        let (field, keysets) = match self {
+            Self::Leaf(part, id) => return serializer.collect_map([(part, id)]),
+            Self::Bundle(keysets) => ("bundle", &keysets[..]),
+            Self::Truststore(keysets) => ("truststore", &keysets[..]),
+            Self::Crl(keyset) => ("crl", std::slice::from_ref(keyset)),
+            Self::CaKey(keyset) => ("caKey", std::slice::from_ref(keyset)),
+        };
+        match keysets {
+            [only] => serializer.collect_map([(field, only)]),
+            _ => serializer.collect_map([(field, keysets)]),
         }
     }
 }

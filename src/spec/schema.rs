@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
+use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
@@ -38,13 +38,9 @@ impl Spec {
     /// The JSON Schema of `pki.yaml`, for an editor. Unlike that of the [`JsonSchema`] trait, it
     /// refuses unknown fields, and takes a single value in place of a list.
     pub fn editor_schema() -> Value {
-        let settings = SchemaSettings::draft07();
-        derive(
-            settings
-                .with_transform(RecursiveTransform(merge_special_fields))
-                .with_transform(RecursiveTransform(suit_editor)),
-        )
-        .to_value()
+        let mut schema = derive();
+        RecursiveTransform(suit_editor).transform(&mut schema);
+        schema.to_value()
     }
 }
 
@@ -54,15 +50,15 @@ impl JsonSchema for Spec {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let mut schema = derive(
-            SchemaSettings::draft07().with_transform(RecursiveTransform(merge_special_fields)),
-        );
+        let mut schema = derive();
         schema.remove("$schema");
         schema
     }
 }
 
-fn derive(mut settings: SchemaSettings) -> Schema {
+fn derive() -> Schema {
+    let mut settings =
+        SchemaSettings::draft07().with_transform(RecursiveTransform(merge_special_fields));
     settings.inline_subschemas = true;
     let mut schema = settings.into_generator().into_root_schema_for::<Document>();
     schema.insert("title".into(), "pki.yaml".into());

@@ -234,9 +234,8 @@ impl FromStr for Recipient {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        Ok(StatedRecipient::try_from(text.to_owned())
-            .map_err(ValueError)?
-            .0)
+        let stated = StatedRecipient::try_from(text.to_owned());
+        Ok(stated.map_err(ValueError)?.0)
     }
 }
 

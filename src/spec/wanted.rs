@@ -53,6 +53,17 @@ impl Wanted {
         found.map(KeysetRef)
     }
 
+    /// The outputs that the spec's `outputs` state.
+    pub(crate) fn stated_outputs(&self) -> impl Iterator<Item = &WantedOutput> {
+        self.outputs.iter().filter(|output| output.stated.is_some())
+    }
+
+    /// Each leaf with each port that serves it, and then those that none serves.
+    pub(crate) fn leaves_with_ports(&self) -> impl Iterator<Item = (LeafRef, Option<&Port>)> {
+        let served = self.ports.iter().map(|port| (port.leaf, Some(port)));
+        served.chain(self.unserved_leaves().map(|leaf| (leaf, None)))
+    }
+
     /// The keyset, then its parent, and so on.
     pub(crate) fn lineage(&self, keyset: KeysetRef) -> impl Iterator<Item = KeysetRef> {
         std::iter::successors(Some(keyset), |&child| match self[child].signed_by {
@@ -178,10 +189,7 @@ pub(crate) struct WantedOutput {
 impl WantedOutput {
     /// The member that it goes to, as the spec names it, if it goes to one alone.
     pub(crate) fn member(&self) -> Option<&str> {
-        let stated = self
-            .stated
-            .as_ref()
-            .and_then(|stated| stated.member.as_deref());
+        let stated = self.stated.as_ref().and_then(|own| own.member.as_deref());
         stated.or_else(|| Some(self.on_node()?.0))
     }
 
@@ -371,14 +379,6 @@ impl Port {
     /// What etcd and the spec call the port's member.
     pub(crate) fn member_names(&self) -> [&str; 2] {
         [&self.member, self.node.as_str()]
-    }
-
-    /// Whether `members` has either of those names.
-    pub(crate) fn belongs_to_any(&self, members: &[String]) -> bool {
-        let names = self.member_names();
-        members
-            .iter()
-            .any(|member| names.contains(&member.as_str()))
     }
 }
 

@@ -1,4 +1,4 @@
-use etcd_pki::{Layout, LeafId, LeafKind, Name, Pki, Spec};
+use etcd_pki::{Layout, LeafId, LeafKind, Pki, Spec};
 use serde_json::{Value, json};
 
 use crate::{NOW, host, hosts};
@@ -454,8 +454,8 @@ fn getters_give_what_is_stated_or_else_the_default() {
         members,
         [("no", &[host("192.0.2.1"), host("*.example")][..])]
     );
-    assert_eq!(Vec::from_iter(stated.clients().map(Name::as_str)), ["1e3"]);
-    assert_eq!(Vec::from_iter(stated.secret_labels()), [("app", "true")]);
+    assert_eq!(stated.fields().clients[0].name.as_str(), "1e3");
+    assert_eq!(stated.fields().labels["app"], "true");
 }
 
 #[test]

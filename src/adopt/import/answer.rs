@@ -2,11 +2,9 @@
 
 use super::{Importer, unusable};
 use crate::error::{ErrorKind, ProjectError, Remedy};
-use crate::keyset::{Keyset, KeysetError, check_path_length, check_valid_ca, has_twin};
+use crate::keyset::{Generation, Keyset, KeysetError, check_path_length, check_valid_ca, has_twin};
 use crate::notice::NoticeKind;
-use crate::ops::{
-    Action, ExternalKeyStore, Reason, Target, cas_ever_trusted, check_foreign_ca, parents,
-};
+use crate::ops::{ExternalKeyStore, cas_ever_trusted, check_foreign_ca, parents};
 use crate::scan::Found;
 use crate::spec::{KeysetRef, SignedBy};
 use crate::state::chain_above;
@@ -59,17 +57,14 @@ impl<'a> Importer<'a> {
     }
 
     fn holds(&self, keyset: KeysetRef, ca: &Certificate) -> bool {
-        let stored = self.state.keyset(&self.cx.wanted[keyset].name);
-        stored.is_some_and(|stored| stored.certificates().any(|held| held == ca))
+        let name = &self.cx.wanted[keyset].name;
+        self.state.held_cas(name).any(|held| held == ca)
     }
 
     /// The certificate for the requested key. Of several, a CA's that lasts longest.
     fn answer_to(&self, keyset: KeysetRef) -> Option<&'a Found<'a>> {
-        let key = self
-            .state
-            .ledger(&self.cx.wanted[keyset].name)
-            .request()?
-            .public_key();
+        let ledger = self.state.ledger(&self.cx.wanted[keyset].name);
+        let key = ledger.request()?.public_key();
         let answers = self.in_files().filter(|found| {
             found.certificate.public_key() == key && !self.holds(keyset, found.certificate)
         });
@@ -77,10 +72,8 @@ impl<'a> Importer<'a> {
     }
 
     fn issuers_of(&self, ca: &Certificate) -> Vec<Certificate> {
-        chain_above(
-            ca,
-            &Vec::from_iter(self.in_files().map(|found| found.certificate)),
-        )
+        let candidates = self.in_files().map(|found| found.certificate);
+        chain_above(ca, &Vec::from_iter(candidates))
     }
 
     /// An answer that was taken before may bring the chain that it lacked then.
@@ -94,7 +87,7 @@ impl<'a> Importer<'a> {
         };
         let issuers = self.issuers_of(found.certificate);
         if self.state.ledger_mut(&wanted.name).add_issuers(&issuers) {
-            self.describe_import(keyset, format!("the chain of {}", found.name()));
+            self.describe_import(&wanted.name, format!("the chain of {}", found.name()));
         }
         true
     }
@@ -132,7 +125,7 @@ impl<'a> Importer<'a> {
         });
         taken.map_err(in_file)?;
         self.state.ledger_mut(name).set_request(None);
-        self.describe_import(keyset, found.name().to_owned());
+        self.describe_import(name, found.name().to_owned());
         Ok(())
     }
 
@@ -141,10 +134,8 @@ impl<'a> Importer<'a> {
         let (cx, ca) = (self.cx, found.certificate);
         let chain = self.state.ledger(&cx.wanted[keyset].name).chain_above(ca);
         for (issuer, below) in chain.iter().zip(1..) {
-            let source = self
-                .index
-                .get(issuer.fingerprint())
-                .map_or(found.name(), Found::name);
+            let own = self.index.get(issuer.fingerprint());
+            let source = own.map_or(found.name(), Found::name);
             let checked =
                 check_valid_ca(issuer, cx.now).and_then(|()| check_path_length(issuer, below));
             checked.map_err(|cause| unusable(source, cause))?;
@@ -179,12 +170,6 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn describe_import(&mut self, keyset: KeysetRef, source: String) {
-        let target = Target::Keyset(self.cx.wanted[keyset].name.clone());
-        self.plan
-            .step(Action::Import, target, vec![Reason::Found { source }]);
-    }
-
     /// Gives `cas` the keys that the keyset's token has for them. Returns whether it has any.
     pub(crate) fn attach_signers(
         &mut self,
@@ -195,15 +180,8 @@ impl<'a> Importer<'a> {
         let Some(key_store) = ExternalKeyStore::of(self.cx.wanted, keyset) else {
             return Ok(false);
         };
-        let keyless = cas
-            .generations()
-            .iter()
-            .filter(|each| each.is_trusted() && each.key().is_none());
-        let keys = Vec::from_iter(
-            keyless.filter_map(|each| Some(each.certificate()?.public_key().clone())),
-        );
         let mut has_any = false;
-        for key in keys {
+        for key in cas.keys_lacking(Generation::is_trusted) {
             let found = key_store.provider.find(&key).map_err(KeyError::signer);
             if let Some(signer) = found.map_err(|cause| ProjectError::keyset(name, cause.into()))? {
                 has_any |= cas.attach_signer(signer);
@@ -220,7 +198,7 @@ impl<'a> Importer<'a> {
         let name = &self.cx.wanted[keyset].name;
         if let Some(mut stored) = self.state.take_keyset(name) {
             if self.attach_signers(keyset, &mut stored)? {
-                self.describe_import(keyset, "the keyset's signer".to_owned());
+                self.describe_import(name, "the keyset's signer".to_owned());
             }
             self.state.put_keyset(name.clone(), stored);
         }

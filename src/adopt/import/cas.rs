@@ -4,7 +4,7 @@ use time::OffsetDateTime;
 
 use super::{Importer, unusable};
 use crate::error::{ErrorKind, ProjectError, Remedy};
-use crate::keyset::{Generation, Keyset, KeysetError, check_certificate, check_signer};
+use crate::keyset::{CaKey, Generation, Keyset, KeysetError, check_certificate, check_signer};
 use crate::notice::NoticeKind;
 use crate::ops::{Action, Reason, Target, check_foreign_ca};
 use crate::scan::{Entry, Found, is_kubernetes};
@@ -57,11 +57,8 @@ impl<'a> Importer<'a> {
                     Some((_, whole)) => whole.duplicate().renamed(name.clone()),
                     None => {
                         let earlier = self.earlier_beside(keyset, &cas);
-                        self.assemble(
-                            name,
-                            &[&earlier[..], &cas].concat(),
-                            earlier.len() + primary,
-                        )?
+                        let all = [&earlier[..], &cas].concat();
+                        self.assemble(name, &all, earlier.len() + primary)?
                     }
                 };
                 self.attach_signers(keyset, &mut adopted)?;
@@ -80,12 +77,8 @@ impl<'a> Importer<'a> {
             }
         }
 
-        let held: Vec<Certificate> = self
-            .cx
-            .stored_keyset(&self.state, keyset)?
-            .certificates()
-            .cloned()
-            .collect();
+        let stored = self.cx.stored_keyset(&self.state, keyset)?;
+        let held = Vec::from_iter(stored.certificates().cloned());
         self.taken.extend(held.iter().map(Certificate::fingerprint));
         self.take_issuers(name, &held);
         self.remember_neighbours(name, &held);
@@ -114,13 +107,14 @@ impl<'a> Importer<'a> {
         }
         check_foreign_ca(self.cx, keyset, ca, &mut self.plan)?;
 
-        let reason = Reason::Found {
-            source: source.to_owned(),
+        self.describe_import(name, source.to_owned());
+        let stage = || Remedy::Stage {
+            keysets: vec![name.clone()],
         };
-        self.plan
-            .step(Action::Import, Target::Keyset(name.clone()), vec![reason]);
         let evidence = self.kubernetes_use(ca);
-        if let Some(evidence) = evidence.or(self.cx.spec.why_ca_is_shared().map(str::to_owned)) {
+        if let Some(evidence) =
+            evidence.or(self.cx.spec.profile().why_ca_is_shared.map(str::to_owned))
+        {
             let shared = &mut self.state.ledger_mut(name).shared_keys;
             shared.insert(ca.public_key().fingerprint(), evidence.clone());
             let (advice, remedy) = if self.writes_bundle_in_place(keyset) {
@@ -129,12 +123,7 @@ impl<'a> Importer<'a> {
                     None,
                 )
             } else {
-                (
-                    "Rotate to give etcd its own CA",
-                    Some(Remedy::Stage {
-                        keysets: vec![name.clone()],
-                    }),
-                )
+                ("Rotate to give etcd its own CA", Some(stage()))
             };
             let text = format!(
                 "{} also signs for Kubernetes ({evidence}), so every certificate of that cluster opens etcd. {advice}",
@@ -149,9 +138,7 @@ impl<'a> Importer<'a> {
             );
             self.plan
                 .note(NoticeKind::SelfSigned, text)
-                .suggest(Remedy::Stage {
-                    keysets: vec![name.clone()],
-                });
+                .suggest(stage());
         } else if key.is_none() {
             let text = format!(
                 "the key of {} was not found. Its leaves keep working, but {name} can renew none until a rotation has brought a new CA. If you do have the key, import it",
@@ -177,12 +164,7 @@ impl<'a> Importer<'a> {
     }
 
     fn writes_bundle_in_place(&self, keyset: KeysetRef) -> bool {
-        let mut stated = self
-            .cx
-            .wanted
-            .outputs
-            .iter()
-            .filter(|output| output.stated.is_some());
+        let mut stated = self.cx.wanted.stated_outputs();
         stated.any(|output| output.shape.contents().contains(&Content::Bundle(keyset)))
     }
 
@@ -192,11 +174,8 @@ impl<'a> Importer<'a> {
         name: &Name,
         whole: Option<(&'a str, &'a Keyset)>,
     ) -> Result<(), ProjectError> {
-        let generations = self
-            .state
-            .keyset(name)
-            .into_iter()
-            .flat_map(Keyset::generations);
+        let stored = self.state.keyset(name);
+        let generations = stored.into_iter().flat_map(Keyset::generations);
         let lacking = generations
             .filter(|generation| !generation.has_private_key())
             .filter_map(Generation::certificate)
@@ -210,27 +189,16 @@ impl<'a> Importer<'a> {
             }
         }
         if let Some((file, whole)) = whole {
-            keys.extend(
-                whole
-                    .generations()
-                    .iter()
-                    .filter_map(|generation| Some((file, generation.private_key()?))),
-            );
+            let generations = whole.generations().iter();
+            keys.extend(generations.filter_map(|each| Some((file, each.private_key()?))));
         }
 
         for (source, key) in keys {
-            if self
-                .state
-                .keyset_mut(name)
-                .is_some_and(|stored| stored.supply_key(key))
-            {
+            let stored = self.state.keyset_mut(name);
+            if stored.is_some_and(|stored| stored.supply_key(key)) {
                 key.check_numbers()
                     .map_err(|cause| unusable(source, cause.into()))?;
-                let reason = Reason::Found {
-                    source: format!("the key of {source}"),
-                };
-                self.plan
-                    .step(Action::Import, Target::Keyset(name.clone()), vec![reason]);
+                self.describe_import(name, format!("the key of {source}"));
             }
         }
         Ok(())
@@ -239,26 +207,26 @@ impl<'a> Importer<'a> {
     /// Members have loaded whatever shares a trust file with the keyset's CAs, so a later CA with
     /// one of those subjects could not be told from it.
     fn remember_neighbours(&mut self, name: &Name, held: &[Certificate]) {
-        let found = held
-            .iter()
-            .filter_map(|ca| self.index.get(ca.fingerprint()));
-        let files = found
-            .flat_map(|found| &found.entries)
-            .filter(|file| file.is_trust_file());
-        for ca in files
-            .flat_map(|file| &file.content.certificates)
-            .filter(|ca| !held.contains(ca))
-        {
-            self.state.ledger_mut(name).remember_anchor(ca);
+        for own in held {
+            for ca in self.trusted_beside(own).filter(|ca| !held.contains(ca)) {
+                self.state.ledger_mut(name).remember_anchor(ca);
+            }
         }
+    }
+
+    /// The certificates of every trust file that has `ca`.
+    fn trusted_beside(&self, ca: &Certificate) -> impl Iterator<Item = &'a Certificate> + use<'a> {
+        let found = self.index.get(ca.fingerprint()).into_iter();
+        let files = found.flat_map(|found| &found.entries);
+        files
+            .filter(|file| file.is_trust_file())
+            .flat_map(|file| &file.content.certificates)
     }
 
     /// Our CRL takes the place of theirs, so it must not let anyone back in.
     fn take_revocations(&mut self, name: &Name, held: &[Certificate]) {
-        let can_sign = self
-            .state
-            .keyset(name)
-            .is_some_and(|keyset| keyset.signers().next().is_some());
+        let stored = self.state.keyset(name);
+        let can_sign = stored.is_some_and(|stored| stored.signers().next().is_some());
         let leaves = self.in_files().map(|found| found.certificate);
         let ledger = self.state.ledger_mut(name);
         let mut describe = |serials: Vec<Serial>, source: &str| {
@@ -270,10 +238,8 @@ impl<'a> Importer<'a> {
             }
         };
         for (entry, crl) in self.index.crls_signed_by(held) {
-            describe(
-                ledger.revoke_serials(crl.serials(), self.cx.now),
-                &entry.name,
-            );
+            let added = ledger.revoke_serials(crl.serials(), self.cx.now);
+            describe(added, &entry.name);
             // Without a key to sign another, theirs has to serve.
             if !can_sign
                 && crl.serials().len() == ledger.revoked_count()
@@ -287,10 +253,8 @@ impl<'a> Importer<'a> {
         }
         // A store that is being rebuilt takes from `pki.lock` what no CRL at hand lists.
         if let Some(pin) = self.cx.pins.get(name) {
-            describe(
-                ledger.revoke_serials(&pin.serials, self.cx.now),
-                self.cx.lock_name(),
-            );
+            let added = ledger.revoke_serials(&pin.serials, self.cx.now);
+            describe(added, self.cx.lock_name());
         }
         for leaf in leaves {
             if ledger.has_revoked(leaf.serial()) && held.iter().any(|ca| leaf.is_signed_by(ca)) {
@@ -449,7 +413,7 @@ impl<'a> Importer<'a> {
             self.plan.note(NoticeKind::PromotedElsewhere, text);
         }
         for ca in added {
-            self.note_generation(name, &ca, file);
+            self.describe_import(name, format!("{file} ({})", ca.subject()));
         }
         Ok(())
     }
@@ -464,19 +428,20 @@ impl<'a> Importer<'a> {
     ) -> Result<(), ProjectError> {
         let name = &self.cx.wanted[keyset].name;
         for found in self.staged_beside(keyset, signers) {
-            let key = self.key_of(found)?.ok().map(|key| key.duplicate());
+            let (ca, file) = (found.certificate, found.name());
+            let key = self.key_of(found)?.ok();
+            let key = key.map(|key| CaKey::InMemory(key.duplicate()));
             if let Some(held) = self.state.keyset_mut(name) {
-                held.take_up_ca(found.certificate.clone(), key, self.cx.now)
-                    .map_err(|cause| unusable(found.name(), cause))?;
-                self.note_generation(name, found.certificate, found.name());
+                held.add_existing(ca.clone(), key, self.cx.now)
+                    .map_err(|cause| unusable(file, cause))?;
+                self.describe_import(name, format!("{file} ({})", ca.subject()));
             }
         }
         Ok(())
     }
 
     fn staged_beside(&self, keyset: KeysetRef, signers: &[&Found<'a>]) -> Vec<&'a Found<'a>> {
-        let held = self.state.keyset(&self.cx.wanted[keyset].name);
-        let Some(primary) = held.and_then(|held| held.ca().ok()) else {
+        let Some(primary) = self.state.signing_ca(&self.cx.wanted[keyset].name) else {
             return Vec::new();
         };
         let mut staged = self.generations_beside(keyset, primary, signers);
@@ -505,14 +470,6 @@ impl<'a> Importer<'a> {
         signers: &[&Found<'a>],
     ) -> Vec<&'a Found<'a>> {
         let name = &self.cx.wanted[keyset].name;
-        let files = self
-            .index
-            .get(primary.fingerprint())
-            .into_iter()
-            .flat_map(|found| &found.entries);
-        let beside = files
-            .filter(|file| file.is_trust_file())
-            .flat_map(|file| &file.content.certificates);
 
         let is_meant = |ca: &Certificate| {
             let has_key = self.index.private_key(ca).is_some();
@@ -523,10 +480,8 @@ impl<'a> Importer<'a> {
                 || (has_key && self.only.is_some() && !is_kubernetes(ca))
         };
         let is_known = |ca: &Certificate| {
-            let mut stored = self
-                .state
-                .keysets()
-                .flat_map(|(_, other)| other.certificates());
+            let keysets = self.state.keysets();
+            let mut stored = keysets.flat_map(|(_, other)| other.certificates());
             stored.any(|other| other == ca) || self.state.was_retired(name, ca)
         };
         let signs_for_another = |ca: &Certificate| {
@@ -537,7 +492,7 @@ impl<'a> Importer<'a> {
             signers.iter().all(|signer| signer.certificate != ca)
                 && others.any(|other| other.found.certificate.is_signed_by(ca))
         };
-        let mut staged: Vec<_> = beside.collect();
+        let mut staged = Vec::from_iter(self.trusted_beside(primary));
         staged.sort_by_key(|ca| age_of(ca));
         staged.dedup();
         staged.retain(|ca| {
@@ -552,15 +507,6 @@ impl<'a> Importer<'a> {
             .iter()
             .filter_map(|ca| self.index.get(ca.fingerprint()))
             .collect()
-    }
-
-    fn note_generation(&mut self, name: &Name, ca: &Certificate, file: &str) {
-        let source = format!("{file} ({})", ca.subject());
-        self.plan.step(
-            Action::Import,
-            Target::Keyset(name.clone()),
-            vec![Reason::Found { source }],
-        );
     }
 
     /// Keeps the CAs above the keyset's own, so that renewed leaves carry their whole chain.

@@ -201,10 +201,8 @@ impl Search<'_> {
             .iter()
             .map(|to| (to.location_of(place), to.is_exclusive));
         let (location, is_exclusive) = located.max().unwrap_or((Location::Elsewhere, false));
-        let (is_named, is_stated) = (
-            location > Location::Elsewhere,
-            location >= Location::StatedName,
-        );
+        let is_named = location > Location::Elsewhere;
+        let is_stated = location >= Location::StatedName;
         let common_name = place.common_name == request.subject.common_name.as_deref();
         let owner_in_path = place.path.contains(&owner)
             || place.label.mentions(owner)
@@ -223,11 +221,7 @@ impl Search<'_> {
             is_named || common_name || owner_in_path
         };
         // Renewal adds a usage that a deployed certificate lacks.
-        let has_usages = is_stated
-            || rules
-                .required
-                .iter()
-                .all(|usage| certificate.allows(*usage));
+        let has_usages = is_stated || rules.required.iter().all(|&each| certificate.allows(each));
         let is_stray = !is_stated && !common_name && self.is_unlike_stated_names(place);
         if !is_meant || !has_usages || is_stray {
             return None;
@@ -255,13 +249,9 @@ impl Search<'_> {
 
     /// Among deployed files, one whose name is unlike the leaf's own is there for something else.
     fn is_unlike_stated_names(&self, place: &Place<'_>) -> bool {
-        let mut stated = self
-            .destinations
-            .iter()
-            .filter(|to| to.is_stated)
-            .peekable();
+        let mut stated = self.destinations.iter().filter(|to| to.is_stated);
         let is_alike = |to: &Destination<'_>| pattern(to.name) == pattern(&place.entry.file_name);
-        self.has_deployed_files && stated.peek().is_some() && !stated.any(is_alike)
+        self.has_deployed_files && stated.clone().next().is_some() && !stated.any(is_alike)
     }
 
     /// `None` if its names say that it is for something else, and the leaf is not written to it.
@@ -277,7 +267,7 @@ impl Search<'_> {
         let says_other = !says_own && (place.label.roles().next().is_some() || says_client);
         let is_neighbours = match self.wanted.id.kind() {
             LeafKind::Member { purpose, .. } => {
-                let mut words = self.cx.spec.neighbours().iter();
+                let mut words = self.cx.spec.profile().neighbours.iter();
                 words.any(|word| purpose.starts_with(word) != says(word))
             }
             _ => false,
@@ -365,6 +355,7 @@ pub(crate) enum SearchTerm<'a> {
     Folder(Vec<&'a str>),
 }
 
+#[derive(Default)]
 pub(crate) struct Places<'a> {
     pub(crate) all: Vec<Place<'a>>,
     by_term: HashMap<SearchTerm<'a>, Vec<usize>>,
@@ -376,12 +367,7 @@ pub(crate) struct Places<'a> {
 
 impl<'a> Places<'a> {
     pub(crate) fn new(index: &'a Index<'a>) -> Self {
-        let mut this = Self {
-            all: Vec::new(),
-            by_term: HashMap::new(),
-            cas: HashSet::new(),
-            client_issuers: HashSet::new(),
-        };
+        let mut this = Self::default();
         for found in index.certificates() {
             if found.certificate.is_meant_as_ca() {
                 this.cas.insert(found.certificate.subject());

@@ -22,9 +22,7 @@ impl<'a> Importer<'a> {
                 .or_default()
                 .push(used);
         }
-        let served = wanted.ports.iter().map(|port| (port.leaf, Some(port)));
-        let all = served.chain(wanted.unserved_leaves().map(|leaf| (leaf, None)));
-        let seen = Vec::from_iter(all.filter_map(|(leaf, port)| {
+        let seen = Vec::from_iter(wanted.leaves_with_ports().filter_map(|(leaf, port)| {
             let found = self.stored.get(&leaf)?;
             let uses = uses.get(&Some(found.certificate.fingerprint()));
             let used = use_by(port, uses.map_or(&[], Vec::as_slice));
@@ -62,22 +60,14 @@ impl<'a> Importer<'a> {
             });
         }
         // Nobody calls the peer port of a member that is alone.
-        let has_peers = wanted
-            .ports
-            .iter()
-            .any(|port| port.node != wanted.ports[0].node);
-        let is_called = |port: &&Port| port.kind == PortKind::Client || has_peers;
-        let served = wanted
-            .ports
-            .iter()
-            .filter(|port| has_member && port.url.is_tls())
-            .filter(is_called);
-        let unfound = served
-            .map(|port| wanted[port.leaf].keyset)
-            .filter(|keyset| absent.contains(keyset));
-        holders
-            .unfound
-            .extend(unfound.map(|keyset| wanted[keyset].name.clone()));
+        let ports = &wanted.ports;
+        let has_peers = ports.iter().any(|port| port.node != ports[0].node);
+        for port in ports.iter().filter(|port| has_member && port.url.is_tls()) {
+            let keyset = wanted[port.leaf].keyset;
+            if (port.kind == PortKind::Client || has_peers) && absent.contains(&keyset) {
+                holders.unfound.insert(wanted[keyset].name.clone());
+            }
+        }
     }
 
     /// Records that the imported leaves are in use. A program that has its own engine delivers in
@@ -110,18 +100,14 @@ impl<'a> Importer<'a> {
             .map(|trust| trust.certificates().to_vec());
         let beside = || {
             let file = found.entries.first()?;
-            let trust = self
-                .scan
-                .loose
-                .trust_for(file, port.map_or(wanted.request.role, Port::role))?;
+            let role = port.map_or(wanted.request.role, Port::role);
+            let trust = self.scan.loose.trust_for(file, role)?;
             let is_beside = trust.file.as_ref()?.group == file.group;
             (is_beside && trust.signs(found.chain())).then(|| trust.certificates.clone())
         };
         let own = || {
-            let bundle = self
-                .state
-                .keyset(&self.cx.wanted[wanted.keyset].name)
-                .map(Keyset::trust_bundle);
+            let stored = self.state.keyset(&self.cx.wanted[wanted.keyset].name);
+            let bundle = stored.map(Keyset::trust_bundle);
             bundle.unwrap_or_default().certificates().to_vec()
         };
         named
@@ -133,12 +119,7 @@ impl<'a> Importer<'a> {
     /// The stated output that replaces a file on the port's node, or in a Secret.
     fn output_at(&self, file: &UsedFile, port: Option<&Port>) -> Option<String> {
         let (home, node) = (file.home.as_ref()?, port?.node.as_str());
-        let stated = self
-            .cx
-            .wanted
-            .outputs
-            .iter()
-            .filter(|output| output.stated.is_some());
+        let stated = self.cx.wanted.stated_outputs();
         let mut own = stated.filter(|output| output.member().is_none_or(|member| member == node));
         own.find_map(|output| {
             let payload = payload_at(output, home)?;
@@ -170,15 +151,9 @@ impl<'a> Importer<'a> {
             let mut known = HashSet::<_>::from_iter(listed.flat_map(|bundle| {
                 Vec::from_iter(bundle.certificates().iter().map(Certificate::fingerprint))
             }));
-            let own = self
-                .state
-                .keyset(name)
-                .into_iter()
-                .flat_map(Keyset::certificates);
-            known.extend(
-                own.chain(&self.state.ledger(name).unlisted_anchors)
-                    .map(Certificate::fingerprint),
-            );
+            let unlisted = &self.state.ledger(name).unlisted_anchors;
+            let own = self.state.held_cas(name).chain(unlisted);
+            known.extend(own.map(Certificate::fingerprint));
             cas.retain(|ca| {
                 ca.not_after() > now && ca.defect().is_none() && known.insert(ca.fingerprint())
             });

@@ -15,11 +15,10 @@ use crate::error::{ErrorKind, ProjectError, lines};
 use crate::keyset::KeysetError;
 use crate::notice::NoticeKind;
 use crate::ops::{Action, Context, Reason, Target};
-use crate::report::{Code, Severity};
+use crate::report::Code;
 use crate::scan::{Found, Index, Job, TlsUse};
 use crate::spec::{Content, LeafRef, Port, Wanted, WantedLeaf};
 use crate::state::{Inherited, Leaf, Material};
-use crate::value::LeafId;
 use crate::verify::Verifier;
 use crate::x509::{Certificate, Fingerprint, Identity};
 
@@ -242,11 +241,8 @@ fn member_of<'w>(used: &TlsUse, uses: &[TlsUse], wanted: &'w Wanted) -> Option<&
         &has_host,
     ];
     signs.into_iter().find_map(|sign| {
-        let mut members = wanted
-            .ports
-            .iter()
-            .filter(|port| sign(port))
-            .map(|port| &*port.member);
+        let ports = wanted.ports.iter().filter(|port| sign(port));
+        let mut members = ports.map(|port| &*port.member);
         let first = members.next()?;
         members.all(|other| other == first).then_some(first)
     })
@@ -267,11 +263,8 @@ fn written_for(used: &TlsUse, member: Option<&str>, wanted: &Wanted) -> Option<L
             let only = there.next()?;
             (member.is_none() && there.next().is_none()).then_some(only)
         })?;
-    wanted
-        .ports
-        .iter()
-        .all(|port| port.leaf != leaf)
-        .then_some(leaf)
+    let is_served = wanted.ports.iter().any(|port| port.leaf == leaf);
+    (!is_served).then_some(leaf)
 }
 
 // Whether a leaf is sound, and what it brings that the spec lacks.
@@ -294,10 +287,8 @@ impl<'a> Importer<'a> {
             };
             if wanted.request.role.rules().is_dialled() || !each.rivals.iter().all(is_twin) {
                 let choices = [&each.found].into_iter().chain(&each.rivals);
-                leaves.push((
-                    wanted.id.clone(),
-                    choices.map(ToString::to_string).collect(),
-                ));
+                let choices = Vec::from_iter(choices.map(ToString::to_string));
+                leaves.push(format!("{}: {}", wanted.id, choices.join(" or ")));
                 continue;
             }
             for rival in &each.rivals {
@@ -311,38 +302,22 @@ impl<'a> Importer<'a> {
             }
         }
         if leaves.is_empty() {
-            Ok(())
-        } else {
-            let choice = |(leaf, choices): &(LeafId, Vec<String>)| {
-                format!("{leaf}: {}", choices.join(" or "))
-            };
-            Err(ErrorKind::TwoReadings.error(format_args!(
+            return Ok(());
+        }
+        Err(ErrorKind::TwoReadings.error(format_args!(
     "it is not clear which certificate is meant:{}\n\
                  Add the manifests or units that name them, name each leaf's file under `outputs` in the spec, or give only the right files. \
                  If members have certificates of their own, the spec must not have them share one",
-    lines(leaves.iter().map(choice))
-)))
-        }
+    lines(leaves) )))
     }
 
-    pub(crate) fn leaf(
-        &mut self,
-        &Match {
-            leaf,
-            found,
-            key_use,
-            ref rivals,
-            ..
-        }: &Match<'a>,
-    ) -> Result<(), ProjectError> {
+    pub(crate) fn leaf(&mut self, matched: &Match<'a>) -> Result<(), ProjectError> {
+        let (leaf, found, key_use) = (matched.leaf, matched.found, matched.key_use);
         let takes_names_only = key_use == KeyUse::NamesOnly;
         let wanted = &self.cx.wanted[leaf];
         let keyset = &self.cx.wanted[wanted.keyset].name;
-        let signer = self.state.keyset(keyset).and_then(|held| {
-            let mut cas = held.certificates();
-            cas.find(|ca| found.certificate.is_signed_by(ca)).cloned()
-        });
-        let Some(signer) = signer else {
+        let has_signed = |ca: &&Certificate| found.certificate.is_signed_by(ca);
+        let Some(signer) = self.state.held_cas(keyset).find(has_signed).cloned() else {
             return Ok(());
         };
         if takes_names_only && wanted.is_from_csr() {
@@ -356,7 +331,7 @@ impl<'a> Importer<'a> {
         }) {
             return Ok(());
         }
-        if let Some(why) = self.why_not(wanted, found, &signer, rivals.is_empty()) {
+        if let Some(why) = self.why_not(wanted, found, &signer, matched.rivals.is_empty()) {
             self.plan.note_skipped(found, why);
             return Ok(());
         }
@@ -372,14 +347,9 @@ impl<'a> Importer<'a> {
         let inherited = Inherited::of(found.certificate, Some(&signer), self.cx.now).beyond(wanted);
         self.plan.note_unlisted(&wanted.id, &inherited);
         self.stored.insert(leaf, found);
-        let reason = Reason::Found {
-            source: found.name().to_owned(),
-        };
-        self.plan.step(
-            Action::Import,
-            Target::Leaf(wanted.id.clone()),
-            vec![reason],
-        );
+        let (target, source) = (Target::Leaf(wanted.id.clone()), found.name().to_owned());
+        self.plan
+            .step(Action::Import, target, vec![Reason::Found { source }]);
         let leaf = Leaf {
             keyset: keyset.clone(),
             signer: signer.fingerprint(),
@@ -433,8 +403,7 @@ impl<'a> Importer<'a> {
         // Renewal mends an expired leaf and adds usages, and keeps its key and names.
         let is_mended = |code| [Code::Expired, Code::UsageMissing].contains(&code);
         let mut findings = report.findings().iter();
-        let fault = findings
-            .find(|finding| finding.severity() == Severity::Error && !is_mended(finding.code()))?;
+        let fault = findings.find(|finding| finding.is_error() && !is_mended(finding.code()))?;
         Some(format!("etcd would refuse it: {}", fault.message()))
     }
 

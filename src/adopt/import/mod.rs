@@ -7,16 +7,16 @@ mod holders;
 mod leaves;
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 
 use crate::error::{ErrorKind, ProjectError, Remedy, lines};
 use crate::keyset::KeysetError;
 use crate::notice::{Advice, NoticeKind};
-use crate::ops::{Changed, Context, Plan};
+use crate::ops::{Action, Changed, Context, Plan, Reason, Target};
 use crate::scan::{Entry, Found, Index, Lookup, Program, Scan, TlsUse, is_kubernetes};
 use crate::spec::{KeysetRef, LeafRef};
 use crate::state::State;
 use crate::text::printable;
+use crate::value::Name;
 use crate::x509::{Certificate, Fingerprint, KeyError, PrivateKey};
 use leaves::Match;
 
@@ -40,7 +40,7 @@ use leaves::Match;
 /// assert_eq!(peers.map(|keyset| keyset.cas()[0].subject()), Some("CN=old-ca"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct ImportOptions {
     pub(crate) keyset: Option<String>,
     pub(crate) dry_run: bool,
@@ -59,14 +59,6 @@ impl ImportOptions {
     pub fn dry_run(mut self, yes: bool) -> Self {
         self.dry_run = yes;
         self
-    }
-}
-
-impl fmt::Debug for ImportOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ImportOptions")
-            .field("keyset", &self.keyset)
-            .finish_non_exhaustive()
     }
 }
 
@@ -112,13 +104,9 @@ impl<'a> Importer<'a> {
             }
             // Damage to the public numbers makes a key look like another certificate's.
             Err((file, KeysetError::Key(KeyError::Mismatch))) => {
-                entries.find(|entry| entry.name == file).filter(|entry| {
-                    entry
-                        .content
-                        .keys
-                        .iter()
-                        .any(|k| k.check_numbers().is_err())
-                })
+                let is_damaged = |key: &PrivateKey| key.check_numbers().is_err();
+                let entry = entries.find(|entry| entry.name == file);
+                entry.filter(|entry| entry.content.keys.iter().any(is_damaged))
             }
             _ => None,
         };
@@ -126,6 +114,12 @@ impl<'a> Importer<'a> {
             Some(entry) => Err(unusable(&entry.name, KeyError::Inconsistent.into())),
             None => Ok(key),
         }
+    }
+
+    /// Adds a step that takes something into the keyset from `source`.
+    fn describe_import(&mut self, keyset: &Name, source: String) {
+        let (target, reason) = (Target::Keyset(keyset.clone()), Reason::Found { source });
+        self.plan.step(Action::Import, target, vec![reason]);
     }
 
     /// The CAs whose keys are among the inputs.
@@ -163,11 +157,8 @@ pub(crate) fn import_into(
     }
 
     let wanted = cx.wanted;
-    let only = options
-        .keyset
-        .as_deref()
-        .map(|name| cx.find_keyset(name))
-        .transpose()?;
+    let only = options.keyset.as_deref();
+    let only = only.map(|name| cx.find_keyset(name)).transpose()?;
     let is_meant = |keyset| only.is_none_or(|only| only == keyset);
     let lookup = Lookup::of(index.inputs());
     let scan = Scan::read(index, &lookup);
@@ -186,12 +177,9 @@ pub(crate) fn import_into(
     };
 
     if importer.answer_requests()? {
-        let Importer {
-            state, mut plan, ..
-        } = importer;
-        plan.next
-            .push(Advice::new("write the outputs", Some(Remedy::Apply)));
-        return Ok(Changed::without_outputs(cx, state, plan));
+        let advice = Advice::new("write the outputs", Some(Remedy::Apply));
+        importer.plan.next.push(advice);
+        return Ok(Changed::without_outputs(cx, importer.state, importer.plan));
     }
 
     importer.refuse_two_readings()?;
@@ -217,9 +205,7 @@ pub(crate) fn import_into(
 
     let skipped = skipped(&importer).map(|(found, why)| (found.to_string(), why.to_owned()));
     let skipped: Vec<_> = skipped.chain(unread(index)).collect();
-    let Importer {
-        state, mut plan, ..
-    } = importer;
+    let (state, mut plan) = (importer.state, importer.plan);
     for (source, why) in skipped {
         plan.note_skipped(source, why);
     }
@@ -296,10 +282,8 @@ fn skipped<'a>(importer: &Importer<'a>) -> impl Iterator<Item = (&'a Found<'a>, 
 fn unread<'a>(index: &Index<'a>) -> impl Iterator<Item = (String, String)> + use<'a> {
     let inputs = index.inputs();
     let certificates = inputs.entries().iter().filter_map(|entry| {
-        Some((
-            &*entry.name,
-            entry.content.certificate_fault.as_ref()?.to_string(),
-        ))
+        let fault = entry.content.certificate_fault.as_ref()?;
+        Some((&*entry.name, fault.to_string()))
     });
     let keysets = inputs
         .keysets()

@@ -55,22 +55,17 @@ pub(super) fn decide(
         limits: BTreeMap::new(),
         decisions,
     };
-    for leaf in cx
-        .wanted
-        .leaf_refs()
-        .filter(|&leaf| !waiting.contains(&cx.wanted[leaf].keyset))
-    {
-        decider.leaf(leaf)?;
+    for leaf in cx.wanted.leaf_refs() {
+        if !waiting.contains(&cx.wanted[leaf].keyset) {
+            decider.leaf(leaf)?;
+        }
     }
     decider.leaves_not_in_spec();
-    for keyset in cx
-        .wanted
-        .keyset_refs()
-        .filter(|keyset| !waiting.contains(keyset))
-    {
-        decider
-            .decisions
-            .update_crl(cx, state, keyset, decider.plan);
+    let (decisions, plan) = (&mut decider.decisions, &mut *decider.plan);
+    for keyset in cx.wanted.keyset_refs() {
+        if !waiting.contains(&keyset) {
+            decisions.update_crl(cx, state, keyset, plan);
+        }
     }
     Ok(decider.finish())
 }
@@ -80,30 +75,22 @@ pub(crate) fn keysets_that_peers_trust(cx: &Context<'_>, state: &State) -> HashS
     let ports = cx.wanted.trusting_ports().into_iter();
     let ports = ports.filter(|(port, _)| port.kind == PortKind::Peer);
     let mut keysets: HashSet<_> = ports.map(|(_, keyset)| keyset).collect();
-    let bundles = Vec::from_iter(
-        keysets
-            .iter()
-            .filter_map(|&keyset| state.bundle(&cx.wanted[keyset].name)),
-    );
+    let name = |keyset: &KeysetRef| &cx.wanted[*keyset].name;
+    let bundles = Vec::from_iter(keysets.iter().filter_map(|each| state.bundle(name(each))));
     let is_trusted = |ca: &Certificate| {
         let mut trusted = bundles.iter().flat_map(TrustBundle::certificates);
         trusted.any(|anchor| is_same_ca(anchor, ca) || ca.is_signed_by(anchor))
     };
-    keysets.extend(cx.wanted.keyset_refs().filter(|&keyset| {
-        let stored = state.keyset(&cx.wanted[keyset].name);
-        stored.is_some_and(|stored| stored.ca().is_ok_and(is_trusted))
-    }));
+    let gets_through = |each: &KeysetRef| state.signing_ca(name(each)).is_some_and(is_trusted);
+    keysets.extend(cx.wanted.keyset_refs().filter(gets_through));
     keysets
 }
 
 /// The hosts that the layout gave each served leaf, and that an edit of something else would take
 /// away, as when a member that was dialled by its name is given an address.
 fn once_implied_hosts(cx: &Context<'_>, state: &State) -> HashMap<LeafRef, Vec<Host>> {
-    let before = state
-        .records()
-        .holders
-        .ports()
-        .filter(|(port, _)| !port.implied.is_empty());
+    let ports = state.records().holders.ports();
+    let before = ports.filter(|(port, _)| !port.implied.is_empty());
     let before: HashMap<_, _> = before.map(|(port, _)| (port.id(), &port.implied)).collect();
     let mut hosts = HashMap::<_, Vec<_>>::new();
     for port in &cx.wanted.ports {
@@ -187,14 +174,9 @@ impl<'a> Decider<'a> {
         let request = self.request(wanted, stored, &inherited);
         self.plan.note_unlisted(&wanted.id, &inherited);
 
+        let ca = self.ca(wanted.keyset);
         let mut reasons = match stored {
-            Some(stored) => reasons(
-                self.cx,
-                self.state,
-                (wanted, &request),
-                stored,
-                self.ca(wanted.keyset),
-            ),
+            Some(stored) => reasons(self.cx, self.state, (wanted, &request), stored, ca),
             None => vec![Reason::Missing],
         };
         let given_key = self.choices.requests.get(&leaf);
@@ -297,10 +279,8 @@ impl<'a> Decider<'a> {
         }
         request.model = stored.model();
         // Nobody dials a member by a name that its imported leaf has never had.
-        if let Some(name) = self
-            .implied_names
-            .get(&wanted.id)
-            .filter(|_| request.model.is_some())
+        if let Some(name) = self.implied_names.get(&wanted.id)
+            && request.model.is_some()
             && request.hosts.len() > 1
         {
             request
@@ -319,11 +299,8 @@ impl<'a> Decider<'a> {
     ) -> Result<bool, ProjectError> {
         let (now, end) = (self.cx.now, self.ca_end(wanted.keyset));
         if matches!(reasons, [Reason::Due { not_after }] if end <= now.max(*not_after)) {
-            self.limits
-                .entry(wanted.keyset)
-                .or_default()
-                .stalled
-                .push(wanted.id.clone());
+            let limits = self.limits.entry(wanted.keyset).or_default();
+            limits.stalled.push(wanted.id.clone());
             return Ok(false);
         }
 
@@ -341,11 +318,8 @@ impl<'a> Decider<'a> {
                 || signer.phase() == Phase::Staged
                 || (is_spent && !self.choices.rotating.is_empty());
             if !may_wait {
-                return Err(ProjectError::issuing(
-                    &self.cx.wanted[wanted.keyset].name,
-                    &wanted.id,
-                    cause,
-                ));
+                let keyset = &self.cx.wanted[wanted.keyset].name;
+                return Err(ProjectError::issuing(keyset, &wanted.id, cause));
             }
             let limits = self.limits.entry(wanted.keyset).or_default();
             limits.postponed.push(wanted.id.clone());
@@ -388,33 +362,23 @@ impl<'a> Decider<'a> {
     /// Says once for each CA what it could not do, and what to do next.
     fn finish(mut self) -> Decisions {
         let now = self.cx.now;
-        if self.state.is_clock_behind(now)
-            && self
-                .state
-                .leaves()
-                .any(|(_, leaf)| now < leaf.certificate().not_before())
-        {
+        let is_ahead = |(_, leaf): (_, &Leaf)| now < leaf.certificate().not_before();
+        if self.state.is_clock_behind(now) && self.state.leaves().any(is_ahead) {
             let text = "this clock is more than 30 days behind earlier runs, so leaves that seem to start in the future were left alone. Set the clock";
             self.plan.note(NoticeKind::ClockBehind, text);
         }
 
         let limits = std::mem::take(&mut self.limits);
         let needs_advice = |keyset: &KeysetRef| {
-            let has_request = self
-                .state
-                .ledger(&self.cx.wanted[*keyset].name)
-                .request()
-                .is_some();
+            let ledger = self.state.ledger(&self.cx.wanted[*keyset].name);
+            let has_request = ledger.request().is_some();
             self.signer(*keyset).is_some()
                 && (has_request
                     || limits.contains_key(keyset)
                     || self.choices.rotating.contains(keyset))
         };
-        let advice = next_step::advise(
-            self.cx,
-            self.state,
-            self.cx.wanted.keyset_refs().filter(needs_advice),
-        );
+        let keysets = self.cx.wanted.keyset_refs().filter(needs_advice);
+        let advice = next_step::advise(self.cx, self.state, keysets);
         self.plan.next.extend(advice);
 
         for (keyset, limits) in limits {
@@ -546,18 +510,12 @@ impl Decisions {
             .map(|(ca, _)| ca);
         let can_sign = stored.is_none() || signer.is_some();
 
+        let mut cas = primary.into_iter().chain(signer);
         let reason = match ledger.crl() {
             None => Reason::Missing,
             Some(crl) if crl.revoked != ledger.revoked_count() => Reason::Revoked,
             Some(_) if !can_sign => return true,
-            Some(crl)
-                if primary
-                    .iter()
-                    .chain(&signer)
-                    .all(|ca| ca.fingerprint() != crl.signer) =>
-            {
-                Reason::NewPrimary
-            }
+            Some(crl) if cas.all(|ca| ca.fingerprint() != crl.signer) => Reason::NewPrimary,
             Some(crl) if crl.is_from_after(cx.now) && !state.is_clock_behind(cx.now) => {
                 Reason::NotYetValid
             }
@@ -616,10 +574,8 @@ pub(super) fn reasons(
     }
 
     let hosts = certificate.hosts();
-    let (added, removed) = (
-        without(&request.hosts, &hosts),
-        without(&hosts, &request.hosts),
-    );
+    let added = without(&request.hosts, &hosts);
+    let removed = without(&hosts, &request.hosts);
     if !added.is_empty() || !removed.is_empty() {
         reasons.push(Reason::HostsChanged { added, removed });
     }
@@ -632,12 +588,7 @@ pub(super) fn reasons(
     if !without(&request.uris, &uris).is_empty() || !without(&uris, &request.uris).is_empty() {
         reasons.push(Reason::UrisChanged);
     }
-    if stored.role != request.role
-        || !request
-            .usages
-            .iter()
-            .all(|usage| certificate.allows(*usage))
-    {
+    if stored.role != request.role || !request.usages.iter().all(|&each| certificate.allows(each)) {
         reasons.push(Reason::RoleChanged);
     }
 

@@ -65,21 +65,14 @@ pub(crate) fn without_issuing(
     cx.set_anchors(&mut state);
     state.share_revocations();
     let mut decisions = Decisions::default();
-    for keyset in cx
-        .wanted
-        .keyset_refs()
-        .filter(|keyset| cx.stored_keyset(&state, *keyset).is_ok())
-    {
-        decisions.update_crl(cx, &state, keyset, &mut plan);
+    for keyset in cx.wanted.keyset_refs() {
+        if cx.stored_keyset(&state, keyset).is_ok() {
+            decisions.update_crl(cx, &state, keyset, &mut plan);
+        }
     }
     let pending = execute(cx, &mut state, decisions)?;
-    Ok(Changed::new(
-        cx,
-        state,
-        plan,
-        OutputScope::All { overwrite: false },
-        pending,
-    ))
+    let scope = OutputScope::All { overwrite: false };
+    Ok(Changed::new(cx, state, plan, scope, pending))
 }
 
 /// What reconciling would do, without changing the state.
@@ -229,12 +222,8 @@ pub(crate) fn execute(
         return Ok(decisions);
     }
 
-    let new_keys = decisions
-        .issues
-        .iter()
-        .filter(|issue| issue.key.is_none())
-        .count();
-    let total = decisions.new_cas.len() + new_keys + decisions.issues.len();
+    let new_keys = decisions.issues.iter().filter(|issue| issue.key.is_none());
+    let total = decisions.new_cas.len() + new_keys.count() + decisions.issues.len();
     let done = AtomicUsize::new(0);
     let tick = || {
         let done = done.fetch_add(1, Ordering::Relaxed) + 1;
@@ -388,13 +377,8 @@ fn sign_crl(state: &mut State, name: &Name, now: OffsetDateTime) -> Result<(), K
     let entries = state
         .crl_entries(name)
         .map(|(serial, at)| (serial, at.min(now)));
-    let der = write::crl(
-        ca,
-        key.signing_key()?,
-        state.ledger(name).next_crl_number(),
-        entries,
-        now,
-    )?;
+    let number = state.ledger(name).next_crl_number();
+    let der = write::crl(ca, key.signing_key()?, number, entries, now)?;
     let ca = ca.clone();
     state.ledger_mut(name).set_crl(der, &ca, now);
     Ok(())

@@ -7,7 +7,7 @@ use time::Duration;
 use super::options::Rotation;
 use super::step::cas_ever_trusted;
 use crate::error::{Objection, ObjectionKind, ProjectError, Remedy};
-use crate::keyset::has_twin;
+use crate::keyset::{has_twin, is_same_ca};
 use crate::ops::context::Context;
 use crate::ops::evidence::ProbeReport;
 use crate::ops::next_step::relies_on;
@@ -34,11 +34,8 @@ pub(super) struct Guards<'a> {
 
 impl Guards<'_> {
     pub(super) fn objections(&self) -> Vec<Objection> {
-        let mut objections: Vec<Objection> = self
-            .needs
-            .iter()
-            .flat_map(|need| self.about_keyset(need))
-            .collect();
+        let mut objections =
+            Vec::from_iter(self.needs.iter().flat_map(|need| self.about_keyset(need)));
         let ports = self.ports();
         if !ports.is_empty() {
             if let Some((report, max_age)) = &self.rotation.extent.evidence {
@@ -55,11 +52,11 @@ impl Guards<'_> {
                 objections.extend(self.outdated_by_a_deployment(&ports));
             }
         }
-        let unconfirmed = Party::ALL
-            .iter()
-            .copied()
-            .filter(|party| !self.rotation.confirmed.contains(party));
-        objections.extend(unconfirmed.filter_map(|party| self.unconfirmed(party)));
+        for party in Party::ALL {
+            if !self.rotation.confirmed.contains(party) {
+                objections.extend(self.unconfirmed(*party));
+            }
+        }
         objections
     }
 
@@ -107,11 +104,8 @@ impl Guards<'_> {
                 .because(problem)
                 .suggest(Remedy::GatherEvidence)
         };
-        for keyset in self
-            .needs
-            .iter()
-            .map(|need| &self.cx.wanted[need.keyset].name)
-        {
+        for need in self.needs {
+            let keyset = &self.cx.wanted[need.keyset].name;
             let ledger = self.state.ledger(keyset);
             // The revision settles it even if the last step was taken under a wrong clock.
             let is_current = report.revision(keyset.as_str()) == Some(ledger.revision());
@@ -150,10 +144,10 @@ impl Guards<'_> {
         }
 
         let (mut mix_ups, mut objections) = (MixUps::new(self.cx, self.state), Vec::new());
-        for &(port, need) in ports
-            .iter()
-            .filter(|(port, _)| !self.is_unseen_manager(port))
-        {
+        for &(port, need) in ports {
+            if self.is_unseen_manager(port) {
+                continue;
+            }
             let observations = seen_at.get(&port.url).map_or(&[][..], Vec::as_slice);
             let fault = if ports_at[&port.url] > 1 {
                 Some(no_evidence(
@@ -184,18 +178,12 @@ impl Guards<'_> {
 
     fn members_not_in_spec(&self) -> impl Iterator<Item = Objection> {
         let unlisted = unlisted_members(self.cx, self.observations).into_iter();
-        let unlisted = unlisted.filter(|member| {
-            !self
-                .rotation
-                .skipped
-                .iter()
-                .any(|name| name == member.name.as_str())
-        });
+        let unlisted = unlisted.filter(|member| !self.rotation.skips_member(&member.name));
         unlisted.map(|member| {
             let problem = "is a member of the cluster that the spec lacks, so it was not checked; add it to the spec";
             let mut objection = ObjectionKind::MemberNotInSpec.because(problem);
-            objection.member = Some(member.name.as_str().to_owned());
-            objection.about(format!("{} ({})", member.name.as_str(), list_some(member.peer_urls.as_slice())))
+            objection.member = Some(member.name.clone());
+            objection.about(format!("{} ({})", member.name, list_some(&member.peer_urls)))
         })
     }
 
@@ -207,17 +195,11 @@ impl Guards<'_> {
         if party == Party::SharedCa {
             let problem = "and whatever else reads the files that the outputs replace would be cut off. Once etcd and its clients have files of their own, confirm that";
             let objection = ObjectionKind::Unconfirmed.because(problem);
-            return Some(
-                objection
-                    .about(format!("{},", self.shared.first()?))
-                    .suggest(confirm),
-            );
-        } else if party == Party::EtcdManager
-            && !self
-                .ports()
-                .iter()
-                .any(|(port, _)| self.is_unseen_manager(port))
-        {
+            let place = format!("{},", self.shared.first()?);
+            return Some(objection.about(place).suggest(confirm));
+        }
+        let is_unseen = |(port, _): &(&Port, _)| self.is_unseen_manager(port);
+        if party == Party::EtcdManager && !self.ports().iter().any(is_unseen) {
             return None;
         }
         let needs = self.needs.iter().filter(|need| {
@@ -298,11 +280,7 @@ impl Need {
         let earlier_copies = stored
             .certificates()
             .take_while(|ca| *ca != primary)
-            .filter(|ca| {
-                before.trusts(ca.fingerprint())
-                    && ca.subject() == primary.subject()
-                    && ca.public_key() == primary.public_key()
-            });
+            .filter(|ca| before.trusts(ca.fingerprint()) && is_same_ca(ca, primary));
         let earlier_copies: Vec<_> = earlier_copies.collect();
         // Once the earlier certificate has left the bundle, no probe could tell the two apart.
         let drops_a_copy = earlier_copies
@@ -412,11 +390,8 @@ pub(super) fn unseen_membership<'p>(
 ) -> Option<Objection> {
     let telling = observations.iter().filter(|seen| seen.members().is_some());
     let telling: HashSet<_> = telling.map(|seen| seen.url()).collect();
-    let told = cx
-        .wanted
-        .ports
-        .iter()
-        .filter(|port| telling.contains(&port.url));
+    let has_told = |port: &&Port| telling.contains(&port.url);
+    let told = cx.wanted.ports.iter().filter(has_told);
     let told: HashSet<_> = told.map(|port| port.cluster).collect();
     let untold = ports.find(|port| !told.contains(&port.cluster))?;
     let place = untold.cluster.map_or("the cluster".to_owned(), |name| {
@@ -424,12 +399,8 @@ pub(super) fn unseen_membership<'p>(
     });
     let problem = "did not tell who its members are, so one that the spec lacks could be cut off. Probe with the store at hand, or compare the spec with `etcdctl member list` and confirm that";
     let parties = vec![Party::Members];
-    Some(
-        ObjectionKind::MembershipUnseen
-            .because(problem)
-            .about(place)
-            .suggest(Remedy::Confirm { parties }),
-    )
+    let objection = ObjectionKind::MembershipUnseen.because(problem);
+    Some(objection.about(place).suggest(Remedy::Confirm { parties }))
 }
 
 /// Each distinct list of members that was seen. Each member has a port that the spec has for it, if any.
@@ -464,7 +435,7 @@ fn with_ports<'a, 'p>(
     members: &'a [ClusterMember],
 ) -> Vec<(&'a ClusterMember, Option<&'p Port>)> {
     let has_url = |port: &Port, member: &ClusterMember| member.peer_urls.contains(&port.url);
-    let has_name = |port: &Port, member: &ClusterMember| port.member == member.name.as_str();
+    let has_name = |port: &Port, member: &ClusterMember| port.member == member.name;
     let has_host = |port: &Port, member: &ClusterMember| {
         let served = observations
             .iter()

@@ -17,7 +17,7 @@ use super::step::{Action, Reason, Target};
 use crate::error::{ErrorKind, Objection, ObjectionKind, ProjectError, Refusal, Remedy};
 use crate::keyset::{KeysetError, Phase};
 use crate::notice::NoticeKind;
-use crate::spec::{KeysetRef, Port};
+use crate::spec::{KeysetRef, LeafRef, Port};
 use crate::state::{CaStates, State};
 use crate::tls::Observation;
 use guards::{Guards, Need, check_skipped_names};
@@ -87,11 +87,11 @@ impl<'a> Pending<'a> {
         let (cx, rotation) = (self.cx, self.rotation);
         let stepped_at =
             |state: &State, keyset: KeysetRef| state.ledger(&cx.wanted[keyset].name).stepped_at();
-        let last_step = self
-            .keysets
-            .iter()
-            .filter_map(|&keyset| stepped_at(&self.state, keyset))
-            .max();
+        let keysets = self.keysets.iter();
+        let last_step = keysets
+            .map(|&each| stepped_at(&self.state, each))
+            .max()
+            .flatten();
         let is_named = !rotation.keysets.is_empty();
 
         let mut passed_over = Vec::new();
@@ -148,30 +148,22 @@ impl<'a> Pending<'a> {
             {
                 self.shared.extend(why_shared);
             }
-            if rotation.is_cross_signing() {
-                let reasons = vec![Reason::Rotation { phase }, Reason::CrossSigned];
-                self.plan
-                    .step(Action::Rotate, Target::Keyset(name.clone()), reasons);
-                if was_cross_signed {
-                    self.needs
-                        .extend(old.map(|old| Need::of_cross_signer(keyset, old)));
-                }
+            let reason = Reason::Rotation { phase };
+            let (action, reasons, need) = if rotation.is_cross_signing() {
+                let need = old
+                    .filter(|_| was_cross_signed)
+                    .map(|old| Need::of_cross_signer(keyset, old));
+                (Action::Rotate, vec![reason, Reason::CrossSigned], need)
             } else if rotation.extent.kind.is_renewal() {
                 // The key and the subject stay, so nobody can be cut off.
-                self.plan.step(
-                    Action::RenewCa,
-                    Target::Keyset(name.clone()),
-                    vec![Reason::Requested],
-                );
+                (Action::RenewCa, vec![Reason::Requested], None)
             } else {
-                self.plan.step(
-                    Action::Rotate,
-                    Target::Keyset(name.clone()),
-                    vec![Reason::Rotation { phase }],
-                );
-                self.needs
-                    .extend(Need::of(cx, &self.state, keyset, &before));
-            }
+                let need = Need::of(cx, &self.state, keyset, &before);
+                (Action::Rotate, vec![reason], need)
+            };
+            self.plan
+                .step(action, Target::Keyset(name.clone()), reasons);
+            self.needs.extend(need);
             // Once the old CA is retired, only this mark shows that a run has yet to restart members.
             // Without it, running again would start a new rotation.
             let is_run_ending = rotation.extent.is_driven && phase == Phase::Steady;
@@ -279,10 +271,8 @@ impl<'a> Pending<'a> {
         choices.rekey = true;
         for &keyset in &self.keysets {
             let name = &wanted[keyset].name;
-            let promoted = self
-                .state
-                .keyset(name)
-                .filter(|stored| stored.phase() == Phase::Promoted);
+            let stored = self.state.keyset(name);
+            let promoted = stored.filter(|stored| stored.phase() == Phase::Promoted);
             let Some(primary) = promoted.and_then(|stored| stored.ca().ok()).cloned() else {
                 continue;
             };
@@ -294,11 +284,8 @@ impl<'a> Pending<'a> {
                 step.action() == Action::Rotate && *step.acts_on() == Target::Keyset(name.clone())
             });
             if self.state.ledger_mut(name).start_rekeying(&primary) || is_promoted_now {
-                choices.renew.extend(
-                    wanted
-                        .leaf_refs()
-                        .filter(|&leaf| wanted[leaf].keyset == keyset),
-                );
+                let is_below = |leaf: &LeafRef| wanted[*leaf].keyset == keyset;
+                choices.renew.extend(wanted.leaf_refs().filter(is_below));
             }
         }
     }

@@ -60,6 +60,9 @@ pub(super) enum StepKind {
 }
 
 impl StepKind {
+    pub(super) fn is_stage(&self) -> bool {
+        matches!(self, Self::Stage | Self::StageExisting(..))
+    }
     pub(super) fn is_renewal(&self) -> bool {
         matches!(self, Self::Renew | Self::RenewWith(_))
     }
@@ -134,10 +137,7 @@ impl Rotation {
 
     /// Refuses an option that would have no effect.
     pub(crate) fn check(&self) -> Result<(), ProjectError> {
-        let is_stage = matches!(
-            self.extent.kind,
-            StepKind::Stage | StepKind::StageExisting(..)
-        );
+        let is_stage = self.extent.kind.is_stage();
         let fault = if self.cross_sign && !is_stage {
             "only a stage can be cross-signed; leave that option out"
         } else if self.rekey && !is_stage && !matches!(self.extent.kind, StepKind::Promote) {
@@ -149,11 +149,7 @@ impl Rotation {
     }
 
     pub(super) fn is_cross_signing(&self) -> bool {
-        self.cross_sign
-            && matches!(
-                self.extent.kind,
-                StepKind::Stage | StepKind::StageExisting(..)
-            )
+        self.cross_sign && self.extent.kind.is_stage()
     }
 
     fn step(kind: StepKind) -> Self {
@@ -183,7 +179,13 @@ impl<Extent> Rotation<Extent> {
     }
 
     pub(crate) fn skips(&self, port: &Port) -> bool {
-        port.belongs_to_any(&self.skipped)
+        port.member_names()
+            .iter()
+            .any(|name| self.skips_member(name))
+    }
+
+    pub(super) fn skips_member(&self, name: &str) -> bool {
+        self.skipped.iter().any(|skipped| skipped == name)
     }
 
     /// Rotates this keyset. If none is named, all of the spec's are rotated.
@@ -205,7 +207,7 @@ impl<Extent> Rotation<Extent> {
     /// A run does not restart it, and is refused unless the others keep a quorum while one restarts.
     #[must_use]
     pub fn skip_member(mut self, name: &str) -> Self {
-        if !self.skipped.iter().any(|skipped| skipped == name) {
+        if !self.skips_member(name) {
             self.skipped.push(name.to_owned());
         }
         self

@@ -70,11 +70,8 @@ impl Position {
         let phase = |keyset: KeysetRef| state.keyset(&cx.wanted[keyset].name).map(Keyset::phase);
         let may_stay_unseen = |port: &Port| {
             let own = cx.wanted[port.leaf].keyset;
-            let mut others = cx
-                .wanted
-                .ports
-                .iter()
-                .filter(|other| other.member == port.member);
+            let ports = cx.wanted.ports.iter();
+            let mut others = ports.filter(|other| other.member == port.member);
             !keysets.contains(&own)
                 || (run.confirmed.contains(&Party::EtcdManager)
                     && others.any(|other| {
@@ -102,20 +99,15 @@ impl Position {
                 .iter()
                 .filter(|each| cx.wanted[each.port.leaf].keyset == keyset);
             let awaits_ca = parents::awaits_new_ca(cx, state, keyset);
-            let is_ending = (state.ledger(name).rotation_begun != 0 && !awaits_ca)
-                || stored
-                    .ca()
-                    .is_ok_and(|ca| state.ledger(name).has_unfinished_run(ca))
+            let ledger = state.ledger(name);
+            let is_ending = (ledger.rotation_begun != 0 && !awaits_ca)
+                || stored.ca().is_ok_and(|ca| ledger.has_unfinished_run(ca))
                 || relying.any(|each| each.has_retired_ca(stored, &bundle));
             position.keysets.push(name.clone());
 
             let is_signing =
                 stored.phase() == Phase::Promoted || (stored.phase() == Phase::Steady && is_ending);
-            if run.rekey
-                && is_signing
-                && !stored
-                    .ca()
-                    .is_ok_and(|ca| state.ledger(name).was_rekeyed_under(ca))
+            if run.rekey && is_signing && !stored.ca().is_ok_and(|ca| ledger.was_rekeyed_under(ca))
             {
                 return Err(ErrorKind::Rotation.error(format_args!(
                     "the rotation of {name} was begun without new keys, and its new CA has already certified the old ones. Finish it without asking for new keys, and then run another that does"
@@ -158,10 +150,9 @@ impl Position {
             {
                 let (name, stored) = (&cx.wanted[keyset].name, cx.stored_keyset(state, keyset)?);
                 let bundle = state.bundle(name).unwrap_or_default();
-                member.stale_trust = member
-                    .stale_trust
-                    .take()
-                    .or_else(|| sighting.stale_trust(stored, &bundle));
+                if member.stale_trust.is_none() {
+                    member.stale_trust = sighting.stale_trust(stored, &bundle);
+                }
                 let served = sighting.seen.chain().first().zip(stored.ca().ok());
                 member.has_old_leaf |= stored.phase() == Phase::Promoted
                     && keyset == cx.wanted[port.leaf].keyset
@@ -181,13 +172,8 @@ impl Position {
 
     /// The keysets whose rotation has begun.
     pub(crate) fn under_way(&self) -> Vec<Name> {
-        [
-            &self.staged[..],
-            &self.promoted,
-            &self.ending,
-            &self.awaiting,
-        ]
-        .concat()
+        let lists = [&self.staged, &self.promoted, &self.ending, &self.awaiting];
+        lists.into_iter().flatten().cloned().collect()
     }
 
     pub(crate) fn needs_restart(&self, member: &MemberView) -> bool {
@@ -227,14 +213,10 @@ fn obstacle(
         (voters.count(), checked.count())
     }));
     if votes.is_empty() {
-        let nodes: HashMap<_, _> = ports
-            .iter()
-            .map(|port| (&port.node, run.skips(port)))
-            .collect();
-        votes.push((
-            nodes.len(),
-            nodes.values().filter(|is_skipped| !**is_skipped).count(),
-        ));
+        let nodes = ports.iter().map(|port| (&port.node, run.skips(port)));
+        let nodes: HashMap<_, _> = nodes.collect();
+        let checked = nodes.values().filter(|is_skipped| !**is_skipped);
+        votes.push((nodes.len(), checked.count()));
     }
     let at_risk = votes
         .into_iter()
@@ -250,13 +232,10 @@ fn obstacle(
     };
     Ok(if ports.is_empty() {
         Some("the spec lists no member, so there is none to restart; list the members".to_owned())
-    } else if let Some(member) = unlisted
-        .iter()
-        .find(|member| !run.skipped.iter().any(|name| name == member.name.as_str()))
-    {
+    } else if let Some(member) = unlisted.iter().find(|each| !run.skips_member(&each.name)) {
         Some(format!(
             "the cluster has the member {}, and the spec does not; add it to the spec, or remove it from the cluster",
-            member.name.as_str()
+            member.name
         ))
     } else if let Some(unseen) =
         unseen.filter(|_| is_all_up && !run.confirmed.contains(&Party::Members))

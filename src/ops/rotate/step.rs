@@ -64,11 +64,9 @@ impl<'a> Stepper<'a> {
                 let subject = twin.subject().clone();
                 return Err(self.error(KeysetError::Twin { subject }));
             }
-            let key = self
-                .stored()?
-                .key()
-                .and_then(|key| ca_keys::signing_copy(cx, key));
-            let cross = self.change(|stored| stored.cross_sign(&key?, now))?;
+            let cross = self.change(|stored| {
+                stored.cross_sign(&ca_keys::signing_copy(cx, stored.key()?)?, now)
+            })?;
             self.state.add_cross_certificate(self.name(), cross);
         }
         Ok(())
@@ -127,10 +125,8 @@ impl<'a> Stepper<'a> {
     fn find_key(&self, ca: &Certificate) -> Result<CaKey, KeysetError> {
         let key_store =
             ExternalKeyStore::of(self.cx.wanted, self.keyset).ok_or(KeysetError::NoKey)?;
-        let signer = key_store
-            .provider
-            .find(ca.public_key())
-            .map_err(KeyError::signer)?;
+        let found = key_store.provider.find(ca.public_key());
+        let signer = found.map_err(KeyError::signer)?;
         signer.map(CaKey::External).ok_or(KeysetError::NoKey)
     }
 
@@ -288,10 +284,7 @@ pub(crate) fn cas_ever_trusted<'a>(
     state: &'a State,
     keyset: &Name,
 ) -> impl Iterator<Item = &'a Certificate> + use<'a> {
-    let own = state
-        .keyset(keyset)
-        .into_iter()
-        .flat_map(Keyset::certificates);
+    let own = state.held_cas(keyset);
     own.chain(state.ledger(keyset).anchors_ever())
 }
 
@@ -302,14 +295,17 @@ pub(crate) fn check_foreign_ca(
     ca: &Certificate,
     plan: &mut Plan,
 ) -> Result<(), ProjectError> {
-    if let Some(consumer) = cx.spec.program_that_cannot_load(ca) {
+    let algorithm = ca.public_key().successor_algorithm();
+    if let Some(limit) = cx.spec.profile().limit_against(algorithm) {
+        let consumer = limit.program;
         return Err(ErrorKind::Import.error(format_args!(
             "{} has a {} key, which {consumer} cannot load; use an RSA CA",
             ca.subject(),
             ca.public_key()
         )));
     }
-    plan.notices.extend(cx.spec.warning_about(ca));
+    plan.notices
+        .extend(cx.spec.section.rules().warning_about(ca));
     parents::check_leaves_under(cx, keyset, ca)
 }
 

@@ -39,24 +39,19 @@ impl LayoutBuilder<'_> {
         };
 
         let also_trust = options.map_or(&[][..], |options| &options.also_trust);
+        let files = also_trust.iter().filter_map(|each| match each {
+            TrustedCas::File(path) => Some(path.0.clone().into()),
+            TrustedCas::Inline(_) => None,
+        });
+        let inline = also_trust.iter().flat_map(TrustedCas::inline);
         let keyset = KeysetRef(self.wanted.keysets.len());
         self.wanted.keysets.push(WantedKeyset {
             name: name.parse::<Name>().map_err(|error| self.error(error))?,
             profile,
             key_is_stated: key.is_some(),
             is_adopted: options.is_some_and(|options| options.adopted),
-            also_trust: also_trust
-                .iter()
-                .filter_map(|each| match each {
-                    TrustedCas::File(path) => Some(path.0.clone().into()),
-                    TrustedCas::Inline(_) => None,
-                })
-                .collect(),
-            anchors: also_trust
-                .iter()
-                .flat_map(TrustedCas::inline)
-                .cloned()
-                .collect(),
+            also_trust: files.collect(),
+            anchors: inline.cloned().collect(),
             unseen,
             signer: options.and_then(|o| o.signer.clone()),
             key_prefix: format!("{}-{name}-", self.name),
@@ -78,14 +73,13 @@ impl LayoutBuilder<'_> {
         let of_clients = spec.clients.iter().flat_map(|client| &client.keyset);
         let of_leaves = spec.leaves.iter().flat_map(|leaf| &leaf.keyset);
         let used: HashSet<_> = of_clients.chain(of_leaves).collect();
-        let parents = spec
-            .keysets
-            .iter()
-            .filter_map(|options| match &options.parent {
-                Some(Parent::Keyset(parent)) if *parent != options.name => Some(parent),
-                _ => None,
-            });
-        let parents: HashSet<_> = parents.collect();
+        let parents =
+            HashSet::<_>::from_iter(spec.keysets.iter().filter_map(
+                |options| match &options.parent {
+                    Some(Parent::Keyset(parent)) if *parent != options.name => Some(parent),
+                    _ => None,
+                },
+            ));
         for options in &spec.keysets {
             let name = options.name.as_str();
             if used.contains(&options.name) {
@@ -115,11 +109,8 @@ impl LayoutBuilder<'_> {
 
 fn with_options(mut profile: CaProfile, options: &KeysetOptions) -> Result<CaProfile, SpecError> {
     profile.validity = options.validity.unwrap_or(profile.validity);
-    profile.subject.common_name.clone_from(&options.common_name);
-    profile
-        .subject
-        .organizations
-        .clone_from(&options.organizations);
+    profile.subject.common_name = options.common_name.clone();
+    profile.subject.organizations = options.organizations.clone();
     for (part, values) in options.parts.iter() {
         profile.subject.replace(part, values);
     }
@@ -214,11 +205,8 @@ impl Wanted {
     /// Whether a keyset's `signer` or `parent` is in Vault.
     pub(crate) fn uses_vault(&self) -> bool {
         self.keysets.iter().any(|keyset| {
-            matches!(keyset.signed_by, SignedBy::Vault(_))
-                || keyset
-                    .signer
-                    .as_ref()
-                    .is_some_and(|uri| uri.vault().is_some())
+            let signer = keyset.signer.as_ref().and_then(|uri| uri.vault());
+            signer.is_some() || matches!(keyset.signed_by, SignedBy::Vault(_))
         })
     }
 

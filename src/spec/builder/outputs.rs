@@ -11,7 +11,8 @@ use crate::spec::outputs::{
     Contents, FileAccess, FileOutput, Format, LeafPart, MEMBER, SecretOutput, Source, unfit_path,
 };
 use crate::spec::wanted::{
-    Content, Entries, Form, LeafRef, Payload, SecretMetadata, Shape, StatedOutput, WantedOutput,
+    Content, Entries, Form, LeafRef, Payload, Port, SecretMetadata, Shape, StatedOutput,
+    WantedOutput,
 };
 use crate::value::{FileMode, FileOwner, Name};
 
@@ -73,14 +74,12 @@ impl LayoutBuilder<'_> {
         checks::check_name(&name).map_err(|error| self.error(error))?;
         let path = format!("secrets/{name}.yaml");
         let (metadata, entries) = (Box::default(), self.available(entries));
-        self.output(
-            path,
-            Shape::Secret {
-                name,
-                metadata,
-                entries,
-            },
-        )
+        let shape = Shape::Secret {
+            name,
+            metadata,
+            entries,
+        };
+        self.output(path, shape)
     }
 
     /// Adds a merge patch that gives someone else's Secret `entries` and deletes `removed`.
@@ -91,14 +90,12 @@ impl LayoutBuilder<'_> {
         removed: &'static [&'static str],
     ) -> Result<(), SpecError> {
         let (path, entries) = (format!("patches/{name}.json"), self.available(entries));
-        self.output(
-            path,
-            Shape::Patch {
-                name,
-                entries,
-                removed,
-            },
-        )
+        let shape = Shape::Patch {
+            name,
+            entries,
+            removed,
+        };
+        self.output(path, shape)
     }
 
     fn available(&self, mut entries: Entries) -> Vec<(String, Payload)> {
@@ -174,11 +171,8 @@ impl<'a> LayoutBuilder<'a> {
     /// Whatever finds a CA's key beside a bundle takes it for the key of the first certificate.
     fn put_signers_first(&mut self) {
         let folder = |output: &WantedOutput| {
-            let end = output
-                .path
-                .rfind('/')
-                .filter(|_| matches!(output.shape, Shape::File(_)));
-            Some(output.path[..end?].to_owned())
+            let (folder, _) = output.path.rsplit_once('/')?;
+            matches!(output.shape, Shape::File(_)).then(|| folder.to_owned())
         };
         let outputs = self.wanted.outputs.iter();
         let keys = outputs.filter_map(|output| match output.shape.contents()[..] {
@@ -198,14 +192,10 @@ impl<'a> LayoutBuilder<'a> {
 
     fn leaf_names(&self) -> LeafNames {
         let wanted = &self.wanted;
-        let served = wanted
-            .ports
-            .iter()
-            .map(|port| (port.leaf_alias(), port.leaf));
-        let ids = wanted
-            .leaf_refs()
-            .map(|leaf| (wanted[leaf].id.to_string(), leaf));
-        served.chain(ids).collect()
+        let served = |port: &Port| (port.leaf_alias(), port.leaf);
+        let ids = wanted.leaves.iter().map(|leaf| leaf.id.to_string());
+        let ids = ids.zip(wanted.leaf_refs());
+        wanted.ports.iter().map(served).chain(ids).collect()
     }
 
     fn stated_file(&mut self, file: &'a FileOutput, leaves: &LeafNames) -> Result<(), SpecError> {
@@ -216,12 +206,8 @@ impl<'a> LayoutBuilder<'a> {
         }
         for member in self.members_in(path, &file.members)? {
             if let Some(payload) = self.payload(&file.contents, member, leaves)? {
-                self.stated(
-                    fill(path, member),
-                    Shape::File(payload),
-                    (&file.owner, file.mode),
-                    member,
-                )?;
+                let access = (&file.owner, file.mode);
+                self.stated(fill(path, member), Shape::File(payload), access, member)?;
             }
         }
         Ok(())
@@ -322,10 +308,8 @@ impl<'a> LayoutBuilder<'a> {
             return Ok(all.map(Some).collect());
         }
         let listed = listed.iter().map(Name::as_str);
-        match listed
-            .clone()
-            .find(|name| !self.member_names.contains(name))
-        {
+        let is_stray = |name: &&str| !self.member_names.contains(name);
+        match listed.clone().find(is_stray) {
             Some(stray) => Err(self.unknown("member", stray, all)),
             None => Ok(listed.map(Some).collect()),
         }
@@ -418,10 +402,9 @@ fn check_secret(
     stated: &SecretOutput,
     keys: HashSet<&String>,
 ) -> Result<(), SecretError> {
-    stated
-        .namespace
-        .as_deref()
-        .map_or(Ok(()), checks::check_namespace)?;
+    if let Some(namespace) = &stated.namespace {
+        checks::check_namespace(namespace)?;
+    }
     let mut keys = keys.into_iter();
     let secret = keys.try_fold(Secret::opaque(name)?, |secret, key| {
         secret.with_entry(key, "")

@@ -15,6 +15,7 @@ use crate::x509::Role;
 const PROFILE: Profile = Profile {
     loopback: false,
     neighbours: &["proxy"],
+    why_ca_is_shared: Some("caas has one CA for the whole platform"),
     comments: &[("proxy", "true adds the gRPC proxy's two leaves")],
     ..Profile::new(
         "caas",
@@ -85,9 +86,5 @@ impl Rules for Settings {
             }
         }
         Ok(DefaultKeysets::single(ca))
-    }
-
-    fn why_ca_is_shared(&self) -> Option<&'static str> {
-        Some("caas has one CA for the whole platform")
     }
 }

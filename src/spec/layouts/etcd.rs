@@ -72,17 +72,18 @@ impl Rules for Settings {
     fn lay_out(&self, builder: &mut LayoutBuilder<'_>) -> Result<DefaultKeysets, SpecError> {
         self.check()?;
         let keysets = self.add_keysets(builder)?;
-        let mut client_port = PortLeaves::new(self.server, Role::Server, keysets.clients);
-        let mut peer_port = PortLeaves::new(self.peer, Role::Peer, keysets.peers);
+        let (mut server, mut peer) = (None, None);
         for member in &builder.spec.members {
             builder.blame(member);
-            let own_server = client_port.leaf_of(builder, member)?;
-            let peer = peer_port.leaf_of(builder, member)?;
-            let server = if self.server == LeafChoice::Peer {
-                peer
-            } else {
-                own_server
-            };
+            server = self
+                .server
+                .leaf(builder, member, (Role::Server, keysets.clients), server)?;
+            peer = self
+                .peer
+                .leaf(builder, member, (Role::Peer, keysets.peers), peer)?;
+            if self.server == LeafChoice::Peer {
+                server = peer;
+            }
             builder.member_folder(member.name.as_str(), server, peer)?;
             let ports = [
                 server.map(|leaf| (PortKind::Client, leaf, 2379)),
@@ -124,50 +125,36 @@ impl Settings {
     }
 }
 
-/// Makes the leaves that the members serve on one port.
-struct PortLeaves {
-    choice: LeafChoice,
-    role: Role,
-    keyset: KeysetRef,
-    shared: Option<LeafRef>,
-}
-
-impl PortLeaves {
-    fn new(choice: LeafChoice, role: Role, keyset: KeysetRef) -> Self {
-        Self {
-            choice,
-            role,
-            keyset,
-            shared: None,
-        }
-    }
-
-    fn leaf_of(
-        &mut self,
+impl LeafChoice {
+    /// The leaf that `member` serves on one port. `previous` is that of the member before it.
+    fn leaf(
+        self,
         builder: &mut LayoutBuilder<'_>,
         member: &Member,
+        (role, keyset): (Role, KeysetRef),
+        previous: Option<LeafRef>,
     ) -> Result<Option<LeafRef>, SpecError> {
-        let (name, purpose) = (member.name.as_str(), self.role.to_string());
-        match self.choice {
-            LeafChoice::None | LeafChoice::Peer => Ok(None),
-            LeafChoice::Own => {
+        let (name, purpose) = (member.name.as_str(), role.to_string());
+        match self {
+            Self::None | Self::Peer => Ok(None),
+            Self::Own => {
                 let hosts = hosts_of(builder, std::slice::from_ref(member))?;
-                let request = Request::new(self.role, name).hosts(hosts);
-                let id = (name, &*purpose);
-                builder.member_leaf(member, id, self.keyset, request).map(Some)
+                let request = Request::new(role, name).hosts(hosts);
+                builder
+                    .member_leaf(member, (name, &purpose), keyset, request)
+                    .map(Some)
             }
-            LeafChoice::Shared if member.key.is_some() || member.validity.is_some() => {
-                builder.refuse(format!(
+            Self::Shared if member.key.is_some() || member.validity.is_some() => {
+                let reason = format!(
                     "the members share etcd/{purpose}; set `key` and `validity` at the top, or under `overrides`"
-                ))
+                );
+                builder.refuse(reason)
             }
-            LeafChoice::Shared => {
-                if self.shared.is_none() {
-                    let hosts = hosts_of(builder, &builder.spec.members)?;
-                    let request = Request::new(self.role, "etcd").hosts(hosts);
-                    self.shared = Some(builder.shared_leaf(&purpose, self.keyset, request)?);
-                }
-                Ok(self.shared)
+            Self::Shared if previous.is_some() => Ok(previous),
+            Self::Shared => {
+                let hosts = hosts_of(builder, &builder.spec.members)?;
+                let request = Request::new(role, "etcd").hosts(hosts);
+                builder.shared_leaf(&purpose, keyset, request).map(Some)
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChangedKeyset, KeyFamily, KeyLimit, Profile, Rollout, Rules};
+use super::{ChangedKeyset, KeyLimit, Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::{Advice, Notice, NoticeKind};
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
@@ -13,12 +13,12 @@ use crate::spec::common::{Fields, Member};
 use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, KeysetRef, LeafRef, PortKind};
 use crate::value::{Name, Party, one_word_of};
-use crate::x509::Certificate;
+use crate::x509::{Certificate, KeyAlgorithm};
 
 const PROFILE: Profile = Profile {
     key_limit: Some(KeyLimit {
         program: "etcd-manager",
-        loads: &[KeyFamily::Rsa],
+        loads: KeyAlgorithm::is_rsa,
         reason: "etcd-manager loads only RSA keys; use rsa-2048, rsa-3072 or rsa-4096",
     }),
     has_several_clusters: true,
@@ -26,6 +26,7 @@ const PROFILE: Profile = Profile {
         "kOps reads this store's keysets, and cannot decrypt them; drop `encryption`, and have the bucket encrypt them",
     ),
     neighbours: &["manager"],
+    how_members_reissue: Some("update and roll the cluster"),
     why_no_cross_signing: Some(
         "kOps keeps one certificate for each CA and issues its own leaves, so they cannot carry a cross-certificate",
     ),
@@ -68,13 +69,8 @@ impl Rules for Settings {
         let main = Keysets::add(builder, EtcdCluster::Main)?;
         let api_server = builder.own_client("kube-apiserver", main.clients)?;
         let names = ["etcd-client.crt", "etcd-client.key"];
-        client_on_nodes(
-            builder,
-            "srv/kubernetes/kube-apiserver",
-            names,
-            api_server,
-            main,
-        )?;
+        let folder = "srv/kubernetes/kube-apiserver";
+        client_on_nodes(builder, folder, names, api_server, main)?;
         for &cluster in &self.clusters.0 {
             let keysets = Keysets::add(builder, cluster)?;
             if cluster == EtcdCluster::Cilium {
@@ -154,10 +150,6 @@ impl Rules for Settings {
         });
         notices.collect()
     }
-
-    fn how_members_reissue(&self) -> Option<&'static str> {
-        Some("update and roll the cluster")
-    }
 }
 
 impl Settings {
@@ -166,11 +158,8 @@ impl Settings {
         let known: Vec<_> = self.clusters.0.iter().map(|c| c.name()).collect();
         for member in &builder.spec.members {
             builder.blame(member);
-            let in_urls = member
-                .client_url
-                .clusters()
-                .chain(member.peer_url.clusters())
-                .chain(member.manager_url.clusters());
+            let urls = [&member.client_url, &member.peer_url, &member.manager_url];
+            let in_urls = urls.into_iter().flat_map(|urls| urls.clusters());
             let mut named = in_urls.chain(member.etcd_names.clusters());
             if let Some(stray) = named.find(|cluster| !known.contains(cluster)) {
                 return Err(builder.unknown("entry in kops.clusters for", stray, known));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChangedKeyset, KeyFamily, KeyLimit, Profile, Rollout, Rules};
+use super::{ChangedKeyset, KeyLimit, Profile, Rollout, Rules};
 use crate::keyset::Request;
 use crate::notice::Advice;
 use crate::spec::builder::{DefaultKeysets, LayoutBuilder};
@@ -10,13 +10,13 @@ use crate::spec::common::Fields;
 use crate::spec::error::SpecError;
 use crate::spec::wanted::{Content, PortKind};
 use crate::spec::{Member, Process, Service};
-use crate::value::Url;
-use crate::value::{Name, Party};
+use crate::value::{Name, Party, Url};
+use crate::x509::KeyAlgorithm;
 
 const PROFILE: Profile = Profile {
     key_limit: Some(KeyLimit {
         program: "kubeadm",
-        loads: &[KeyFamily::Rsa, KeyFamily::Ecdsa],
+        loads: |algorithm| algorithm != KeyAlgorithm::Ed25519,
         reason: "kubeadm loads only RSA and ECDSA keys; use rsa-2048 or ecdsa-p256",
     }),
     comments: &[("caKeyOnNodes", "true lets kubeadm renew")],
@@ -90,20 +90,14 @@ impl Rules for Settings {
     }
 
     fn services_of(&self, member: &Member) -> Vec<Service> {
-        let host = member
-            .hosts
-            .first()
-            .cloned()
-            .or_else(|| member.name.as_str().parse().ok());
-        let services = [("etcd", None), ("kube-apiserver", host)]
-            .into_iter()
-            .flat_map(|(name, host)| {
-                name.parse().map(|name| Service {
-                    ready: host.map(|host| Url::https(host, 6443)),
-                    ..Process::StaticPod(name).into()
-                })
-            });
-        services.collect()
+        let pod = |name: &str| Process::StaticPod(name.parse().expect("it is a valid name"));
+        let host = member.hosts.first().cloned();
+        let host = host.or_else(|| member.name.as_str().parse().ok());
+        let api_server = Service {
+            ready: host.map(|host| Url::https(host, 6443)),
+            ..pod("kube-apiserver").into()
+        };
+        vec![pod("etcd").into(), api_server]
     }
 
     fn instructions(&self, _: &Name, _: &Fields, rollout: &Rollout<'_>) -> Vec<Advice> {

@@ -18,7 +18,7 @@ use crate::notice::{Advice, Notice};
 use crate::text::TextError;
 use crate::text::yaml::Node;
 use crate::value::{Name, one_word_of};
-use crate::x509::{Certificate, KeyAlgorithm, PublicKey};
+use crate::x509::{Certificate, KeyAlgorithm};
 
 /// The kind of deployment, which decides the keysets, leaves and file names.
 ///
@@ -157,6 +157,10 @@ pub(crate) struct Profile {
     pub(crate) why_no_cross_signing: Option<&'static str>,
     /// Why the deployment cannot do without the CA keys in its store, if it cannot.
     pub(crate) why_no_signer: Option<&'static str>,
+    /// Why etcd's CA is Kubernetes' too, where the deployment always has it so.
+    pub(crate) why_ca_is_shared: Option<&'static str>,
+    /// How members get new leaves, where they issue their own from the CA's key.
+    pub(crate) how_members_reissue: Option<&'static str>,
 }
 
 impl Profile {
@@ -177,11 +181,13 @@ impl Profile {
             neighbours: &[],
             why_no_cross_signing: None,
             why_no_signer: None,
+            why_ca_is_shared: None,
+            how_members_reissue: None,
         }
     }
 
     pub(crate) fn check_key(&self, algorithm: KeyAlgorithm) -> Result<(), SpecError> {
-        match self.limit_against(algorithm.into()) {
+        match self.limit_against(algorithm) {
             Some(limit) => Err(SpecError::new(format!(
                 "the {} layout cannot use {algorithm}: {}",
                 self.name, limit.reason
@@ -190,10 +196,10 @@ impl Profile {
         }
     }
 
-    /// The limit that rules out keys of this family, if there is one.
-    pub(crate) fn limit_against(&self, family: KeyFamily) -> Option<&KeyLimit> {
+    /// The limit that rules out keys of this type, if there is one.
+    pub(crate) fn limit_against(&self, algorithm: KeyAlgorithm) -> Option<&KeyLimit> {
         let limit = self.key_limit.as_ref();
-        limit.filter(|limit| !limit.loads.contains(&family))
+        limit.filter(|limit| !(limit.loads)(algorithm))
     }
 }
 
@@ -201,37 +207,9 @@ impl Profile {
 #[derive(Debug)]
 pub(crate) struct KeyLimit {
     pub(crate) program: &'static str,
-    pub(crate) loads: &'static [KeyFamily],
+    pub(crate) loads: fn(KeyAlgorithm) -> bool,
     /// The limit in words, with the key types to use instead.
     pub(crate) reason: &'static str,
-}
-
-/// A kind of key, whatever its size or curve.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum KeyFamily {
-    Rsa,
-    Ecdsa,
-    Ed25519,
-}
-
-impl From<KeyAlgorithm> for KeyFamily {
-    fn from(algorithm: KeyAlgorithm) -> Self {
-        match algorithm {
-            KeyAlgorithm::Ed25519 => Self::Ed25519,
-            _ if algorithm.is_rsa() => Self::Rsa,
-            _ => Self::Ecdsa,
-        }
-    }
-}
-
-impl From<&PublicKey> for KeyFamily {
-    /// An imported key may have a size or a curve that is no [`KeyAlgorithm`].
-    fn from(key: &PublicKey) -> Self {
-        match key.rsa_bits() {
-            Some(_) => Self::Rsa,
-            None => key.algorithm().map_or(Self::Ecdsa, Self::from),
-        }
-    }
 }
 
 // What a layout has to say, and what it may say.
@@ -264,16 +242,6 @@ pub(crate) trait Rules {
     /// What the spec asks for that the deployment's own tools will not honour.
     fn notices_on_applying(&self, _: &Fields) -> Vec<Notice> {
         Vec::new()
-    }
-
-    /// Why etcd's CA is Kubernetes' too, where the deployment always has it so.
-    fn why_ca_is_shared(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// How members get new leaves, where they issue their own from the CA's key.
-    fn how_members_reissue(&self) -> Option<&'static str> {
-        None
     }
 }
 

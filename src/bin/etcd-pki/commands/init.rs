@@ -66,7 +66,7 @@ impl Args {
             spec = spec.name(name);
         }
         for client in self.clients {
-            if self.from.is_empty() || spec.clients().all(|found| *found != client) {
+            if self.from.is_empty() || spec.fields().clients.iter().all(|own| own.name != client) {
                 spec = spec.client(client);
             }
         }
