@@ -1,6 +1,7 @@
 //! The rows that need etcd, sshd, kube-apiserver or MinIO, all on loopback.
 
 use std::cell::RefCell;
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use etcd_pki::{Party, Project, RotationRun};
@@ -102,7 +103,14 @@ pub(crate) fn rotate() {
     let restarts = || {
         for name in ["a", "b", "c"].repeat(2) {
             stop(&cluster.borrow(), name);
-            cluster.borrow_mut().restart(name, &app);
+            let mut cluster = cluster.borrow_mut();
+            cluster.launch(name);
+            // etcdctl would wait a second after a refused connection.
+            let url = &cluster[name].client_url;
+            eventually("its port", || {
+                TcpStream::connect(url.trim_start_matches("https://"))
+            });
+            eventually("a read", || cluster.etcd.ctl(url, &app, "get any").result());
         }
     };
     row(

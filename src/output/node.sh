@@ -72,12 +72,13 @@ user_of_etcd() {
     echo "$user"
 }
 
-# A file's mode, with its mark for an ACL or a label, and its owner and group.
-access() {
-    set -f
-    # shellcheck disable=SC2046 # the words of the line
-    set -- $(ls -ldn "$1")
-    echo "$1 $3 $4"
+# Whether two files have one mode, with its mark for an ACL or a label, and one owner and group.
+have_same_access() {
+    ls -ldn "$1" "$2" | {
+        read -r mode _ user group _
+        read -r other_mode _ other_user other_group _
+        [ "$mode $user $group" = "$other_mode $other_user $other_group" ]
+    }
 }
 
 # Waits for any other installation under this root.
@@ -114,10 +115,12 @@ prepare() {
     draft=$kept.new.$$
     drafts=$((drafts + 1))
     eval "draft_$drafts=\$draft file_$drafts=\$file"
-    rm -f "$kept".new.*
+    for left in "$kept".new.*; do
+        [ ! -e "$left" ] || rm -f "$left"
+    done
     if [ -e "$file" ]; then
         cp -a "$file" "$draft"
-        [ "$(access "$draft")" = "$(access "$file")" ] ||
+        have_same_access "$draft" "$file" ||
             die "$(id -un) cannot keep the owner and rights of $file; log in as root, or as a user who has sudo without a password"
         ln "$file" "$draft.was" 2>/dev/null || :
         sum=$(cksum <"$draft")

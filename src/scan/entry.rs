@@ -10,6 +10,7 @@ use super::inputs::{InputError, Pool};
 use crate::secret::{Bytes, DataObject};
 use crate::text;
 use crate::x509::container::Unlocker;
+use crate::x509::{CertificateError, KeyError};
 
 /// Endings that promise a certificate, a key or a CRL.
 pub(crate) const EXTENSIONS: [&str; 7] = ["crt", "cer", "cert", "pem", "der", "key", "crl"];
@@ -116,6 +117,21 @@ impl Entry {
             && !PEM_EXTENSIONS.contains(&&*extension(&self.file_name))
     }
 
+    fn only_quotes_pem(&self) -> bool {
+        let content = &*self.content;
+        let is_read =
+            !content.certificates.is_empty() || !content.keys.is_empty() || content.crl.is_some();
+        let is_found = !self.is_named && matches!(*self.group, Group::Folder(_));
+        let is_damaged = matches!(
+            content.certificate_fault,
+            Some(CertificateError::DamagedPem { .. })
+        ) || content.key_fault == Some(KeyError::Malformed);
+        is_found
+            && is_damaged
+            && !is_read
+            && !self.bytes.trim_ascii_start().starts_with(b"-----BEGIN ")
+    }
+
     fn is_named_as_pem(&self) -> bool {
         let extension = extension(&self.file_name);
         extension == "pem" || PEM_EXTENSIONS.contains(&&*extension)
@@ -139,6 +155,8 @@ impl Entry {
             {
                 false
             }
+            // So does source code, where no block is whole.
+            extension if !EXTENSIONS.contains(&extension) && self.only_quotes_pem() => false,
             _ if !self.content.is_empty() || self.has_nothing_to_judge() => true,
             // A request or a public key in such a file has been mistaken for the real thing.
             extension if PEM_EXTENSIONS.contains(&extension) => true,

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{ErrorKind, Read};
 use std::sync::{Arc, LazyLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use rayon::prelude::*;
 
 use super::content;
@@ -60,8 +60,12 @@ const OTHER_MARKS: [&str; 10] = [
 
 /// Finds any mark in one pass, which is all that most files of a node get.
 static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    // A few short words are far below the limits of the automaton.
-    AhoCorasick::new(YAML_MARKS.iter().chain(&OTHER_MARKS)).expect("a small automaton")
+    // Only a leftmost search uses SIMD. A few short words are far below the limits of the automaton.
+    let mut builder = AhoCorasick::builder();
+    let marks = builder
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(YAML_MARKS.iter().chain(&OTHER_MARKS));
+    marks.expect("a small automaton")
 });
 
 /// What one file holds.
@@ -345,7 +349,7 @@ impl Source {
             || mentions_etcd(&self.file_name())
             || self.is_drop_in_for_etcd()
             || pem::may_hide_blocks(bytes)
-            || MARKS.is_match(bytes))
+            || MARKS.find(bytes).is_some())
     }
 
     /// In a folder, a log is read if its own name or its folder's says etcd.

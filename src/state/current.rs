@@ -1,6 +1,7 @@
 //! The keysets and leaves that exist.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
@@ -28,9 +29,10 @@ pub(crate) struct State {
     /// Only those that the spec names, since no other may be touched.
     keysets: BTreeMap<Name, Keyset>,
     leaves: BTreeMap<LeafId, Leaf>,
-    records: Records,
+    /// Shared with `stored_records` until either changes.
+    records: Arc<Records>,
     /// The records as they are in the store, for as long as no leaf has changed.
-    stored_records: Option<Records>,
+    stored_records: Option<Arc<Records>>,
     /// The CAs of each keyset before this run changed any.
     pub(super) as_loaded: BTreeMap<Name, CaStates>,
     stepped_elsewhere: HashSet<Name>,
@@ -57,6 +59,7 @@ pub(crate) struct Records {
 impl State {
     /// The state as it is in a store.
     pub(crate) fn new(leaves: BTreeMap<LeafId, Leaf>, records: Records) -> Self {
+        let records = Arc::new(records);
         Self {
             leaves,
             stored_records: Some(records.clone()),
@@ -83,7 +86,7 @@ impl State {
     }
 
     pub(crate) fn records_mut(&mut self) -> &mut Records {
-        &mut self.records
+        Arc::make_mut(&mut self.records)
     }
 
     pub(crate) fn outputs(&self) -> &WrittenOutputs {
@@ -91,7 +94,7 @@ impl State {
     }
 
     pub(crate) fn outputs_mut(&mut self) -> &mut WrittenOutputs {
-        &mut self.records.outputs
+        &mut self.records_mut().outputs
     }
 }
 
@@ -146,7 +149,10 @@ impl State {
     }
 
     pub(crate) fn ledger_mut(&mut self, keyset: &Name) -> &mut Ledger {
-        self.records.ledgers.entry(keyset.clone()).or_default()
+        self.records_mut()
+            .ledgers
+            .entry(keyset.clone())
+            .or_default()
     }
 
     /// The keyset's trusted CAs, then its `alsoTrust` anchors.
@@ -299,7 +305,7 @@ impl State {
                 .flat_map(|(name, _)| self.ledger(name).revoked.clone())
                 .collect();
             for (serial, revoked) in shared {
-                self.records
+                Arc::make_mut(&mut self.records)
                     .ledgers
                     .entry(reader.clone())
                     .or_default()
@@ -333,8 +339,8 @@ impl State {
                 .map(|leaf| leaf.certificate().not_before());
             Clock::starting_at(starts.max().unwrap_or(now))
         });
-        let clock = *self.records.clock.insert(clock.advanced_to(now));
-        for ledger in self.records.ledgers.values_mut() {
+        let clock = *self.records_mut().clock.insert(clock.advanced_to(now));
+        for ledger in self.records_mut().ledgers.values_mut() {
             ledger
                 .issued
                 .retain(|issued| !clock.is_long_past(issued.not_after));
@@ -344,7 +350,7 @@ impl State {
     /// Forgets the outputs whose leaves have long expired, except the contents in `keep`.
     pub(crate) fn forget_expired_outputs(&mut self, keep: &HashSet<Fingerprint>) {
         if let Some(clock) = self.records.clock {
-            self.records.outputs.forget_expired(clock, keep);
+            self.records_mut().outputs.forget_expired(clock, keep);
         }
     }
 
@@ -390,7 +396,10 @@ impl State {
             .max();
         for (name, keyset) in &self.keysets {
             let (cas, pin) = (CaStates::of(keyset), pins.get(name));
-            let ledger = self.records.ledgers.entry(name.clone()).or_default();
+            let ledger = Arc::make_mut(&mut self.records)
+                .ledgers
+                .entry(name.clone())
+                .or_default();
             let known = pin
                 .map(|pin| &pin.cas)
                 .into_iter()

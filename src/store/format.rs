@@ -226,6 +226,8 @@ fn to_json(state: &State, storage: &Storage) -> Result<Wiped, serde_json::Error>
         encryption: storage.encryption.clone(),
     };
     let mut bytes = Wiped::new(format!("{{\"version\":{VERSION},\"state\":").into_bytes());
+    // Room for a usual state, so that the buffer seldom moves and leaves a copy behind.
+    bytes.reserve(state.leaves().count() * 2500);
     let start = bytes.len();
     serde_json::to_writer(&mut *bytes, &body)?;
     let checksum = Fingerprint::of(&bytes[start..]);

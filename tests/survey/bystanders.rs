@@ -168,3 +168,15 @@ fn the_systems_own_cas_are_passed_over() {
     assert_passed_over(&report, "Public.pem", "the system's own");
     assert!(report.expires() > Some(NOW));
 }
+
+#[test]
+fn source_code_that_quotes_the_first_line_of_a_block_is_passed_over() {
+    let node = Node::new();
+    node.write(
+        "opt/tool.py",
+        "START = '''\n-----BEGIN CERTIFICATE-----\n...\n'''\n",
+    );
+    let report = node.survey();
+    assert_findings(&report, &[]);
+    assert_says(&report, "tool.py");
+}
