@@ -85,9 +85,7 @@ impl Authority {
         let mut answer = self.verifier(options).check_trust();
         let findings = answer.findings().iter();
         let lapses = findings.filter(|finding| is_needed && finding.code() == Code::Expired);
-        let errors: Vec<Finding> = lapses
-            .map(|f| f.clone().with_severity(Severity::Error))
-            .collect();
+        let errors = Vec::from_iter(lapses.map(|f| f.clone().with_severity(Severity::Error)));
         answer.push_all(errors);
         answer
     }

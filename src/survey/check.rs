@@ -122,12 +122,8 @@ impl Survey {
         read_at: Option<OffsetDateTime>,
         add_live: impl FnOnce(&mut Report),
     ) -> Report {
-        self.judge(
-            inputs,
-            Forecast::new(inputs, self.options.now).as_ref(),
-            read_at,
-            add_live,
-        )
+        let forecast = Forecast::new(inputs, self.options.now);
+        self.judge(inputs, forecast.as_ref(), read_at, add_live)
     }
 
     fn judge(
@@ -155,18 +151,16 @@ impl Survey {
 
         let mut report = verdicts.report;
         if let Some(forecast) = forecast {
-            let replaced = forecast
-                .inputs(true)
-                .map(|inputs| self.judge(&inputs, None, None, leave_as_is));
+            let replaced = forecast.inputs(true);
+            let replaced = replaced.map(|inputs| self.judge(&inputs, None, None, leave_as_is));
             forecast.explain(&scan, &mut report, replaced);
         }
         add_live(&mut report);
         if !inputs.logs.is_empty() {
             let evidence = Evidence::new(&scan, &clusters, &report, read_at);
-            inputs
-                .logs
-                .iter()
-                .for_each(|log| evidence.judge(log, &mut report));
+            for log in &inputs.logs {
+                evidence.judge(log, &mut report);
+            }
         }
         if !report.findings().is_empty() {
             add_facts(inputs, &scan, &clusters, &mut report);
@@ -182,19 +176,15 @@ fn leave_as_is(_: &mut Report) {}
 fn add_facts(inputs: &Inputs, scan: &Scan<'_>, clusters: &[Cluster], report: &mut Report) {
     let uses = scan.uses();
     report.add_facts(uses.iter().flat_map(|used| {
-        let files = [&used.certificate, &used.key, &used.trust, &used.crl]
-            .into_iter()
-            .flatten();
-        let names = files
-            .filter_map(|each| Some(&*each.file.as_ref()?.name))
-            .chain([&*used.manifest]);
+        let names = used
+            .files()
+            .filter_map(|each| Some(&*each.file.as_ref()?.name));
+        let names = names.chain([&*used.manifest]);
         names.filter_map(|name| Some((name, used.member.as_deref()?)))
     }));
 
-    let members = clusters
-        .iter()
-        .flatten()
-        .filter(|member| member.version.is_none() && member.name != ".");
+    let members = clusters.iter().flatten();
+    let members = members.filter(|member| member.version.is_none() && member.name != ".");
     let members: HashMap<_, _> = members
         .map(|member| (&member.serving.group, &*member.name))
         .collect();
@@ -282,13 +272,11 @@ pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut
     }
     let loaded = scan.site.loaded();
     for (file, what) in &loaded {
-        let names = programs
-            .get(&**file)
-            .map(|names| list(&Vec::from_iter(names)));
-        report.add_understood(
-            file,
-            names.map_or((*what).to_owned(), |names| format!("{what}, for {names}")),
-        );
+        let what = match programs.get(&**file) {
+            Some(names) => format!("{what}, for {}", list(&Vec::from_iter(names))),
+            None => (*what).to_owned(),
+        };
+        report.add_understood(file, what);
     }
 
     let runs = scan.workloads.iter().flat_map(Workload::invocations);
@@ -303,24 +291,17 @@ pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut
         .collect();
     let servers = scan.servers();
     let urls = servers.iter().flat_map(|server| {
-        server
-            .run
-            .urls("advertise-client-urls")
-            .into_iter()
-            .map(|url| (url.authority(), &server.name))
+        let urls = server.run.urls("advertise-client-urls").into_iter();
+        urls.map(|url| (url.authority(), &server.name))
     });
     let members: HashMap<_, _> = urls.collect();
     for (origin, kind) in &scan.unknown_objects {
-        let message = origin.say(format_args!("this {kind} gives a client of etcd its files, and which host it dials is not known here"));
-        report.push(
-            Finding::warning(
-                Code::CannotJudge,
-                &origin.file,
-                message,
-                format!("check that etcd's certificate has that host; {JUDGE_ALONE}"),
-            )
-            .with_remedy(Remedy::NameHosts),
+        let message = format!(
+            "this {kind} gives a client of etcd its files, and which host it dials is not known here"
         );
+        let fix = format!("check that etcd's certificate has that host; {JUDGE_ALONE}");
+        let finding = origin.warning(Code::CannotJudge, message, &fix);
+        report.push(finding.with_remedy(Remedy::NameHosts));
     }
     let passed_over = inputs.passed_over().iter().chain(&scan.passed_over);
     for PassedOver { file, reason } in passed_over.filter(|each| !used.contains(&*each.file)) {
@@ -331,10 +312,8 @@ pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut
             let message = format!(
                 "it names {endpoint}, where the member {member} serves, in a form that is not known"
             );
-            report.push(
-                Finding::warning(Code::CannotJudge, file, message, JUDGE_ALONE)
-                    .with_remedy(Remedy::NameHosts),
-            );
+            let finding = Finding::warning(Code::CannotJudge, file, message, JUDGE_ALONE);
+            report.push(finding.with_remedy(Remedy::NameHosts));
         }
         if let Skip::NotUnderstood { is_named } = reason {
             let severity = if *is_named {
@@ -344,20 +323,13 @@ pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut
             };
             let message = "it seems to hold TLS settings for etcd or a client, in a form that is not known, so they were not judged";
             let fix = "give the unit, manifest or configuration file that is made from it, or judge its certificates one by one";
-            report.push(Finding::new(
-                severity,
-                Code::CannotJudge,
-                file,
-                message,
-                fix,
-            ));
+            let finding = Finding::new(severity, Code::CannotJudge, file, message, fix);
+            report.push(finding);
         }
     }
 
-    let unjudged = inputs
-        .entries()
-        .iter()
-        .filter(|entry| entry.has_nothing_to_judge());
+    let entries = inputs.entries().iter();
+    let unjudged = entries.filter(|entry| entry.has_nothing_to_judge());
     for entry in unjudged.filter(|entry| !used.contains(&*entry.name)) {
         account_for_unjudged(entry, report);
     }
@@ -366,12 +338,7 @@ pub(super) fn account_for_files(inputs: &Inputs, scan: &Scan<'_>, verdicts: &mut
         let (file, reason) = error.parts();
         if !scan.site.has_followed(Path::new(file)) {
             let fix = "mend it, run as a user who may read it, or name the other files alone";
-            report.push(Finding::error(
-                Code::Unreadable,
-                file,
-                format!("could not be read: {reason}"),
-                fix,
-            ));
+            report.push(unreadable(file, reason, fix));
         }
     }
 }
@@ -386,16 +353,15 @@ fn account_for_unjudged(entry: &Entry, report: &mut Report) {
         return report.add_passed_over(file, fault.to_string());
     }
     let (cause, fix) = fault.cause_and_fix();
-    let finding = Finding::error(
-        Code::Unreadable,
-        file,
-        format!("could not be read: {cause}"),
-        fix,
-    );
-    report.push(
-        fault
-            .remedies()
-            .into_iter()
-            .fold(finding, Finding::with_remedy),
-    );
+    let (finding, remedies) = (unreadable(file, cause, fix), fault.remedies());
+    report.push(remedies.into_iter().fold(finding, Finding::with_remedy));
+}
+
+pub(super) fn unreadable(
+    file: &str,
+    cause: impl std::fmt::Display,
+    fix: impl AsRef<str>,
+) -> Finding {
+    let message = format!("could not be read: {cause}");
+    Finding::error(Code::Unreadable, file, message, fix)
 }

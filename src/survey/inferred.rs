@@ -22,14 +22,11 @@ const BATCH: usize = 1024;
 /// Judges each leaf in the role that it seems to have. Gives the members found among them.
 pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Vec<Cluster> {
     for (stale, successor) in catalog.loose.stale_leaves(|leaf| verdicts.is_used(leaf)) {
-        catalog
-            .index
-            .set(stale)
-            .for_each(|file| verdicts.claim(file));
-        let reason = Skip::Replaced(successor.name.clone());
-        verdicts
-            .report
-            .add_passed_over(&stale.name, reason.to_string());
+        for file in catalog.index.set(stale) {
+            verdicts.claim(file);
+        }
+        let reason = Skip::Replaced(successor.name.clone()).to_string();
+        verdicts.report.add_passed_over(&stale.name, reason);
     }
 
     let leaves = catalog.loose.leaves.iter().copied();
@@ -41,11 +38,10 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
     let mut with_several_leaves: Vec<&str> = Vec::new();
     for batch in leaves.chunks(BATCH) {
         let answers = batch.par_iter().map(|leaf| {
-            let LooseLeaf {
-                role, key, trust, ..
-            } = catalog.loose.leaf(leaf);
-            let mut case = Case::new(leaf, role, trust.as_ref());
-            case.key = key.cloned();
+            let loose = catalog.loose.leaf(leaf);
+            let role = loose.role;
+            let mut case = Case::new(leaf, role, loose.trust.as_ref());
+            case.key = loose.key.cloned();
             case.crl = catalog.crl_for(leaf, case.trust.as_deref());
             case.gateway = role == Role::Server && has_gateway(leaf);
             let mut answer = case.judge(catalog.options);
@@ -86,16 +82,11 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
         }
     }
 
-    for leaf in lacking_keys
-        .into_iter()
-        .filter(|leaf| keyed.contains(&*leaf.group))
-    {
-        verdicts.report.push(Finding::warning(
-            Code::FileMissing,
-            &leaf.name,
-            "it has no key, though another leaf beside it has one",
-            "restore the key, unless it is kept on the node alone",
-        ));
+    lacking_keys.retain(|leaf| keyed.contains(&*leaf.group));
+    for leaf in lacking_keys {
+        let message = "it has no key, though another leaf beside it has one";
+        let fix = "restore the key, unless it is kept on the node alone";
+        verdicts.warn(Code::FileMissing, &leaf.name, message, fix);
     }
     if !leaves.is_empty() {
         verdicts.report.note(
@@ -116,11 +107,8 @@ pub(super) fn check_leaves(catalog: &Catalog<'_>, verdicts: &mut Verdicts) -> Ve
     // Where manifests give the peer leaves, the other leaves are not peers by default.
     peers.retain(|case| case.role == Role::Peer || !verdicts.has_judged_peer);
     // Some installers copy every member's pair to each node, where a setting names the node's own.
-    let configured = catalog
-        .loose
-        .leaves
-        .iter()
-        .filter(|leaf| verdicts.is_configured(leaf));
+    let all = catalog.loose.leaves.iter();
+    let configured = all.filter(|leaf| verdicts.is_configured(leaf));
     let settled: HashSet<&Group> = configured.map(|leaf| &*leaf.group).collect();
     peers.retain(|case| !verdicts.has_judged_peer || !settled.contains(&*case.leaf.group));
     members::sort(&peers, &mut verdicts.report)
@@ -133,7 +121,7 @@ fn check_assumed_trust(case: &Case, verdicts: &mut Verdicts) {
         None if matches!(*case.leaf.group, Group::Embedded { .. }) => {
             let message = format!("its CA {} is not among the inputs", issuer(case.chain()));
             let fix = "name the CA's file as well";
-            verdicts.report.push(Finding::warning(Code::CannotJudge, name, message, fix));
+verdicts.warn(Code::CannotJudge, name, message, fix);
         }
         None if !case.chain().is_empty() => {
             let issuer = issuer(case.chain());
@@ -169,27 +157,21 @@ fn among_too_many_cas(catalog: &Catalog<'_>, case: &Case) -> Option<Finding> {
          deployed with was not judged"
     );
     let fix = "give the manifest or unit that names its CA file";
-    Some(Finding::new(
-        severity,
-        Code::CannotJudge,
-        &leaf.name,
-        message,
-        fix,
-    ))
+    let finding = Finding::new(severity, Code::CannotJudge, &leaf.name, message, fix);
+    Some(finding)
 }
 
 fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&str]) {
-    let authorities = catalog
-        .loose
-        .authorities
-        .iter()
-        .filter_map(|a| a.file.as_ref());
+    let authorities = catalog.loose.authorities.iter();
+    let authorities = authorities.filter_map(|authority| authority.file.as_ref());
     let owners = authorities.chain(catalog.loose.leaves.iter().copied());
     let mut lone: Vec<&File> = catalog.inputs.entries().iter().collect();
     lone.retain(|file| !file.content.keys.is_empty() && !verdicts.is_used(file));
     lone.retain(|file| !matches!(*file.group, Group::Embedded { .. }));
     if !lone.is_empty() {
-        let paired = owners.filter_map(|owner| catalog.index.key_file_for(owner));
+        let paired = owners
+            .clone()
+            .filter_map(|owner| catalog.index.key_file_for(owner));
         let paired: HashSet<&str> = paired.map(|key| &*key.name).collect();
         lone.retain(|key| !paired.contains(&*key.name));
     }
@@ -197,13 +179,7 @@ fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&s
     if lone.is_empty() {
         return;
     }
-    let authorities = catalog
-        .loose
-        .authorities
-        .iter()
-        .filter_map(|a| a.file.as_ref());
-    let certificates = authorities.chain(catalog.loose.leaves.iter().copied());
-    let in_use: HashSet<&Group> = certificates.map(|file| &*file.group).collect();
+    let in_use: HashSet<&Group> = owners.map(|file| &*file.group).collect();
     let lacks_certificate = |key: &mut &File| {
         matches!(*key.group, Group::Folder(_))
             && in_use.contains(&*key.group)
@@ -212,27 +188,19 @@ fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&s
     };
     for key in lone.extract_if(.., lacks_certificate) {
         let message = "there is no certificate for this key, and etcd needs both";
-        verdicts.report.push(Finding::error(
-            Code::FileMissing,
-            &key.name,
-            message,
-            "restore or reissue the certificate",
-        ));
+        let fix = "restore or reissue the certificate";
+        let finding = Finding::error(Code::FileMissing, &key.name, message, fix);
+        verdicts.report.push(finding);
     }
 
     // Kubernetes signs service account tokens with a key that has no certificate.
     let is_suspect = |key: &File| !keyless.is_empty() && scan::stem(&key.file_name) != "sa";
     let (suspect, other): (Vec<&File>, Vec<&File>) = lone.iter().partition(|key| is_suspect(key));
     for key in suspect {
-        verdicts.report.push(Finding::warning(
-            Code::KeyMismatch,
-            &key.name,
-            format!(
-                "it fits no certificate here, and {} has no key",
-                list(keyless)
-            ),
-            "if they are meant as a pair, restore the right key or reissue the certificate",
-        ));
+        let keyless = list(keyless);
+        let message = format!("it fits no certificate here, and {keyless} has no key");
+        let fix = "if they are meant as a pair, restore the right key or reissue the certificate";
+        verdicts.warn(Code::KeyMismatch, &key.name, message, fix);
     }
     if !other.is_empty() {
         let names: Vec<&str> = other.iter().map(|key| &*key.name).collect();
@@ -257,60 +225,43 @@ fn has_gateway(entry: &Entry) -> bool {
 pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
     let now = catalog.options.now;
     let is_valid = |ca: &Certificate| ca.not_after() >= now;
-    let valid = catalog
-        .loose
-        .authorities
-        .iter()
-        .flat_map(|a| &a.certificates)
-        .filter(|ca| is_valid(ca));
-    let valid_names: HashSet<&str> = valid.filter_map(|ca| ca.subject().common_name()).collect();
-    let valid_files = catalog
-        .loose
-        .authorities
-        .iter()
-        .filter(|a| a.certificates.iter().any(is_valid));
-    let valid_places: HashSet<&Group> = valid_files
-        .filter_map(|a| Some(&*a.file.as_ref()?.group))
-        .collect();
-    for authority in &catalog.loose.authorities {
+    let (authorities, entries) = (&catalog.loose.authorities, catalog.inputs.entries());
+    let (mut valid_names, mut valid_places) = (HashSet::new(), HashSet::new());
+    for authority in authorities {
+        for ca in authority.certificates.iter().filter(|ca| is_valid(ca)) {
+            valid_names.extend(ca.subject().common_name());
+            valid_places.extend(authority.file.as_ref().map(|file| &*file.group));
+        }
+    }
+    for authority in authorities {
         let Some(file) = &authority.file else {
             continue;
         };
-        if let Some(key) = catalog
-            .index
-            .key_file_for(file)
-            .filter(|key| !verdicts.is_used(key))
-        {
+        let key = catalog.index.key_file_for(file);
+        if let Some(key) = key.filter(|key| !verdicts.is_used(key)) {
             check_ca_key(authority, file, key, verdicts);
         }
         if !verdicts.is_used(file) {
             // A CA that no leaf relies on has been superseded if a valid one lies beside it or has
             // its name, or if it is kept without its key among leaves that do not need it.
-            let mut names = authority
-                .certificates
-                .iter()
-                .filter_map(|ca| ca.subject().common_name());
+            let cas = authority.certificates.iter();
+            let mut names = cas.filter_map(|ca| ca.subject().common_name());
             let has_successor = valid_places.contains(&*file.group)
                 || names.any(|name| valid_names.contains(name))
-                || (!catalog.loose.leaves.is_empty() && catalog.index.key_file_for(file).is_none());
+                || (!catalog.loose.leaves.is_empty() && key.is_none());
             let answer = authority.check_alone(catalog.options, !has_successor);
             verdicts.report.merge(answer);
         }
     }
 
-    for crl in catalog.inputs.entries().iter().filter(|file| file.is_crl()) {
+    for crl in entries.iter().filter(|file| file.is_crl()) {
         if !verdicts.is_used(crl) {
-            verdicts
-                .report
-                .merge(CrlFile::read(crl).check_alone(catalog.options));
+            let answer = CrlFile::read(crl).check_alone(catalog.options);
+            verdicts.report.merge(answer);
         }
     }
 
-    let unused = catalog
-        .inputs
-        .entries()
-        .iter()
-        .filter(|file| !verdicts.is_configured(file));
+    let unused = entries.iter().filter(|file| !verdicts.is_configured(file));
     let swaps: Vec<_> = unused.filter_map(|file| swapped(catalog, file)).collect();
     verdicts.report.push_all(swaps);
 
@@ -318,18 +269,11 @@ pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
     let findings = report.findings().iter();
     let missing = findings.filter(|finding| finding.code() == Code::FileMissing);
     let reported: HashSet<_> = missing.map(|finding| finding.file().to_owned()).collect();
-    for secret in catalog
-        .inputs
-        .secrets()
-        .iter()
-        .filter(|secret| secret.is_tls())
-    {
-        for key in ["tls.crt", "tls.key"]
-            .into_iter()
-            .filter(|key| secret.get(key).is_none())
-        {
+    let secrets = catalog.inputs.secrets().iter();
+    for secret in secrets.filter(|secret| secret.is_tls()) {
+        for key in ["tls.crt", "tls.key"] {
             let file = Group::of_object(secret).name_of(key);
-            if !reported.contains(&file) {
+            if secret.get(key).is_none() && !reported.contains(&file) {
                 let message = "the API server refuses a kubernetes.io/tls Secret without this key";
                 report.push(Finding::error(Code::FileMissing, &file, message, "add it"));
             }
@@ -338,8 +282,7 @@ pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
     for keyset in catalog.inputs.keysets() {
         check_keyset(catalog, keyset, report);
     }
-    let files = catalog.inputs.entries().iter().chain(&verdicts.configured);
-
+    let files = entries.iter().chain(&verdicts.configured);
     for file in files.filter(|file| file.content.has_key()) {
         report.push_all(readable_key(&file.name, file.mode));
     }
@@ -348,15 +291,13 @@ pub(super) fn check(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
 /// The error for a certificate in its key's place, and the key in the certificate's.
 fn swapped(catalog: &Catalog<'_>, file: &File) -> Option<Finding> {
     let other = catalog.index.swapped_with(file)?;
-    let message = format!(
-        "the file holds the key, and {} holds the certificate",
-        file.name
-    );
+    let (name, fix) = (&file.name, "swap the two");
+    let message = format!("the file holds the key, and {name} holds the certificate");
     Some(Finding::error(
         Code::ForeignBlock,
         &other.name,
         message,
-        "swap the two",
+        fix,
     ))
 }
 
@@ -401,12 +342,7 @@ fn check_keyset(catalog: &Catalog<'_>, file: &KeysetFile, report: &mut Report) {
     };
 
     // Older generations matter only to the leaves that they signed.
-    let primary: Vec<Certificate> = keyset
-        .primary()
-        .certificate()
-        .into_iter()
-        .cloned()
-        .collect();
+    let primary = Vec::from_iter(keyset.primary().certificate().cloned());
     let signer = Authority::of_certificates(name, primary);
     report.merge(signer.check_alone(catalog.options, true));
     if let (Ok(ca), Some(key)) = (keyset.ca(), keyset.primary().private_key())
@@ -417,11 +353,8 @@ fn check_keyset(catalog: &Catalog<'_>, file: &KeysetFile, report: &mut Report) {
         let fix = "restore the keyset from the state store, or promote another generation";
         report.push(Finding::error(Code::KeyMismatch, name, message, fix));
     }
-    if keyset
-        .generations()
-        .iter()
-        .any(|each| each.has_private_key())
-    {
+    let mut generations = keyset.generations().iter();
+    if generations.any(|each| each.has_private_key()) {
         report.push_all(readable_key(name, file.mode));
     }
 }

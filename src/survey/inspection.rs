@@ -1,6 +1,6 @@
 //! Describes files without judging them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 
 use rayon::prelude::*;
@@ -277,14 +277,11 @@ impl CertificateRow {
 
 impl WorkloadRow {
     fn new(workload: &Workload) -> Self {
-        let runs = workload.invocations();
-        let mut programs: Vec<String> = runs.map(|run| run.title()).collect();
-        programs.sort();
-        programs.dedup();
+        let programs = BTreeSet::from_iter(workload.invocations().map(|run| run.title()));
         Self {
             file: workload.file.clone(),
             name: workload.name.clone(),
-            programs,
+            programs: Vec::from_iter(programs),
         }
     }
 }
@@ -294,11 +291,8 @@ fn certificate_file<'a>(index: &Index<'a>, entry: &Entry, key: &'a PublicKey) ->
     let is_owner = |certificate: &Certificate| certificate.public_key() == key;
     let mut named = index.set(entry);
     let named = named.find(|file| file.content.certificates.iter().any(is_owner));
-    let any = || Some(index.owners_of(key).next()?.name());
-    named
-        .map(|file| &*file.name)
-        .or_else(any)
-        .map(str::to_owned)
+    let any = || Some(index.owners_of(key).next()?.name().to_owned());
+    named.map(|file| file.name.clone()).or_else(any)
 }
 
 // An inspection for people: a table of what each file holds, the chains as a tree, then the sum.
@@ -324,10 +318,8 @@ impl fmt::Display for Inspection {
         }
         page.gap();
         if !self.passed_over.is_empty() {
-            page.say(format_args!(
-                "passed over: {}",
-                page.list(&self.passed_over)
-            ))?;
+            let files = page.list(&self.passed_over);
+            page.say(format_args!("passed over: {files}"))?;
         }
         page.gap();
         self.write_tree(page)?;

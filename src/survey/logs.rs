@@ -5,7 +5,7 @@ use time::{Duration, OffsetDateTime};
 use super::members::{Cluster, Member};
 use crate::error::Remedy;
 use crate::report::{About, Code, Finding, Report, Severity};
-use crate::scan::{Event, Log, Scan, Side};
+use crate::scan::{Event, Log, Scan, Side, Workload};
 use crate::text::list_some;
 use crate::value::{Host, Url};
 
@@ -36,14 +36,9 @@ impl<'a> Evidence<'a> {
         read_at: Option<OffsetDateTime>,
     ) -> Self {
         let members = Vec::from_iter(clusters.iter().flatten());
-        let runs = scan
-            .workloads
-            .iter()
-            .flat_map(|workload| workload.invocations());
-        let urls = runs.flat_map(|run| {
-            run.initial_cluster()
-                .filter_map(|(_, url)| url.parse::<Url>().ok())
-        });
+        let runs = scan.workloads.iter().flat_map(Workload::invocations);
+        let listed = runs.flat_map(|run| run.initial_cluster());
+        let urls = listed.filter_map(|(_, url)| url.parse::<Url>().ok());
         let mut peers = Vec::from_iter(urls.map(|url| url.host().clone()));
         let leaves = members.iter().filter_map(|member| member.leaf());
         peers.extend(leaves.flat_map(|leaf| leaf.hosts()));
@@ -102,10 +97,9 @@ impl<'a> Evidence<'a> {
                 let fix = format!(
                     "reissue it with the IP address {address}, or make the member call from an address that it names"
                 );
-                report.push(
-                    Finding::error(Code::PeerRejected, &owner.caller().name, message, fix)
-                        .at_hosts([address.into()]),
-                );
+                let finding =
+                    Finding::error(Code::PeerRejected, &owner.caller().name, message, fix);
+                report.push(finding.at_hosts([address.into()]));
             } else if event.symptom.about != About::Network
                 || (log.is_excerpt && self.read_at.is_none())
             {
@@ -121,18 +115,10 @@ impl<'a> Evidence<'a> {
         let has_true_times = self.read_at.is_some() || self.written.iter().any(|at| *at <= time);
         // A handshake that met a damaged file may be logged just after that file was mended.
         let is_own = self.read_at.is_some() && event.symptom.about == About::OurFiles;
-        let lag = if is_own {
-            Duration::SECOND
-        } else {
-            Duration::ZERO
-        };
+        let lag = Duration::seconds(is_own.into());
         let is_rewritten = has_true_times && self.written.iter().any(|at| *at + lag > time);
         // Whoever pastes a line means it, and its zone is not known.
-        let slack = if log.is_excerpt {
-            Duration::DAY
-        } else {
-            Duration::ZERO
-        };
+        let slack = Duration::days(log.is_excerpt.into());
         let age = if self.is_of_member(event) {
             PEER_FAULT_AGE
         } else {

@@ -225,21 +225,16 @@ impl<'a> Rejections<'a> {
                 known.contains(&(cause.code(), cause.file()))
             };
             let by_judge = self.0.iter().filter(|other| other.judge.name == judge.name);
-            let rejects_all = by_judge
-                .filter(|other| other.cause.is_about_issuer())
-                .count()
-                + 1
-                == members;
+            let for_issuer = by_judge.filter(|other| other.cause.is_about_issuer());
+            let rejects_all = for_issuer.count() + 1 == members;
             let file = if cause.is_about_issuer() && rejects_all && members > 2 {
                 trust_name(judge)
             } else {
                 cause.file()
             };
             if !is_reported {
-                causes
-                    .entry((file, cause.code().to_string()))
-                    .or_default()
-                    .push(rejection);
+                let key = (file, cause.code().to_string());
+                causes.entry(key).or_default().push(rejection);
             }
         }
 
@@ -289,15 +284,10 @@ pub(super) fn check_reach(members: &[Member], report: &mut Report) {
             .note("the peer leaves name only loopback, so the members must share a machine");
     }
     for member in local {
-        report.push(Finding::warning(
-            Code::HostNotCovered,
-            &member.serving.name,
-            format!(
-                "it names only loopback, so members on other machines reject {}",
-                member.name
-            ),
-            "reissue it with the address or name that the member advertises",
-        ));
+        let (name, file) = (&member.name, &member.serving.name);
+        let message = format!("it names only loopback, so members on other machines reject {name}");
+        let fix = "reissue it with the address or name that the member advertises";
+        report.push(Finding::warning(Code::HostNotCovered, file, message, fix));
     }
 }
 
@@ -322,10 +312,8 @@ pub(super) fn copied_from<'a>(member: &Member, members: &'a [Member]) -> Option<
     let hosts = leaf.hosts();
     let remote = || hosts.iter().filter(|host| !host.is_loopback());
     let addresses = remote().filter_map(Host::ip).count();
-    let names = remote()
-        .filter_map(Host::dns)
-        .filter(|name| name.contains('.'))
-        .count();
+    let names = remote().filter_map(Host::dns);
+    let names = names.filter(|name| name.contains('.')).count();
     let is_short = (1..sharers.len()).contains(&addresses.max(names));
     let owner = owner.or(sharers.first().copied())?;
     let is_copy = is_short && !hosts.iter().any(Host::is_wildcard) && owner.name != member.name;
@@ -353,12 +341,8 @@ pub(super) fn check_copies(members: &[Member], report: &mut Report) {
                 "{name} has the same certificate as {}, which works only if it names them both",
                 twin.name
             );
-            report.push(Finding::warning(
-                Code::SharedCertificate,
-                file,
-                message,
-                fix,
-            ));
+            let finding = Finding::warning(Code::SharedCertificate, file, message, fix);
+            report.push(finding);
         }
     }
 }

@@ -25,11 +25,9 @@ pub(super) fn is_candidate(case: &Case) -> bool {
             && case.gateway
     };
     let is_called_peer = scan::has_word(&stem, &["peer"]);
+    let is_peers = |leaf| case.role == Role::Peer || is_called_peer || serves_all(leaf);
     !matches!(*case.leaf.group, Group::Embedded { .. })
-        && case
-            .chain()
-            .first()
-            .is_some_and(|leaf| case.role == Role::Peer || is_called_peer || serves_all(leaf))
+        && case.chain().first().is_some_and(is_peers)
 }
 
 /// Sorts the holders of `candidates` into clusters.
@@ -47,12 +45,12 @@ pub(super) fn sort(candidates: &[Case], report: &mut Report) -> Vec<Cluster> {
     if let Some(first) = unclear.first()
         && holders.len() > 1
     {
-        report.push(Finding::warning(
-            Code::CannotJudge,
-            *first,
-            format!("several leaves could be the peer leaf beside {}, so they were not compared as members", list(&unclear)),
-            "name each member's peer leaf, key and CA file alone, or give its manifest",
-        ));
+        let message = format!(
+            "several leaves could be the peer leaf beside {}, so they were not compared as members",
+            list(&unclear)
+        );
+        let fix = "name each member's peer leaf, key and CA file alone, or give its manifest";
+        report.push(Finding::warning(Code::CannotJudge, first, message, fix));
     }
 
     let fingerprint = |(case, _): &Side<'_>| case.chain().first().map(Certificate::fingerprint);
@@ -65,13 +63,7 @@ pub(super) fn sort(candidates: &[Case], report: &mut Report) -> Vec<Cluster> {
 
 /// The member's own among the candidates of one folder or Secret.
 fn side<'a>(cases: &[&'a Case]) -> Option<Side<'a>> {
-    let having = |role: Role| -> Vec<&'a Case> {
-        cases
-            .iter()
-            .copied()
-            .filter(|case| case.role == role)
-            .collect()
-    };
+    let having = |role| Vec::from_iter(cases.iter().copied().filter(|case| case.role == role));
     // Where every node has every pair, `node2` uses `etcd2.pem`.
     let digits = |name: &str| -> String { name.chars().filter(char::is_ascii_digit).collect() };
     let is_own = |case: &&Case| {
@@ -79,11 +71,8 @@ fn side<'a>(cases: &[&'a Case]) -> Option<Side<'a>> {
         let mut numbers = case.leaf.group.path().into_iter().rev().map(digits);
         !number.is_empty() && numbers.find(|digits| !digits.is_empty()) == Some(number)
     };
-    match (
-        &*having(Role::Peer),
-        &*having(Role::Server),
-        &*having(Role::Client),
-    ) {
+    let [peers, servers, clients] = [Role::Peer, Role::Server, Role::Client].map(having);
+    match (&*peers, &*servers, &*clients) {
         ([peer], ..) => Some((peer, None)),
         ([], [serving], dialling) => Some((serving, dialling.first().copied())),
         (peers, ..) => Some((peers.iter().copied().find(is_own)?, None)),
@@ -91,10 +80,7 @@ fn side<'a>(cases: &[&'a Case]) -> Option<Side<'a>> {
 }
 
 fn of_folders(sides: &[Side<'_>]) -> Vec<Cluster> {
-    let paths: Vec<Vec<&str>> = sides
-        .iter()
-        .map(|(case, _)| case.leaf.group.path())
-        .collect();
+    let paths = Vec::from_iter(sides.iter().map(|(case, _)| case.leaf.group.path()));
     let places = places(&paths);
     let names: HashSet<&String> = places.iter().map(|(_, name)| name).collect();
     // The same name twice means that the outputs of several specs lie side by side.
@@ -103,20 +89,16 @@ fn of_folders(sides: &[Side<'_>]) -> Vec<Cluster> {
     let mut clusters: BTreeMap<(&str, String), Cluster> = BTreeMap::new();
     for ((case, dialling), (scope, name)) in sides.iter().zip(&places) {
         let kind = match case.role {
-            Role::Peer => case
-                .chain()
-                .first()
-                .and_then(kops_cluster)
-                .unwrap_or_default()
-                .to_owned(),
+            Role::Peer => {
+                let cluster = case.chain().first().and_then(kops_cluster);
+                cluster.unwrap_or_default().to_owned()
+            }
             // A leaf that is not called a peer's is compared only with its namesakes.
             _ => scan::pattern(&case.leaf.file_name),
         };
         let scope = if has_twins { scope } else { "" };
-        clusters
-            .entry((scope, kind))
-            .or_default()
-            .push(Member::of_files(name, case, *dialling));
+        let cluster = clusters.entry((scope, kind)).or_default();
+        cluster.push(Member::of_files(name, case, *dialling));
     }
     clusters.into_values().collect()
 }
@@ -130,9 +112,8 @@ fn of_secrets(sides: &[Side<'_>]) -> Vec<Cluster> {
             namespace, name, ..
         } = &*case.leaf.group
         {
-            let cluster = clusters
-                .entry((namespace, scan::pattern(name)))
-                .or_default();
+            let key = (namespace, scan::pattern(name));
+            let cluster = clusters.entry(key).or_default();
             if seen.insert((namespace, name)) {
                 cluster.push(Member::of_files(name, case, *dialling));
             }
@@ -273,10 +254,8 @@ impl Allowed {
                 (*name).clone()
             }
         };
-        let (setting, names) = (
-            &self.setting,
-            list(&Vec::from_iter(names.iter().map(quoted))),
-        );
+        let setting = &self.setting;
+        let names = list(&Vec::from_iter(names.iter().map(quoted)));
         let message = if self.hosts.is_empty() {
             format!("its common name is `{common_name}`, and {setting} allows only {names}")
         } else {
@@ -285,11 +264,7 @@ impl Allowed {
         let fix = format!(
             "reissue it with an allowed name, or add its name to {setting}, which takes a list from etcd 3.5.15 on"
         );
-        Some(Finding::error(
-            Code::NameNotAllowed,
-            &file.name,
-            message,
-            fix,
-        ))
+        let finding = Finding::error(Code::NameNotAllowed, &file.name, message, fix);
+        Some(finding)
     }
 }

@@ -8,7 +8,7 @@ use super::catalog::{Case, Catalog};
 use super::check::list;
 use crate::report::{Code, Finding, Report, Severity};
 use crate::scan::CANDIDATES;
-use crate::scan::{Authority, Entry, File, mentions_etcd};
+use crate::scan::{Authority, Entry, File, Origin, mentions_etcd};
 use crate::value::Host;
 use crate::x509::Fingerprint;
 use crate::x509::{Certificate, Role};
@@ -56,20 +56,30 @@ struct Orphan {
     finding: Finding,
 }
 
+// Findings whose message starts with the line that they are about.
+impl Origin {
+    pub(super) fn error(&self, code: Code, message: String, fix: &str) -> Finding {
+        Finding::error(code, &self.file, self.say(message), fix)
+    }
+
+    pub(super) fn warning(&self, code: Code, message: String, fix: &str) -> Finding {
+        Finding::warning(code, &self.file, self.say(message), fix)
+    }
+}
+
 impl Verdicts {
+    pub(super) fn warn(&mut self, code: Code, file: &str, message: &str, fix: &str) {
+        self.report.push(Finding::warning(code, file, message, fix));
+    }
+
     /// Takes a case with its answer. `user` is the setting or program that the case stands for.
     pub(super) fn add(&mut self, case: &Case, mut answer: Report, user: Option<&str>) {
         let trust = case.trust.as_ref().and_then(|trust| trust.file.as_ref());
-        let files = [
-            Some(&case.leaf),
-            case.key.as_ref(),
-            case.crl.as_ref().map(|crl| &crl.file),
-            trust,
-        ];
-        files
-            .into_iter()
-            .flatten()
-            .for_each(|file| self.claim(file));
+        let crl = case.crl.as_ref().map(|crl| &crl.file);
+        let files = [Some(&case.leaf), case.key.as_ref(), crl, trust];
+        for file in files.into_iter().flatten() {
+            self.claim(file);
+        }
 
         self.has_judged_peer |= user.is_some() && case.role == Role::Peer;
         let findings = answer.findings().to_vec();
@@ -78,10 +88,8 @@ impl Verdicts {
             self.report.merge(answer);
         }
 
-        let is_orphan =
-            |f: &Finding| matches!(f.code(), Code::UnknownIssuer | Code::IssuerKeyDiffers);
         if let Some(trust) = &case.trust {
-            if findings.iter().any(is_orphan) {
+            if findings.iter().any(Finding::is_about_issuer) {
                 self.doubted.insert(trust.name.clone());
             } else {
                 self.vouched
@@ -98,11 +106,10 @@ impl Verdicts {
         }
         for finding in findings {
             match user {
-                _ if is_orphan(&finding) => self.add_orphan(case, finding),
+                _ if finding.is_about_issuer() => self.add_orphan(case, finding),
                 Some(user) if BY_USE.contains(&finding.code()) => {
-                    let finding = finding
-                        .clone()
-                        .with_message(format!("{user}: {}", finding.message()));
+                    let message = format!("{user}: {}", finding.message());
+                    let finding = finding.with_message(message);
                     match finding.code() {
                         Code::HostNotCovered => self.add_uncovered(case, finding),
                         _ => self.report.push(finding),
@@ -161,16 +168,12 @@ impl Verdicts {
             let mut seen = HashSet::new();
             let missing = Vec::from_iter(missing.iter().filter(|host| seen.insert(*host)).cloned());
             let further: Vec<String> = missing.iter().skip(1).map(Host::to_string).collect();
-            let finding = finding.at_hosts(missing);
-            self.report.push(if further.is_empty() {
-                finding
-            } else {
-                finding.clone().with_message(format!(
-                    "{}; it also lacks {}",
-                    finding.message(),
-                    list(&further)
-                ))
-            });
+            let mut finding = finding.at_hosts(missing);
+            if !further.is_empty() {
+                let message = format!("{}; it also lacks {}", finding.message(), list(&further));
+                finding = finding.with_message(message);
+            }
+            self.report.push(finding);
         }
 
         let orphans = std::mem::take(&mut self.orphans);
@@ -190,13 +193,8 @@ impl Verdicts {
             causes.entry(cause).or_default().push(orphan);
         }
         // A CA file that a manifest names and that is missing explains the leaves with no CA.
-        let mut codes = self
-            .report
-            .findings()
-            .iter()
-            .map(|f| (f.severity(), f.code()));
-        let is_explained =
-            codes.any(|found| found == (Severity::Error, Code::FileMissing)) && self.lacks_trust;
+        let is_missing = |each: &Finding| each.is_error() && each.code() == Code::FileMissing;
+        let is_explained = self.lacks_trust && self.report.findings().iter().any(is_missing);
         causes.retain(|_, orphans| {
             !is_explained || orphans.iter().any(|orphan| orphan.trust.is_some())
         });
@@ -209,11 +207,8 @@ impl Verdicts {
                         files.iter().filter(|file| **file != trust.name).count()
                     })
                 };
-                trust
-                    .certificates
-                    .iter()
-                    .find(|ca| others(ca) >= 2)
-                    .map(|ca| ca.subject().to_string())
+                let ca = trust.certificates.iter().find(|ca| others(ca) >= 2)?;
+                Some(ca.subject().to_string())
             };
             let cas: Option<Vec<_>> = orphans
                 .iter()
@@ -223,9 +218,8 @@ impl Verdicts {
                 && self.vouched.iter().all(|(_, other)| *other != issuer)
             {
                 for (orphan, ca) in orphans.iter().zip(cas) {
-                    self.report.push(orphan.finding.clone().with_fix(format!(
-                        "reissue it from the CA {ca} that the other members use"
-                    )));
+                    let fix = format!("reissue it from the CA {ca} that the other members use");
+                    self.report.push(orphan.finding.clone().with_fix(fix));
                 }
                 continue;
             }
@@ -238,9 +232,8 @@ impl Verdicts {
                 self.report.push(orphan.finding.clone());
                 continue;
             }
-            if let Some(finding) = common_cause(&issuer, holder, &orphans) {
-                self.report.push(finding);
-            }
+            self.report
+                .push_all(common_cause(&issuer, holder, &orphans));
         }
 
         // That the gateway cannot use a leaf says nothing new if a probe cannot either.
@@ -285,12 +278,8 @@ fn common_cause(issuer: &str, holder: Option<&str>, orphans: &[&Orphan]) -> Opti
         (is_remade, orphan.trust.is_some(), *count)
     };
     let (_, main) = blamed.values().rev().copied().max_by_key(rank)?;
-    let ends_in_root = main
-        .leaf
-        .content
-        .certificates
-        .last()
-        .is_some_and(Certificate::is_self_issued);
+    let (file, chain) = (&main.leaf.name, &main.leaf.content.certificates);
+    let ends_in_root = chain.last().is_some_and(Certificate::is_self_issued);
     if leaves.len() == 1 && holder.is_none() && !ends_in_root {
         return Some(main.finding.clone());
     }
@@ -299,21 +288,12 @@ fn common_cause(issuer: &str, holder: Option<&str>, orphans: &[&Orphan]) -> Opti
     if let (None, Some(holder)) = (&main.trust, holder) {
         let message =
             format!("there is no CA file beside {signed}, as another member has in {holder}");
-        return Some(Finding::error(
-            Code::FileMissing,
-            &main.leaf.name,
-            message,
-            "copy that file there",
-        ));
+        let fix = "copy that file there";
+        return Some(Finding::error(Code::FileMissing, file, message, fix));
     }
     let Some(trust) = &main.trust else {
         let message = format!("no CA among the inputs is {issuer}, which signed {signed}");
-        return Some(Finding::error(
-            code,
-            &main.leaf.name,
-            message,
-            main.finding.fix(),
-        ));
+        return Some(Finding::error(code, file, message, main.finding.fix()));
     };
     let message = match code {
         Code::IssuerKeyDiffers => {
@@ -325,20 +305,14 @@ fn common_cause(issuer: &str, holder: Option<&str>, orphans: &[&Orphan]) -> Opti
         Code::IssuerKeyDiffers => "the CA was remade: ",
         _ => "",
     };
-    let source = holder
-        .map(|file| format!(" (it is in {file})"))
-        .unwrap_or_default();
+    let source = holder.map_or(String::new(), |file| format!(" (it is in {file})"));
     let fix = format!(
         "{cause}add the CA that signed them{source} to {}, or reissue them from the CA that is there",
         trust.name
     );
     // A file of the same name in the same folder is another node's, and cannot be pointed at.
-    let is_other_file = |holder: &&str| {
-        !holder
-            .rsplit('/')
-            .take(2)
-            .eq(trust.name.rsplit('/').take(2))
-    };
+    let own_end = || trust.name.rsplit('/').take(2);
+    let is_other_file = |holder: &&str| holder.rsplit('/').take(2).ne(own_end());
     let fix = match (&trust.setting, holder.filter(is_other_file)) {
         (Some(setting), Some(holder)) => format!("point {setting} at {holder}, which has that CA"),
         _ => fix,
@@ -360,28 +334,19 @@ pub(super) fn soften_foreign(catalog: &Catalog<'_>, verdicts: &mut Verdicts) {
         return;
     };
     let mut foreign: HashSet<&str> = foreign.iter().map(|entry| &*entry.name).collect();
-    let unread = catalog
-        .inputs
-        .unreadable()
-        .iter()
-        .map(|error| error.parts().0);
+    let errors = catalog.inputs.unreadable().iter();
+    let unread = errors.map(|error| error.parts().0);
     foreign.extend(unread.filter(|file| is_system_file(file)));
 
     let is_foreign = |finding: &Finding| {
         finding.code() != Code::PeerRejected && foreign.contains(finding.file())
     };
     let report = &mut verdicts.report;
-    let mut of_system: Vec<_> = foreign
-        .iter()
-        .copied()
-        .filter(|file| is_system_file(file))
-        .collect();
+    let mut of_system = Vec::from_iter(foreign.iter().copied());
+    of_system.retain(|file| is_system_file(file));
     of_system.sort_unstable();
     report.pass_over_checked(&of_system, "part of the system's own certificates");
-    report.retain(|finding| {
-        !is_foreign(finding)
-            || (finding.severity() == Severity::Error && !is_system_file(finding.file()))
-    });
+    report.retain(|each| !is_foreign(each) || (each.is_error() && !is_system_file(each.file())));
     report.amend(|finding| {
         if !is_foreign(&finding) {
             return finding;

@@ -36,25 +36,19 @@ pub(super) fn check(
             } else {
                 accounts.ids(user)
             };
-            let file = OnDisk {
-                storage,
-                path,
-                root: root.as_deref(),
-            };
-            let (blocked, permissions) = file.obstacle(&ids, *folders)?;
+            let root = root.as_deref();
+            let (blocked, permissions) = obstacle(storage, path, root, &ids, *folders)?;
 
             // A copy that was made without its owners shows root, or whoever made it, on every file.
-            let is_certain = file
-                .root
-                .is_some_and(|root| root == Path::new("/") || root.starts_with("/proc"))
-                || (file.root.is_some() && (permissions.owner != 0 || !accounts.passwd.is_empty()));
+            let has_owners = permissions.owner != 0 || !accounts.passwd.is_empty();
+            let is_certain = root.is_some_and(|root| {
+                root == Path::new("/") || root.starts_with("/proc") || has_owners
+            });
             let (severity, doubt) = if is_certain && ids.user.is_some() {
                 (Severity::Error, "")
             } else {
-                (
-                    Severity::Warning,
-                    ", if the node has the same owner and mode as this copy",
-                )
+                let doubt = ", if the node has the same owner and mode as this copy";
+                (Severity::Warning, doubt)
             };
             let Permissions { mode, owner, group } = permissions;
             let (verb, name) = if blocked == path {
@@ -76,13 +70,8 @@ pub(super) fn check(
                 "give it to {0}, or let a group that {0} is in {verb} it",
                 user.name
             );
-            Some(Finding::new(
-                severity,
-                Code::PermissionDenied,
-                name,
-                message,
-                fix,
-            ))
+            let finding = Finding::new(severity, Code::PermissionDenied, name, message, fix);
+            Some(finding)
         }
     }
 }
@@ -97,50 +86,36 @@ fn in_volume(mode: u32, user: &User, program: &str) -> Option<Finding> {
     if user.has_fs_group || Ids::in_container(user).may(READ, permissions) {
         return None;
     }
-    Some(Finding::error(
-        Code::PermissionDenied,
-        &user.origin.file,
-        format!(
-            "{program} runs as user {} with no fsGroup, and cannot read the files that are mounted for root with mode {mode:04o}",
-            user.name
-        ),
-        format!(
-            "set fsGroup: {} in the pod's securityContext",
-            user.group.as_ref().unwrap_or(&user.name)
-        ),
-    ))
+    let (name, file) = (&user.name, &user.origin.file);
+    let message = format!(
+        "{program} runs as user {name} with no fsGroup, and cannot read the files that are mounted for root with mode {mode:04o}"
+    );
+    let group = user.group.as_ref().unwrap_or(name);
+    let fix = format!("set fsGroup: {group} in the pod's securityContext");
+    Some(Finding::error(Code::PermissionDenied, file, message, fix))
 }
 
-struct OnDisk<'a> {
-    storage: &'a Storage<'a>,
-    path: &'a Path,
-    root: Option<&'a Path>,
-}
-
-impl<'a> OnDisk<'a> {
-    /// The file, or one of the `folders` above it, that keeps the process out.
-    fn obstacle(&self, ids: &Ids, folders: usize) -> Option<(&'a Path, Permissions)> {
-        if self.storage.has_lost_owner(self.path, self.root) {
-            return None;
-        }
-        let above = self.path.ancestors().skip(1);
-        let above: Vec<_> = above
-            .take_while(|each| self.root.is_some_and(|root| *each != root))
-            .collect();
-        let top = above.last().and_then(|top| self.storage.permissions(top));
-        let has_folder_modes = top.is_some_and(|top| top.mode & SEARCH != 0);
-        let folders = above
-            .into_iter()
-            .take(if has_folder_modes { folders } else { 0 });
-        let mut steps = folders
-            .rev()
-            .map(|each| (each, SEARCH))
-            .chain([(self.path, READ)]);
-        steps.find_map(|(path, access)| {
-            let permissions = self.storage.permissions(path)?;
-            (!ids.may(access, permissions)).then_some((path, permissions))
-        })
+/// The file at `path`, or one of the `folders` above it, that keeps the process out.
+fn obstacle<'p>(
+    storage: &Storage<'_>,
+    path: &'p Path,
+    root: Option<&Path>,
+    ids: &Ids,
+    folders: usize,
+) -> Option<(&'p Path, Permissions)> {
+    if storage.has_lost_owner(path, root) {
+        return None;
     }
+    let above = path.ancestors().skip(1);
+    let mut above = Vec::from_iter(above.take_while(|each| root.is_some_and(|root| *each != root)));
+    let top = above.last().and_then(|top| storage.permissions(top));
+    let has_folder_modes = top.is_some_and(|top| top.mode & SEARCH != 0);
+    above.truncate(if has_folder_modes { folders } else { 0 });
+    let folders = above.into_iter().rev().map(|each| (each, SEARCH));
+    folders.chain([(path, READ)]).find_map(|(path, access)| {
+        let permissions = storage.permissions(path)?;
+        (!ids.may(access, permissions)).then_some((path, permissions))
+    })
 }
 
 fn number_of(user: &User) -> Option<u32> {
@@ -201,9 +176,7 @@ impl Accounts {
 
     fn ids(&self, user: &User) -> Ids {
         let number = |table: &str, name: &str, column: usize| {
-            let mut rows = table
-                .lines()
-                .map(|line| line.split(':').collect::<Vec<_>>());
+            let mut rows = table.lines().map(|line| Vec::from_iter(line.split(':')));
             let row = rows.find(|row| row.first() == Some(&name) || row.get(2) == Some(&name))?;
             row.get(column)?.parse().ok()
         };
@@ -214,20 +187,13 @@ impl Accounts {
         };
         let listed = self.group.lines().filter_map(|line| {
             let (id, members) = line.splitn(3, ':').nth(2)?.split_once(':')?;
-            members
-                .split(',')
-                .any(|member| member.trim() == user.name)
-                .then(|| id.parse().ok())
+            let is_member = members.split(',').any(|member| member.trim() == user.name);
+            is_member.then(|| id.parse().ok())
         });
+        let others = user.other_groups.iter().map(of_group);
         Ids {
             user: number_of(user).or_else(|| number(&self.passwd, &user.name, 2)),
-            groups: user
-                .other_groups
-                .iter()
-                .map(of_group)
-                .chain(listed)
-                .chain([own])
-                .collect(),
+            groups: others.chain(listed).chain([own]).collect(),
         }
     }
 }

@@ -61,9 +61,8 @@ pub(super) fn check<'a>(
     }
     if !unknown.is_empty() {
         let (title, urls) = (&client.title, list(&unknown));
-        verdicts.report.note(format!(
-            "{title} dials {urls}, which no manifest here serves"
-        ));
+        let note = format!("{title} dials {urls}, which no manifest here serves");
+        verdicts.report.note(note);
     }
 }
 
@@ -90,10 +89,8 @@ struct Client<'p, 'a> {
 impl Client<'_, '_> {
     /// Its files may be set in a place that was not read, so only what no file can mend is an error.
     fn check_bare_endpoint(&self, url: &Url, target: &Listener<'_>, verdicts: &mut Verdicts) {
-        let has_scheme = self
-            .settings
-            .endpoints_setting
-            .is_some_and(|setting| setting.text().contains("://"));
+        let setting = self.settings.endpoints_setting;
+        let has_scheme = setting.is_some_and(|setting| setting.text().contains("://"));
         if (has_scheme && !self.check_scheme(url, target, verdicts))
             || !target.sockets_for(url).any(|socket| socket.tls)
         {
@@ -107,17 +104,13 @@ impl Client<'_, '_> {
         } else {
             "a CA"
         };
+        let (title, address) = (&self.title, url.authority());
         let message = format!(
-            "{} dials {}, where {} takes {needs}, and no setting for that was found",
-            self.title,
-            url.authority(),
-            target.title()
+            "{title} dials {address}, where {target} takes {needs}, and no setting for that was found"
         );
         let fix = "give it those if it has none, or else judge its certificates one by one";
-        verdicts.report.push(
-            Finding::warning(Code::CannotJudge, &origin.file, origin.say(message), fix)
-                .with_remedy(Remedy::NameHosts),
-        );
+        let finding = origin.warning(Code::CannotJudge, message, fix);
+        verdicts.report.push(finding.with_remedy(Remedy::NameHosts));
     }
 
     /// Whether both sides speak TLS, or both do not.
@@ -127,21 +120,15 @@ impl Client<'_, '_> {
             return true;
         }
         let speaks = if url.is_tls() { "plain HTTP" } else { "TLS" };
-        let message = format!(
-            "{} dials {url}, where {} speaks {speaks}",
-            self.title,
-            target.title()
-        );
+        let message = format!("{} dials {url}, where {target} speaks {speaks}", self.title);
         self.refuse(message, "use the same scheme on both sides", verdicts);
         false
     }
 
     /// etcd's client for Go takes TLS or none from its first endpoint, for all of them.
     fn check_mixed_schemes(&self, verdicts: &mut Verdicts) {
-        let count = self
-            .settings
-            .endpoints_setting
-            .map_or(0, |setting| setting.items().count());
+        let setting = self.settings.endpoints_setting;
+        let count = setting.map_or(0, |setting| setting.items().count());
         let endpoints = self.settings.endpoints.iter().take(count);
         let mut urls = endpoints.filter_map(|text| text.parse::<Url>().ok());
         if self.settings.api == Api::Grpc
@@ -170,12 +157,9 @@ impl Client<'_, '_> {
         if served.is_empty() || served.contains(&Traffic::All) || served.contains(&needed) {
             return true;
         }
-        let message = format!(
-            "{} speaks {needed} to {url}, where {} serves only {}",
-            self.title,
-            target.title(),
-            served[0]
-        );
+        let (title, served) = (&self.title, served[0]);
+        let message =
+            format!("{title} speaks {needed} to {url}, where {target} serves only {served}");
         let is_split = needed == Traffic::Http && target.run.is_given("listen-client-http-urls");
         let setting = target.run.spelling(if is_split {
             "listen-client-http-urls"
@@ -200,11 +184,8 @@ impl Client<'_, '_> {
         let Some(member) = listeners.iter().find(is_its_peer_url) else {
             return false;
         };
-        let message = format!(
-            "{} dials {url}, which is the peer port of {}",
-            self.title,
-            member.title()
-        );
+        let title = &self.title;
+        let message = format!("{title} dials {url}, which is the peer port of {member}");
         self.refuse(message, "dial one of its advertised client URLs", verdicts);
         true
     }
@@ -213,28 +194,21 @@ impl Client<'_, '_> {
         if !self.settings.verifies_server {
             return;
         }
+        let (title, trust_name) = (&self.title, &self.settings.trust_name);
         let port = target.run.port(Side::Client);
         if port.has_auto_tls && port.serving.certificate.is_none() {
             let message = format!(
-                "{} verifies its server, and with auto-tls {} signs a certificate for itself",
-                self.title,
-                target.title()
+                "{title} verifies its server, and with auto-tls {target} signs a certificate for itself"
             );
-            return self.refuse(
-                message,
-                "give etcd a certificate from the CA that its clients trust",
-                verdicts,
-            );
+            let fix = "give etcd a certificate from the CA that its clients trust";
+            return self.refuse(message, fix, verdicts);
         }
         let Some(server) = &target.certificate else {
             return verdicts.report.push_all(self.distrusts_signer(target));
         };
 
-        let (title, trust_name) = (&self.title, &self.settings.trust_name);
-        let expected = self
-            .settings
-            .server_name
-            .and_then(|name| name.text().parse().ok());
+        let expected = self.settings.server_name;
+        let expected = expected.and_then(|name| name.text().parse().ok());
         let mut case = Case::new(&server.leaf, Role::Server, self.trust.as_ref());
         case.hosts = vec![expected.unwrap_or_else(|| url.host().clone())];
         case.leaf_setting.clone_from(&server.leaf_setting);
@@ -250,33 +224,24 @@ impl Client<'_, '_> {
             let message = format!(
                 "{title} dials {url}, and compares even an address with the DNS names of etcd's certificate"
             );
-            self.refuse(
-                message,
-                &format!(
-                    "set {} to one of those names, or dial one",
-                    self.process.run.spelling("tls.sni")
-                ),
-                verdicts,
-            );
+            let sni = self.process.run.spelling("tls.sni");
+            let fix = format!("set {sni} to one of those names, or dial one");
+            self.refuse(message, &fix, verdicts);
         }
         if oddities.is_some_and(|client| client.trusts_only_with_pair)
             && self.settings.trust.is_some()
             && self.identity.is_none()
         {
             let [certificate, key] = &self.settings.identity.names;
-            self.refuse(
-                format!("{title} ignores {trust_name} unless it has a certificate and a key too"),
-                &format!("give {certificate} and {key}"),
-                verdicts,
-            );
+            let message =
+                format!("{title} ignores {trust_name} unless it has a certificate and a key too");
+            self.refuse(message, &format!("give {certificate} and {key}"), verdicts);
         }
         if self.settings.trust.is_none() {
-            verdicts.report.push(Finding::warning(
-                Code::CannotJudge,
-                &self.process.run.origin.file,
-                format!("with no {trust_name}, {title} trusts only the system's CAs"),
-                format!("give etcd's CA with {trust_name}"),
-            ));
+            let file = &self.process.run.origin.file;
+            let message = format!("with no {trust_name}, {title} trusts only the system's CAs");
+            let fix = format!("give etcd's CA with {trust_name}");
+            verdicts.warn(Code::CannotJudge, file, &message, &fix);
         }
     }
 
@@ -306,10 +271,7 @@ impl Client<'_, '_> {
             _ if self.settings.api != Api::Gateway => {}
             Gateway::Open => {}
             Gateway::Off(cause, fix) => {
-                let message = format!(
-                    "{title} needs the JSON gateway, which {} {cause}",
-                    target.title()
-                );
+                let message = format!("{title} needs the JSON gateway, which {target} {cause}");
                 self.refuse(message, fix, verdicts);
             }
             Gateway::DialsWith(own) => {
@@ -326,11 +288,8 @@ impl Client<'_, '_> {
     fn check_identity(&self, target: &Listener<'_>, verdicts: &mut Verdicts) -> bool {
         let pair = &self.settings.identity;
         if target.demands_certificate && pair.certificate.or(pair.key).is_none() {
-            let message = format!(
-                "{} shows no certificate, and {} demands one",
-                self.title,
-                target.title()
-            );
+            let title = &self.title;
+            let message = format!("{title} shows no certificate, and {target} demands one");
             let [certificate, key] = &pair.names;
             self.refuse(message, &format!("give {certificate} and {key}"), verdicts);
         }
@@ -340,16 +299,10 @@ impl Client<'_, '_> {
         case.trust.clone_from(&target.trust);
         case.crl.clone_from(&target.crl);
         // Whether the proxy takes its own certificate depends on its own release.
-        let is_old_proxy =
-            case.role == Role::ProxyClient && self.process.run.release().is_before(4, 0);
-        case.version = Some(
-            if is_old_proxy {
-                self.process.run
-            } else {
-                target.run
-            }
-            .release(),
-        );
+        let own = self.process.run;
+        let is_old_proxy = case.role == Role::ProxyClient && own.release().is_before(4, 0);
+        let judge = if is_old_proxy { own } else { target.run };
+        case.version = Some(judge.release());
         self.judge_identity(&case, verdicts);
         verdicts.report.push_all(target.allowed.refusal(&case.leaf));
         true
@@ -360,24 +313,19 @@ impl Client<'_, '_> {
     fn check_alone(&self, verdicts: &mut Verdicts) {
         let Some(mut case) = self.identity.clone() else {
             if let (Some(trust), None) = (&self.trust, self.settings.identity.certificate) {
-                verdicts
-                    .report
-                    .merge(trust.check_alone(&self.process.options, true));
+                let answer = trust.check_alone(&self.process.options, true);
+                verdicts.report.merge(answer);
             }
             return;
         };
         case.trust = server_trust(self.process, &case, self.trust.as_ref(), verdicts);
         let chain = &case.leaf.content.certificates;
         if self.trust.is_some() && case.trust.take_if(|ca| !ca.is_named_by(chain)).is_some() {
-            verdicts.report.push(Finding::warning(
-                Code::CannotJudge,
-                &case.leaf.name,
-                format!(
-                    "its CA is not in {}, and whether etcd trusts it is not known here",
-                    self.settings.trust_name
-                ),
-                "give etcd's manifest and files as well",
-            ));
+            let name = &self.settings.trust_name;
+            let message =
+                format!("its CA is not in {name}, and whether etcd trusts it is not known here");
+            let fix = "give etcd's manifest and files as well";
+            verdicts.warn(Code::CannotJudge, &case.leaf.name, &message, fix);
         }
         self.judge_identity(&case, verdicts);
     }
@@ -389,9 +337,8 @@ impl Client<'_, '_> {
 
     fn refuse(&self, message: String, fix: &str, verdicts: &mut Verdicts) {
         let setting = self.settings.endpoints_setting;
-        verdicts
-            .report
-            .push(self.process.refusal(setting, message, fix));
+        let finding = self.process.refusal(setting, message, fix);
+        verdicts.report.push(finding);
     }
 }
 
@@ -401,16 +348,13 @@ fn targets<'l, 'a>(
     url: &Url,
     listeners: &'l [Listener<'a>],
 ) -> Vec<&'l Listener<'a>> {
-    let on_port = || {
-        listeners
-            .iter()
-            .filter(|each| each.sockets_for(url).next().is_some())
-    };
+    let has_port = |each: &&Listener<'_>| each.sockets_for(url).next().is_some();
+    let on_port = || listeners.iter().filter(has_port);
     if !url.host().is_loopback() {
-        let mut named: Vec<_> = listeners
+        let named = listeners
             .iter()
-            .filter(|each| each.is_named_by(url, caller))
-            .collect();
+            .filter(|each| each.is_named_by(url, caller));
+        let mut named = Vec::from_iter(named);
         if named.is_empty() {
             named.extend(on_port().find(|each| each.has_address(url.host())));
         }
@@ -451,28 +395,21 @@ pub(super) fn check_probes(pod: &Pod, listeners: &[Listener<'_>], verdicts: &mut
             let cause = missed(probe, &listener.sockets, is_on_node)
                 .or_else(|| refusal(probe, &listener.sockets, listener.demands_certificate))
                 .or_else(|| refusal(probe, &peer_sockets, peers_need_certificate));
-            verdicts
-                .report
-                .push_all(cause.map(|cause| finding(probe, cause)));
+            if let Some(cause) = cause {
+                verdicts.report.push(finding(probe, cause));
+            }
         }
     }
 }
 
 /// Why the probe arrives at none of `sockets`, though one has its port.
 fn missed(probe: &NetworkProbe, sockets: &[Socket], is_on_node: bool) -> Option<&'static str> {
-    let on_port = Vec::from_iter(
-        sockets
-            .iter()
-            .filter(|socket| socket.port == Some(probe.port)),
-    );
-    if on_port.is_empty() {
+    let is_reached = |socket: &Socket| socket.is_at(probe.port, probe.is_loopback);
+    if sockets.iter().all(|socket| socket.port != Some(probe.port)) {
         None
     } else if probe.is_loopback && !is_on_node {
         Some("it looks for on the node's loopback, and not on the pod's")
-    } else if on_port
-        .iter()
-        .any(|socket| socket.is_at(probe.port, probe.is_loopback))
-    {
+    } else if sockets.iter().any(is_reached) {
         None
     } else if probe.is_loopback {
         Some("is not open on loopback")
@@ -487,15 +424,9 @@ fn refusal(
     sockets: &[Socket],
     demands_certificate: bool,
 ) -> Option<&'static str> {
-    let reached = || {
-        sockets
-            .iter()
-            .filter(|socket| socket.is_at(probe.port, probe.is_loopback))
-    };
-    let (has_tls, has_plain) = (
-        reached().any(|each| each.tls),
-        reached().any(|each| !each.tls),
-    );
+    let is_reached = |socket: &&Socket| socket.is_at(probe.port, probe.is_loopback);
+    let reached = || sockets.iter().filter(is_reached);
+    let [has_tls, has_plain] = [true, false].map(|tls| reached().any(|each| each.tls == tls));
     let serves_only = |kinds: &[Traffic]| {
         (has_tls || has_plain) && reached().all(|each| kinds.contains(&each.traffic))
     };
@@ -525,17 +456,9 @@ fn finding(probe: &NetworkProbe, cause: &str) -> Finding {
         HookKind::PreStop => (Severity::Warning, "the hook fails"),
         _ => (Severity::Error, "the kubelet kills the container"),
     };
-    let NetworkProbe {
-        hook, port, origin, ..
-    } = probe;
-    Finding::new(
-        severity,
-        Code::BadSetting,
-        &origin.file,
-        format!(
-            "line {}: the {hook} dials port {port}, which {cause}, so {effect}",
-            origin.line
-        ),
-        "probe /health over HTTP on a port in --listen-metrics-urls, such as http://0.0.0.0:2381",
-    )
+    let (hook, port, line) = (probe.hook, probe.port, probe.origin.line);
+    let message = format!("line {line}: the {hook} dials port {port}, which {cause}, so {effect}");
+    let fix =
+        "probe /health over HTTP on a port in --listen-metrics-urls, such as http://0.0.0.0:2381";
+    Finding::new(severity, Code::BadSetting, &probe.origin.file, message, fix)
 }

@@ -18,12 +18,9 @@ pub(super) fn report(
 }
 
 fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -> Finding {
-    let bad = |severity, message: String, fix: &str| {
-        let message = origin.say(message);
-        Finding::new(severity, Code::BadSetting, &origin.file, message, fix)
-    };
-    let error = |message, fix: &str| bad(Severity::Error, message, fix);
-    let warning = |message, fix: &str| bad(Severity::Warning, message, fix);
+    let error = |message, fix: &str| origin.error(Code::BadSetting, message, fix);
+    let warning = |message, fix: &str| origin.warning(Code::BadSetting, message, fix);
+    let owner = &workload.name;
     let exits = |cause: String, fix: &str| error(format!("{program} exits, since {cause}"), fix);
     match kind {
         FaultKind::Stray(word) if word == "\\" => exits(
@@ -35,9 +32,12 @@ fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -
             "write each flag and its value as one argument, --flag=value",
         ),
         FaultKind::UnknownFlag { flag, fix } => exits(format!("it has no flag `{flag}`"), fix),
-        FaultKind::NoValue(flag) => exits(format!("{flag} has no value"), "give it one, or remove it"),
+        FaultKind::NoValue(flag) => {
+            exits(format!("{flag} has no value"), "give it one, or remove it")
+        }
         FaultKind::Later(since, kind) => {
-            let later = finding(&kind.clone().at(origin), &format!("from {since} on, {program}"), workload);
+            let program = format!("from {since} on, {program}");
+            let later = finding(&kind.clone().at(origin), &program, workload);
             later.with_severity(Severity::Warning)
         }
         FaultKind::NotBoolean(name) => exits(
@@ -49,7 +49,9 @@ fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -
             exits(cause, &fix)
         }
         FaultKind::DiscardedByAutoTls { setting, by } => warning(
-            format!("etcd ignores {setting} and accepts any caller, since {by} replaces that port's TLS settings"),
+            format!(
+                "etcd ignores {setting} and accepts any caller, since {by} replaces that port's TLS settings"
+            ),
             &format!("give the port a certificate and a key, and remove {by}"),
         ),
         FaultKind::Padded(name) => exits(
@@ -74,29 +76,38 @@ fn finding(Fault { kind, origin }: &Fault, program: &str, workload: &Workload) -
             format!("nothing replaces `{reference}` in {setting}, so {program} gets it as it is"),
             "write the value out, or use the syntax for variables that this file has",
         ),
-        FaultKind::Unset { setting, name } => error(format!("{program} takes {setting} from {name}, which {} does not set", workload.name), &format!("add {name} to the container's `env`")),
-FaultKind::LostFlag(flag) => error(
-            format!("systemd drops this line, so {program} runs without {flag} and the flags after it"),
+        FaultKind::Unset { setting, name } => error(
+            format!("{program} takes {setting} from {name}, which {owner} does not set"),
+            &format!("add {name} to the container's `env`"),
+        ),
+        FaultKind::LostFlag(flag) => error(
+            format!(
+                "systemd drops this line, so {program} runs without {flag} and the flags after it"
+            ),
             "end the line before it, and each but the last of the command, with a backslash",
         ),
         FaultKind::Refused { by, cause, fix } => {
             let what = if *by == "systemd" { "unit" } else { "project" };
             error(format!("{by} refuses the {what}, since {cause}"), fix)
         }
-        FaultKind::IgnoredBySystemd { what, cause, fix } => warning(format!("systemd ignores {what}, {cause}"), fix),
+        FaultKind::IgnoredBySystemd { what, cause, fix } => {
+            warning(format!("systemd ignores {what}, {cause}"), fix)
+        }
         FaultKind::LacksKey(name) => Finding::error(
             Code::FileMissing,
             name,
-            format!("there is no such key, and the kubelet does not start {} without it ({origin})", workload.name),
+            format!(
+                "there is no such key, and the kubelet does not start {owner} without it ({origin})"
+            ),
             "add the key, or take it out of the pod",
         ),
-        FaultKind::Unmodelled(setting) => Finding::warning(
-            Code::CannotJudge,
-            &origin.file,
-            origin.say(format_args!("`{setting}` could bear on TLS, and its effect is not known here")),
-            "correct it if it is misspelt, or else judge the running member",
-        )
-        .with_remedy(Remedy::Doctor),
+        FaultKind::Unmodelled(setting) => {
+            let message =
+                format!("`{setting}` could bear on TLS, and its effect is not known here");
+            let fix = "correct it if it is misspelt, or else judge the running member";
+            let finding = origin.warning(Code::CannotJudge, message, fix);
+            finding.with_remedy(Remedy::Doctor)
+        }
         FaultKind::UnknownVariable { name, meant } => warning(
             format!("etcd has no variable {name}, and ignores it"),
             &format!("rename it to {meant}"),
@@ -109,7 +120,9 @@ FaultKind::LostFlag(flag) => error(
             },
         ),
         FaultKind::Overridden { setting, by } => warning(
-            format!("etcd ignores {setting} and all its other flags and variables, since it is given {by}, which has no TLS settings"),
+            format!(
+                "etcd ignores {setting} and all its other flags and variables, since it is given {by}, which has no TLS settings"
+            ),
             "move the settings into that file",
         ),
         FaultKind::NotLoaded(file) => Finding::warning(
@@ -119,29 +132,37 @@ FaultKind::LostFlag(flag) => error(
             "load that file, with EnvironmentFile= or --config-file, or remove it",
         ),
         FaultKind::EmptyInProbe(name) => warning(
-            format!("the kubelet replaces $({name}) with nothing in {program}, since the variable has a valueFrom"),
+            format!(
+                "the kubelet replaces $({name}) with nothing in {program}, since the variable has a valueFrom"
+            ),
             &format!("run the probe with `sh -c`, and write ${{{name}}}"),
         ),
-        FaultKind::HealthCheckWithoutCa => warning(
-            "without ETCD_TRUSTED_CA_FILE, Bitnami's health check has no CA: depending on the image, it \
-             fails on a private CA and keeps the pod unready, or verifies nothing".to_owned(),
-            "probe a plain HTTP metrics port instead, or set ETCD_TRUSTED_CA_FILE if every client has a \
-             certificate, since etcd then demands one",
-        ),
-        FaultKind::Unopened { setting, path, cause } => process::finding(cause, origin, setting, path),
+        FaultKind::HealthCheckWithoutCa => {
+            let message = "without ETCD_TRUSTED_CA_FILE, Bitnami's health check has no CA: depending on the image, it \
+                fails on a private CA and keeps the pod unready, or verifies nothing";
+            let fix = "probe a plain HTTP metrics port instead, or set ETCD_TRUSTED_CA_FILE if every client has a \
+                certificate, since etcd then demands one";
+            warning(message.to_owned(), fix)
+        }
+        FaultKind::Unopened {
+            setting,
+            path,
+            cause,
+        } => process::finding(cause, origin, setting, path),
         FaultKind::TooManyReplicas { replicas, limit } => Finding::error(
             Code::CannotJudge,
             &origin.file,
-            format!("{} has {replicas} replicas, and only the first {limit} were judged", workload.name),
+            format!("{owner} has {replicas} replicas, and only the first {limit} were judged"),
             "judge the others from a copy of the manifest with fewer replicas and a later spec.ordinals.start",
         ),
-        FaultKind::Opaque => Finding::warning(
-            Code::CannotJudge,
-            &origin.file,
-            format!("{program} in {} gets settings from a script, a file or a variable that cannot be read here", workload.name),
-            "give that file as well, or judge the running member",
-        )
-        .with_remedy(Remedy::Doctor),
+        FaultKind::Opaque => {
+            let message = format!(
+                "{program} in {owner} gets settings from a script, a file or a variable that cannot be read here"
+            );
+            let fix = "give that file as well, or judge the running member";
+            let finding = Finding::warning(Code::CannotJudge, &origin.file, message, fix);
+            finding.with_remedy(Remedy::Doctor)
+        }
     }
 }
 
@@ -150,11 +171,8 @@ pub(super) fn bad_value(setting: &str, BadValue { text, reason }: &BadValue) -> 
     const URL_FORM: &str = "write it as https://HOST:PORT, with an IPv6 address in brackets";
     let (fault, fix) = match reason {
         Reason::EmptyItem => {
-            let cause = format!("{setting} has an empty item");
-            return (
-                cause,
-                "remove the comma that is too many, or the whole setting".to_owned(),
-            );
+            let fix = "remove the comma that is too many, or the whole setting";
+            return (format!("{setting} has an empty item"), fix.to_owned());
         }
         Reason::NotOneOf(words) | Reason::WrongKind(words) => {
             return (format!("{setting} is `{text}`"), format!("write {words}"));

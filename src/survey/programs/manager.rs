@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::ports::{Gateway, Listener, Socket, Traffic, check_plaintext_clients, plaintext_peers};
 use super::process::Process;
+use super::rules::{check_ciphers, has_conflicting_versions};
 use crate::report::{Code, Finding};
 use crate::scan::{Authority, File, Side};
 use crate::survey::members::Allowed;
@@ -14,23 +15,16 @@ const PKI_DIR: &str = "/etc/kubernetes/pki/etcd-manager";
 
 /// Gives the client port of the etcd that it starts, if the CA for that port is at hand.
 pub(super) fn check<'a>(manager: &Process<'a>, verdicts: &mut Verdicts) -> Option<Listener<'a>> {
-    let is_on = |flag: &str| manager.run.switch(flag) == Some(true);
-    if is_on("etcd-insecure")
-        || manager
-            .run
-            .list("peer-urls")
-            .any(|url| url.starts_with("http://"))
-    {
-        verdicts
-            .report
-            .push(plaintext_peers(manager.place.workload, &manager.run.origin));
+    let (run, options) = (manager.run, manager.place.catalog.options);
+    let is_on = |flag: &str| run.switch(flag) == Some(true);
+    if is_on("etcd-insecure") || run.list("peer-urls").any(|url| url.starts_with("http://")) {
+        let finding = plaintext_peers(manager.place.workload, &run.origin);
+        verdicts.report.push(finding);
     }
 
-    check_plaintext_clients(manager.run, verdicts);
-    verdicts
-        .report
-        .push_all(super::rules::has_conflicting_versions(manager));
-    let folder = manager.run.get("pki-dir").unwrap_or(PKI_DIR);
+    check_plaintext_clients(run, verdicts);
+    verdicts.report.push_all(has_conflicting_versions(manager));
+    let folder = run.get("pki-dir").unwrap_or(PKI_DIR);
     let cas = [
         ("etcd-manager-ca", "insecure"),
         ("etcd-peers-ca", "etcd-insecure"),
@@ -45,15 +39,12 @@ pub(super) fn check<'a>(manager: &Process<'a>, verdicts: &mut Verdicts) -> Optio
         };
 
         let authority = Authority::of_file(&bundle);
-        verdicts
-            .report
-            .merge(authority.check_alone(manager.place.catalog.options, true));
+        verdicts.report.merge(authority.check_alone(options, true));
         let fault = key.as_ref().and_then(|key| check_key(key, &bundle));
         if ca == "etcd-clients-ca" && fault.is_none() {
             // The leaves that it issues have RSA keys, as its CAs must.
-            verdicts
-                .report
-                .push_all(super::rules::check_ciphers(manager, &bundle, Side::Client));
+            let ciphers = check_ciphers(manager, &bundle, Side::Client);
+            verdicts.report.push_all(ciphers);
             listener = Some(client_port(manager, authority, key.as_ref()));
         }
         verdicts.report.push_all(fault);
@@ -71,17 +62,12 @@ fn client_port<'a>(
     let mut cas = trust.certificates.iter();
     let signer = key.and_then(|key| cas.find(|ca| ca.public_key() == key.public_key()));
     // These URLs are advertised, and etcd listens at their ports on every address.
+    let split = manager.run.setting("listen-client-http-urls");
+    let traffic = split.map_or(Traffic::All, |_| Traffic::Grpc);
     let sockets = manager.run.setting("client-urls").into_iter();
     let sockets = sockets.flat_map(Socket::of_setting).map(|socket| Socket {
         host: None,
-        ..socket
-    });
-    let split = manager
-        .run
-        .setting("listen-client-http-urls")
-        .map_or(Traffic::All, |_| Traffic::Grpc);
-    let sockets = sockets.map(|socket| Socket {
-        traffic: split,
+        traffic,
         ..socket
     });
     let others =
@@ -106,12 +92,9 @@ fn check_key(key: &File, bundle: &File) -> Option<Finding> {
         "restore the key of the keyset's primary, which `kops update cluster` puts on new nodes";
     let (code, message, fix) = match key.content.keys.first() {
         None => {
-            let fault = key
-                .content
-                .key_fault
-                .as_ref()
-                .unwrap_or(&KeyError::NotFound);
-            (Code::KeyUnusable, fault.to_string(), fix)
+            let fault = key.content.key_fault.as_ref();
+            let message = fault.unwrap_or(&KeyError::NotFound).to_string();
+            (Code::KeyUnusable, message, fix)
         }
         Some(first) if first.public_key().rsa_bits().is_none() => (
             Code::KeyUnusable,

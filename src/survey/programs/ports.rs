@@ -1,5 +1,6 @@
 //! The ports on which etcd and its proxy listen.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::process::{Place, Process};
@@ -125,19 +126,18 @@ impl Socket {
     }
 }
 
-impl Listener<'_> {
-    /// Such as `etcd in cp-1`.
-    pub(super) fn title(&self) -> String {
-        format!("{} in {}", self.run.program, self.place.workload.name)
+/// Such as `etcd in cp-1`.
+impl fmt::Display for Listener<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.run.program, self.place.workload.name)
     }
+}
 
+impl Listener<'_> {
     /// Whether it is known by `host` to its peers, or has that address in its certificate.
     pub(super) fn has_address(&self, host: &Host) -> bool {
         let for_peers = self.run.urls("initial-advertise-peer-urls");
-        let leaf = self
-            .certificate
-            .as_ref()
-            .and_then(|case| case.chain().first());
+        let leaf = self.certificate.iter().flat_map(Case::chain).next();
         for_peers.iter().any(|url| url.host() == host)
             || (host.ip().is_some() && leaf.is_some_and(|leaf| leaf.covers(host)))
     }
@@ -218,74 +218,53 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
     // The metrics port has the client port's certificate and CAs.
     sockets.extend(Socket::only_for(run, Traffic::Metrics));
 
-    let trust = etcd.trust(Job::Serves(Side::Client), verdicts);
-    let crl = etcd.crl(Job::Serves(Side::Client), verdicts);
+    let (serves, dials) = (Job::Serves(Side::Client), Job::DialsFrom(Side::Client));
+    let trust = etcd.trust(serves, verdicts);
+    let crl = etcd.crl(serves, verdicts);
     let allowed = Allowed::of_port(&port, run.release());
-    let mut server = etcd.identity(
-        Job::Serves(Side::Client),
-        &port.serving,
-        Role::Server,
-        verdicts,
-    );
-    let mut caller = etcd.identity(
-        Job::DialsFrom(Side::Client),
-        &port.outgoing,
-        Role::Client,
-        verdicts,
-    );
+    let mut server = etcd.identity(serves, &port.serving, Role::Server, verdicts);
+    let mut caller = etcd.identity(dials, &port.outgoing, Role::Client, verdicts);
     let demands_certificate = port.demands_certificate();
     if demands_certificate && port.trust.is_none() {
-        verdicts.report.push(Finding::warning(
-            Code::CannotJudge,
-            &etcd.origin(port.client_cert_auth).file,
-            format!("etcd demands certificates and has no {}, so it trusts the system's CAs for clients", port.trust_name),
-            format!("give the clients' CA with {}", port.trust_name),
-        ));
+        let (name, file) = (&port.trust_name, &etcd.origin(port.client_cert_auth).file);
+        let message = format!(
+            "etcd demands certificates and has no {name}, so it trusts the system's CAs for clients"
+        );
+        let fix = format!("give the clients' CA with {name}");
+        verdicts.warn(Code::CannotJudge, file, &message, &fix);
     }
 
     let gateway_fault = gateway_fault(run);
     let has_gateway = gateway_fault.is_none();
     if let Some(case) = &mut server {
-        verdicts
-            .report
-            .push_all(rules::check_ciphers(etcd, &case.leaf, Side::Client));
+        let ciphers = rules::check_ciphers(etcd, &case.leaf, Side::Client);
+        verdicts.report.push_all(ciphers);
         case.gateway = has_gateway && demands_certificate && caller.is_none();
         case.hosts = tls_hosts(&advertised);
         let is_unusable = |url: &&Url| {
+            let is_named = |leaf: &Certificate| leaf.covers(url.host());
             url.is_tls()
                 && url.host().is_unspecified()
-                && !case
-                    .chain()
-                    .first()
-                    .is_some_and(|leaf| leaf.covers(url.host()))
+                && !case.chain().first().is_some_and(is_named)
         };
         if let Some(url) = advertised.iter().find(is_unusable) {
             let message = format!(
                 "etcd advertises {url}, which its certificate does not name, so a client that dials what the member list gives fails"
             );
-            verdicts.report.push(
-                etcd.refusal(
-                    port.advertise,
-                    message,
-                    "advertise a host that the certificate names",
-                )
-                .with_severity(Severity::Warning),
-            );
+            let fix = "advertise a host that the certificate names";
+            let origin = etcd.origin(port.advertise);
+            verdicts
+                .report
+                .push(origin.warning(Code::BadSetting, message, fix));
         }
         case.trust = server_trust(etcd, case, trust.as_ref(), verdicts);
-        etcd.judge(
-            case,
-            &format!("as etcd's {}", port.serving.names[0]),
-            verdicts,
-        );
+        let user = format!("as etcd's {}", port.serving.names[0]);
+        etcd.judge(case, &user, verdicts);
     }
     if let Some(case) = &mut caller {
         case.trust.clone_from(&trust);
-        etcd.judge(
-            case,
-            &format!("as etcd's {}", port.outgoing.names[0]),
-            verdicts,
-        );
+        let user = format!("as etcd's {}", port.outgoing.names[0]);
+        etcd.judge(case, &user, verdicts);
     }
 
     Listener {
@@ -307,20 +286,15 @@ pub(super) fn check_client_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts)
 }
 
 pub(super) fn check_plaintext_clients(run: &Invocation, verdicts: &mut Verdicts) {
-    for setting in [
-        run.setting("listen-client-urls"),
-        run.setting("listen-client-http-urls"),
-    ]
-    .into_iter()
-    .flatten()
-    {
+    let settings = ["listen-client-urls", "listen-client-http-urls"].map(|flag| run.setting(flag));
+    for setting in settings.into_iter().flatten() {
         if Socket::of_setting(setting).any(|socket| !socket.tls && !socket.is_loopback()) {
-            verdicts.report.push(Finding::warning(
-                Code::PlaintextClients,
-                &setting.origin.file,
-                format!("with {}, etcd serves clients over plain HTTP beyond loopback, where no TLS setting applies", setting.name),
-                "use https in it and in the advertised URLs, once the clients have etcd's CA",
-            ));
+            let (name, file) = (&setting.name, &setting.origin.file);
+            let message = format!(
+                "with {name}, etcd serves clients over plain HTTP beyond loopback, where no TLS setting applies"
+            );
+            let fix = "use https in it and in the advertised URLs, once the clients have etcd's CA";
+            verdicts.warn(Code::PlaintextClients, file, &message, fix);
         }
     }
 }
@@ -330,20 +304,14 @@ fn gateway_fault(run: &Invocation) -> Option<Gateway> {
     // Before 3.5, the default that the flag has does not reach a configuration file.
     let is_default = !run.is_from_config_file() || !run.release().is_before(5, 0);
     if !run.switch("enable-grpc-gateway").unwrap_or(is_default) {
-        return Some(Gateway::Off(
-            "has turned off".to_owned(),
-            "set enable-grpc-gateway to true for etcd",
-        ));
+        let fix = "set enable-grpc-gateway to true for etcd";
+        return Some(Gateway::Off("has turned off".to_owned(), fix));
     }
     // The gateway applies the list to etcd's own certificate, with no verified chain to look in.
-    let allowed = port
-        .allowed_hosts
-        .or(port.allowed_common_names)
-        .filter(|_| port.serving.certificate.is_some())?;
-    Some(Gateway::Off(
-        format!("breaks with {}", allowed.name),
-        "remove that setting, or use a client that speaks gRPC",
-    ))
+    port.serving.certificate?;
+    let allowed = port.allowed_hosts.or(port.allowed_common_names)?;
+    let fix = "remove that setting, or use a client that speaks gRPC";
+    Some(Gateway::Off(format!("breaks with {}", allowed.name), fix))
 }
 
 /// What the clients of a server leaf trust. That is mostly the CA that it trusts for them.
@@ -358,30 +326,29 @@ pub(super) fn server_trust(
         let found = catalog.loose.trust_for(&case.leaf, case.role);
         if found.is_none() {
             let name = &case.leaf.name;
-            verdicts.report.note(format!(
-                "no CA was found for {name}, so its issuer was not judged"
-            ));
+            let note = format!("no CA was found for {name}, so its issuer was not judged");
+            verdicts.report.note(note);
         }
         return found;
     };
 
     let mut beside = catalog.loose.beside(&case.leaf).iter();
-    let own = if trust.is_named_by(case.chain()) {
-        None
-    } else {
-        beside.find(|each| each.signs(case.chain()))
-    };
-    let Some(own) = own else {
+    if trust.is_named_by(case.chain()) {
+        return Some(trust.clone());
+    }
+    let Some(own) = beside.find(|each| each.signs(case.chain())) else {
         return Some(trust.clone());
     };
     if case.gateway {
         let setting = trust.setting.as_ref().unwrap_or(&trust.name);
-        verdicts.report.push(Finding::warning(
-            Code::UnknownIssuer,
-            &case.leaf.name,
-            format!("its CA is in {} and not in {}, so the JSON gateway cannot dial etcd with it", own.name, trust.name),
-            format!("if the clients are from that CA too, point {setting} at {}; else give the gateway a --client-cert-file", own.name),
-        ));
+        let (own, trust) = (&own.name, &trust.name);
+        let message = format!(
+            "its CA is in {own} and not in {trust}, so the JSON gateway cannot dial etcd with it"
+        );
+        let fix = format!(
+            "if the clients are from that CA too, point {setting} at {own}; else give the gateway a --client-cert-file"
+        );
+        verdicts.warn(Code::UnknownIssuer, &case.leaf.name, &message, &fix);
     }
     Some(own.clone())
 }
@@ -407,40 +374,29 @@ pub(super) fn check_peer_port<'a>(etcd: &Process<'a>, verdicts: &mut Verdicts) -
     let is_remote = |url: &Url| !url.is_tls() && !url.host().is_loopback();
     if sockets.iter().any(|each| !each.tls && !each.is_loopback()) || own.iter().any(is_remote) {
         let origin = etcd.origin(port.listen.or(port.advertise));
-        verdicts
-            .report
-            .push(plaintext_peers(etcd.place.workload, origin));
+        let finding = plaintext_peers(etcd.place.workload, origin);
+        verdicts.report.push(finding);
     }
 
-    let trust = etcd.trust(Job::Serves(Side::Peer), verdicts);
-    let crl = etcd.crl(Job::Serves(Side::Peer), verdicts);
+    let (serves, dials) = (Job::Serves(Side::Peer), Job::DialsFrom(Side::Peer));
+    let trust = etcd.trust(serves, verdicts);
+    let crl = etcd.crl(serves, verdicts);
     let allowed = Allowed::of_port(&port, run.release());
-    let mut caller = etcd.identity(
-        Job::DialsFrom(Side::Peer),
-        &port.outgoing,
-        Role::Client,
-        verdicts,
-    );
+    let mut caller = etcd.identity(dials, &port.outgoing, Role::Client, verdicts);
     let role = if caller.is_some() {
         Role::Server
     } else {
         Role::Peer
     };
-    let mut serving = etcd.identity(Job::Serves(Side::Peer), &port.serving, role, verdicts)?;
+    let mut serving = etcd.identity(serves, &port.serving, role, verdicts)?;
     serving.hosts = tls_hosts(&own);
-    verdicts
-        .report
-        .push_all(rules::check_ciphers(etcd, &serving.leaf, Side::Peer));
+    let ciphers = rules::check_ciphers(etcd, &serving.leaf, Side::Peer);
+    verdicts.report.push_all(ciphers);
     if port.trust.is_none() {
-        verdicts.report.push(Finding::warning(
-            Code::CannotJudge,
-            &etcd.origin(port.serving.certificate).file,
-            format!(
-                "with no {}, members trust only the system's CAs for each other",
-                port.trust_name
-            ),
-            format!("give the peers' CA with {}", port.trust_name),
-        ));
+        let (name, origin) = (&port.trust_name, etcd.origin(port.serving.certificate));
+        let message = format!("with no {name}, members trust only the system's CAs for each other");
+        let fix = format!("give the peers' CA with {name}");
+        verdicts.warn(Code::CannotJudge, &origin.file, &message, &fix);
     }
 
     for (case, pair) in [
@@ -500,9 +456,8 @@ pub(super) fn plaintext_peers(workload: &Workload, origin: &Origin) -> Finding {
 impl Peer<'_> {
     fn is_in_cluster_with(&self, other: &Self) -> bool {
         let lists = |a: &Self, b: &Self| {
-            a.listed
-                .iter()
-                .any(|url| b.own.iter().any(|own| own.has_address_of(url)))
+            let mut listed = a.listed.iter();
+            listed.any(|url| b.own.iter().any(|own| own.has_address_of(url)))
         };
         // The first member of a cluster lists only itself, and so may one that joins by a script.
         let lists_no_other = |peer: &Self| {
@@ -530,19 +485,17 @@ pub(super) fn clusters(peers: Vec<Peer<'_>>, verdicts: &mut Verdicts) -> Vec<Clu
         });
         let mut cluster = Vec::from_iter(tied.flatten());
         // Two versions of one member's manifest are not two members.
-        if !cluster
-            .iter()
-            .any(|other| other.member.name == peer.member.name && other.own == peer.own)
-        {
+        let is_same =
+            |other: &Peer<'_>| other.member.name == peer.member.name && other.own == peer.own;
+        if !cluster.iter().any(is_same) {
             cluster.push(peer);
         }
         clusters.push(cluster);
     }
     for cluster in &clusters {
-        let findings = cluster
-            .iter()
-            .filter_map(|peer| other_scheme(peer, cluster));
-        verdicts.report.push_all(findings);
+        for peer in cluster {
+            verdicts.report.push_all(other_scheme(peer, cluster));
+        }
     }
     let members = |cluster: Vec<Peer<'_>>| cluster.into_iter().map(|peer| peer.member).collect();
     clusters.into_iter().map(members).collect()
@@ -552,22 +505,14 @@ pub(super) fn clusters(peers: Vec<Peer<'_>>, verdicts: &mut Verdicts) -> Vec<Clu
 fn other_scheme(peer: &Peer<'_>, cluster: &[Peer<'_>]) -> Option<Finding> {
     let setting = peer.initial_cluster?;
     let advertised = || cluster.iter().flat_map(|each| &each.own);
-    let mut unadvertised = peer
-        .listed
-        .iter()
-        .filter(|url| !advertised().any(|own| own == *url));
+    let listed = peer.listed.iter();
+    let mut unadvertised = listed.filter(|url| !advertised().any(|own| own == *url));
     unadvertised.find_map(|url| {
         let own = advertised().find(|own| own.has_address_of(url))?;
-        let message = format!(
-            "{} has {url}, and that member advertises {own}",
-            setting.name
-        );
-        Some(Finding::error(
-            Code::BadSetting,
-            &setting.origin.file,
-            message,
-            "use the same scheme in both",
-        ))
+        let (name, file) = (&setting.name, &setting.origin.file);
+        let message = format!("{name} has {url}, and that member advertises {own}");
+        let fix = "use the same scheme in both";
+        Some(Finding::error(Code::BadSetting, file, message, fix))
     })
 }
 
@@ -582,12 +527,11 @@ pub(super) fn check_proxy<'a>(proxy: &Process<'a>, verdicts: &mut Verdicts) -> L
     if tls {
         advertised = proxy.urls_of(run.setting("advertise-client-url"), verdicts);
     } else {
-        verdicts.report.push(Finding::warning(
-            Code::PlaintextProxy,
-            &run.origin.file,
-            format!("grpc-proxy listens on {address} in plaintext: whoever reaches it has the proxy's access to etcd"),
-            "give the proxy --cert-file, --key-file and --trusted-ca-file",
-        ));
+        let message = format!(
+            "grpc-proxy listens on {address} in plaintext: whoever reaches it has the proxy's access to etcd"
+        );
+        let fix = "give the proxy --cert-file, --key-file and --trusted-ca-file";
+        verdicts.warn(Code::PlaintextProxy, &run.origin.file, &message, fix);
     }
 
     let trust = proxy.trust(Job::ServesProxy, verdicts);

@@ -11,7 +11,7 @@ use crate::scan::{
     Workload,
 };
 use crate::survey::catalog::{Case, Catalog, CrlFile, exposed};
-use crate::survey::check::Options;
+use crate::survey::check::{Options, unreadable};
 use crate::survey::verdicts::Verdicts;
 use crate::value::Url;
 use crate::x509::Role;
@@ -91,9 +91,7 @@ impl<'a> Process<'a> {
         message: String,
         fix: &str,
     ) -> Finding {
-        let origin = self.origin(setting);
-        let message = origin.say(message);
-        Finding::error(Code::BadSetting, &origin.file, message, fix)
+        self.origin(setting).error(Code::BadSetting, message, fix)
     }
 
     /// The setting that names one file of its use for `job`, and that file. If there is no such
@@ -106,16 +104,9 @@ impl<'a> Process<'a> {
     ) -> Option<(&'a Setting, Option<File>)> {
         let used = self.uses.iter().find(|each| each.job == job)?;
         let (setting, opened) = part(used).as_ref()?.named.as_ref()?;
-        Some((
-            setting,
-            self.claim(
-                &setting.name,
-                &setting.origin,
-                setting.text(),
-                opened,
-                verdicts,
-            ),
-        ))
+        let (name, origin) = (&setting.name, &setting.origin);
+        let file = self.claim(name, origin, setting.text(), opened, verdicts);
+        Some((setting, file))
     }
 
     /// Opens a file that the program finds by itself, in a folder that `setting` names.
@@ -125,13 +116,8 @@ impl<'a> Process<'a> {
         path: &str,
         verdicts: &mut Verdicts,
     ) -> Option<File> {
-        self.claim(
-            setting,
-            &self.run.origin,
-            path,
-            &self.files().open(path),
-            verdicts,
-        )
+        let opened = self.files().open(path);
+        self.claim(setting, &self.run.origin, path, &opened, verdicts)
     }
 
     fn claim(
@@ -160,13 +146,8 @@ impl<'a> Process<'a> {
             } else {
                 self.server().to_string()
             };
-            verdicts.report.push_all(access::check(
-                opened,
-                user,
-                is_in_container,
-                &program,
-                storage,
-            ));
+            let denial = access::check(opened, user, is_in_container, &program, storage);
+            verdicts.report.push_all(denial);
         }
         verdicts.claim_for_setting(&opened.file);
         Some(opened.file.clone())
@@ -181,8 +162,7 @@ impl<'a> Process<'a> {
         // The program loads it whether or not a leaf here is judged against it.
         let authority = Authority::of_setting(&file, setting.to_string());
         let answer = authority.check_alone(&self.options, false);
-        let findings = answer.findings().iter();
-        let errors = findings.filter(|finding| finding.severity() == Severity::Error);
+        let errors = answer.findings().iter().filter(|each| each.is_error());
         verdicts.report.push_all(errors.cloned());
         Some(authority)
     }
@@ -204,9 +184,8 @@ impl<'a> Process<'a> {
         if let Some(given) = pair.certificate.xor(pair.key) {
             let [certificate, key] = &pair.names;
             let message = format!("{} has only one of {certificate} and {key}", self.title());
-            verdicts
-                .report
-                .push(self.refusal(Some(given), message, "give both"));
+            let finding = self.refusal(Some(given), message, "give both");
+            verdicts.report.push(finding);
         }
         let leaf = self.file(job, |used| &used.certificate, verdicts);
         let key = self.file(job, |used| &used.key, verdicts);
@@ -241,27 +220,22 @@ impl<'a> Process<'a> {
                 Err(_)
                     if text.contains('$')
                         && (text.starts_with("http://") || self.run.has_unexpanded(name)) => {}
-                Err(_) if text.contains('$') => verdicts.report.push(
-                    Finding::warning(
-                        Code::CannotJudge,
-                        &self.origin(setting).file,
-                        format!(
-                            "{name} has {}, whose host is known only at run time",
-                            shown(text)
-                        ),
-                        "check the certificate against the real address",
-                    )
-                    .with_remedy(Remedy::NameHosts),
-                ),
+                Err(_) if text.contains('$') => {
+                    let (text, file) = (shown(text), &self.origin(setting).file);
+                    let message =
+                        format!("{name} has {text}, whose host is known only at run time");
+                    let fix = "check the certificate against the real address";
+                    let finding = Finding::warning(Code::CannotJudge, file, message, fix);
+                    verdicts.report.push(finding.with_remedy(Remedy::NameHosts));
+                }
                 // The faults of its settings, or the rules for its first start, say so already.
                 Err(_)
                     if self.run.program == Program::Etcd
                         && EtcdUrl::parse(text, self.run.release()).is_err() => {}
-                Err(error) => verdicts.report.push(self.refusal(
-                    setting,
-                    format!("{name}: {error}"),
-                    "mend the URL",
-                )),
+                Err(error) => {
+                    let finding = self.refusal(setting, format!("{name}: {error}"), "mend the URL");
+                    verdicts.report.push(finding);
+                }
             }
         }
         urls
@@ -273,11 +247,8 @@ impl<'a> Process<'a> {
         setting: Option<&'a Setting>,
         verdicts: &mut Verdicts,
     ) -> Vec<Url> {
-        self.urls(
-            setting,
-            setting.into_iter().flat_map(Setting::items),
-            verdicts,
-        )
+        let texts = setting.into_iter().flat_map(Setting::items);
+        self.urls(setting, texts, verdicts)
     }
 
     /// Whether a setting that is absent has its default. A file of variables by itself may be only
@@ -366,17 +337,12 @@ pub(super) fn finding(cause: &Missing, origin: &Origin, setting: &str, path: &st
             ),
         ),
         Missing::Key { name, nearest } => {
-            let hint = nearest
-                .as_ref()
-                .map(|key| format!("; the nearest it has is {key}"));
-            missing(
-                name,
-                format!(
-                    "{path} is opened, and there is no such key{}",
-                    hint.unwrap_or_default()
-                ),
-                &format!("add the key, or correct {setting} in {manifest}"),
-            )
+            let mut message = format!("{path} is opened, and there is no such key");
+            if let Some(key) = nearest {
+                message += &format!("; the nearest it has is {key}");
+            }
+            let fix = format!("add the key, or correct {setting} in {manifest}");
+            missing(name, message, &fix)
         }
         Missing::OnNode { path, has_root } => {
             let file = path.display().to_string();
@@ -388,12 +354,9 @@ pub(super) fn finding(cause: &Missing, origin: &Origin, setting: &str, path: &st
             let fix = format!("{fix}; away from the node, give a copy of its files");
             missing(&file, message, &fix).with_remedy(Remedy::NameRoot)
         }
-        Missing::Unreadable { file, reason } => Finding::error(
-            Code::Unreadable,
-            file,
-            format!("could not be read: {reason}"),
-            "mend it, or run as a user who may read it",
-        ),
+        Missing::Unreadable { file, reason } => {
+            unreadable(file, reason, "mend it, or run as a user who may read it")
+        }
         Missing::KeyAsPath => Finding::error(
             Code::BadSetting,
             manifest,
@@ -448,14 +411,14 @@ pub(super) fn amend(finding: Finding, case: &Case, catalog: &Catalog<'_>) -> Fin
 fn other_key(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
     let (setting, leaf) = (case.key_setting.as_ref()?, &case.leaf);
     let mut named = catalog.index.set(leaf);
-    Some(match named.find(|key| key.has_key_of(leaf)) {
+    let (key, leaf) = (named.find(|key| key.has_key_of(leaf)), &leaf.name);
+    Some(match key {
         Some(key) => format!(
-            "point {setting} at {}, which is the key of {}",
-            key.name, leaf.name
+            "point {setting} at {}, which is the key of {leaf}",
+            key.name
         ),
         None => format!(
-            "point {setting} at the key that {} was issued for, or reissue it for this key",
-            leaf.name
+            "point {setting} at the key that {leaf} was issued for, or reissue it for this key"
         ),
     })
 }
@@ -463,12 +426,13 @@ fn other_key(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
 /// Trusting the leaf's CA is the last resort, since every other leaf of that CA then gets in too.
 fn other_issuer(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
     let (setting, trust) = (case.leaf_setting.as_ref()?, case.trust.as_ref()?);
-    let first = other_leaf(case, catalog).unwrap_or_else(|| {
+    let any = || {
         format!(
             "point {setting} at a certificate from a CA in {}",
             trust.name
         )
-    });
+    };
+    let first = other_leaf(case, catalog).unwrap_or_else(any);
     let trust_setting = trust.setting.as_ref().unwrap_or(&trust.name);
     Some(format!(
         "{first}, or reissue this one; if an intermediate is missing, append it; if its CA is meant \
@@ -489,15 +453,10 @@ fn other_leaf(case: &Case, catalog: &Catalog<'_>) -> Option<String> {
             && case.trust.is_some()
             && other.judge(catalog.options).is_ok()
     };
-    let beside = catalog
-        .loose
-        .leaves
-        .iter()
-        .copied()
-        .filter(|leaf| leaf.group == case.leaf.group);
-    let leaf = beside.take(CANDIDATES).find(would_do)?;
+    let leaves = catalog.loose.leaves.iter().copied();
+    let beside = leaves.filter(|leaf| leaf.group == case.leaf.group);
+    let name = &beside.take(CANDIDATES).find(would_do)?.name;
     Some(format!(
-        "point {setting} at {}, and the key's setting at its key",
-        leaf.name
+        "point {setting} at {name}, and the key's setting at its key"
     ))
 }

@@ -36,13 +36,12 @@ pub(super) fn check(etcd: &Process<'_>, verdicts: &mut Verdicts) {
         let findings = [
             lacks_certificate(etcd, side, &port),
             has_both_allow_lists(etcd, side, &port),
-            ignores_auth_switch(etcd, &port, &sockets),
+            ignores_auth_switch(&port, &sockets),
         ];
         verdicts.report.push_all(findings.into_iter().flatten());
         if port.listen.is_some() {
-            verdicts
-                .report
-                .push_all(other_schemes(etcd, side, &sockets));
+            let findings = other_schemes(etcd, side, &sockets);
+            verdicts.report.push_all(findings);
         }
     }
 }
@@ -61,21 +60,16 @@ pub(super) fn check_proxy(proxy: &Process<'_>, verdicts: &mut Verdicts) {
             && proxy.shows_all_settings()
         {
             let cause = format!("it has {} and no --{certificate}", ca.name);
-            verdicts.report.push(exits(
-                proxy,
-                ca,
-                &cause,
-                &format!("give --{certificate} and --{key}"),
-            ));
+            let fix = format!("give --{certificate} and --{key}");
+            verdicts.report.push(exits(proxy, ca, &cause, &fix));
         }
     }
 }
 
 fn has_half_of_discovery(etcd: &Process<'_>) -> Option<Finding> {
-    let given = etcd
-        .run
-        .setting("discovery-token")
-        .xor(etcd.run.setting("discovery-endpoints"))?;
+    let [token, endpoints] =
+        ["discovery-token", "discovery-endpoints"].map(|flag| etcd.run.setting(flag));
+    let given = token.xor(endpoints)?;
     let cause = "it has only one of --discovery-token and --discovery-endpoints";
     let is_whole = etcd.shows_all_settings() && !etcd.run.is_from_config_file();
     is_whole.then(|| exits(etcd, given, cause, "give both, or neither"))
@@ -83,10 +77,8 @@ fn has_half_of_discovery(etcd: &Process<'_>) -> Option<Finding> {
 
 fn skips_crl(etcd: &Process<'_>) -> Option<Finding> {
     let (run, release) = (etcd.run, etcd.run.release());
-    let (split, crl) = (
-        run.setting("listen-client-http-urls")?,
-        run.setting("client-crl-file")?,
-    );
+    let split = run.setting("listen-client-http-urls")?;
+    let crl = run.setting("client-crl-file")?;
     let is_mended =
         !release.is_before(6, 13) || (release.is_before(6, 0) && !release.is_before(5, 32));
     let message = format!(
@@ -94,22 +86,12 @@ fn skips_crl(etcd: &Process<'_>) -> Option<Finding> {
         split.name, crl.name
     );
     let fix = "upgrade to 3.5.32, 3.6.13 or later, or serve HTTP and gRPC on one port";
-    (!is_mended).then(|| {
-        Finding::warning(
-            Code::CrlNotEnforced,
-            &split.origin.file,
-            split.origin.say(message),
-            fix,
-        )
-    })
+    (!is_mended).then(|| split.origin.warning(Code::CrlNotEnforced, message, fix))
 }
 
-fn exits<'a>(etcd: &Process<'a>, setting: &'a Setting, cause: &str, fix: &str) -> Finding {
-    etcd.refusal(
-        Some(setting),
-        format!("{} exits, since {cause}", etcd.run.program),
-        fix,
-    )
+fn exits(etcd: &Process<'_>, setting: &Setting, cause: &str, fix: &str) -> Finding {
+    let message = format!("{} exits, since {cause}", etcd.run.program);
+    setting.origin.error(Code::BadSetting, message, fix)
 }
 
 /// The well-formed URLs of a setting.
@@ -123,9 +105,7 @@ fn urls<'a>(etcd: &Process<'a>, flag: &str) -> impl Iterator<Item = EtcdUrl> + u
 fn tls_listener<'a>(etcd: &Process<'a>, flags: &[&str]) -> Option<&'a Setting> {
     let is_tls = |url: &str| {
         let scheme = url.split(':').next().unwrap_or(url);
-        ["https", "unixs"]
-            .iter()
-            .any(|tls| scheme.eq_ignore_ascii_case(tls))
+        scheme.eq_ignore_ascii_case("https") || scheme.eq_ignore_ascii_case("unixs")
     };
     let mut settings = flags.iter().filter_map(|flag| etcd.run.setting(flag));
     settings.find(|setting| setting.items().any(is_tls))
@@ -154,12 +134,8 @@ fn lacks_advertised_urls(etcd: &Process<'_>) -> Option<Finding> {
     }
     let advertise = run.spelling("advertise-client-urls");
     let cause = format!("it has {} and no {advertise}", listen.name);
-    Some(exits(
-        etcd,
-        listen,
-        &cause,
-        &format!("give the URLs that clients dial in {advertise}"),
-    ))
+    let fix = format!("give the URLs that clients dial in {advertise}");
+    Some(exits(etcd, listen, &cause, &fix))
 }
 
 fn has_two_ways_to_bootstrap(etcd: &Process<'_>) -> Option<Finding> {
@@ -193,11 +169,8 @@ fn binds_twice<'a>(etcd: &Process<'a>) -> Option<Finding> {
             };
             let conflicts = |(earlier, earlier_ip, earlier_url): &&(&str, IpAddr, EtcdUrl)| {
                 let is_same = earlier_url.address == url.address;
-                if is_same
-                    && [earlier, &flag]
-                        .iter()
-                        .all(|each| each.starts_with("listen-client"))
-                {
+                let is_for_clients = |flag: &str| flag.starts_with("listen-client");
+                if is_same && is_for_clients(earlier) && is_for_clients(flag) {
                     // One socket serves both schemes, but only for one of the two settings.
                     return *earlier != flag;
                 }
@@ -213,11 +186,8 @@ fn binds_twice<'a>(etcd: &Process<'a>) -> Option<Finding> {
                 let cause = if *earlier == flag {
                     format!("{} has addresses that overlap on port {port}", setting.name)
                 } else {
-                    format!(
-                        "{} and {} both bind port {port}",
-                        run.spelling(earlier),
-                        setting.name
-                    )
+                    let earlier = run.spelling(earlier);
+                    format!("{earlier} and {} both bind port {port}", setting.name)
                 };
                 let fix = "give each listener its own port; 0.0.0.0 covers every other address";
                 return Some(exits(etcd, setting, &cause, fix));
@@ -243,12 +213,9 @@ fn too_many_addresses(setting: &Setting, port: u16) -> Finding {
 
 pub(super) fn has_conflicting_versions(etcd: &Process<'_>) -> Option<Finding> {
     let run = etcd.run;
-    let lowest = run
-        .setting("tls-min-version")
-        .filter(|version| version.text() == "TLS1.3")?;
-    let highest = run
-        .setting("tls-max-version")
-        .filter(|version| version.text() == "TLS1.2");
+    let with_value = |flag, value| run.setting(flag).filter(|each| each.text() == value);
+    let lowest = with_value("tls-min-version", "TLS1.3")?;
+    let highest = with_value("tls-max-version", "TLS1.2");
     let other = highest
         .or(run.setting("cipher-suites"))
         .or(run.setting("listen-cipher-suites"))?;
@@ -273,19 +240,11 @@ fn lacks_http2_cipher(etcd: &Process<'_>) -> Option<Finding> {
     }
     let cause = format!("{} has no suite that HTTP/2 requires", suites.name);
     let [rsa, ecdsa] = required;
-    Some(exits(
-        etcd,
-        suites,
-        &cause,
-        &format!("add {rsa} or {ecdsa}"),
-    ))
+    let fix = format!("add {rsa} or {ecdsa}");
+    Some(exits(etcd, suites, &cause, &fix))
 }
 
-fn lacks_certificate<'a>(
-    etcd: &Process<'a>,
-    side: Side,
-    port: &PortSettings<'a>,
-) -> Option<Finding> {
+fn lacks_certificate(etcd: &Process<'_>, side: Side, port: &PortSettings<'_>) -> Option<Finding> {
     let run = etcd.run;
     if port.serving.certificate.or(port.serving.key).is_some() {
         return None;
@@ -300,18 +259,14 @@ fn lacks_certificate<'a>(
     let listen = tls_listener(etcd, listen_flags(side))?;
     let [certificate, key] = &port.serving.names;
     let cause = format!("it listens on https with no {certificate}");
-    Some(exits(
-        etcd,
-        listen,
-        &cause,
-        &format!("give {certificate} and {key}"),
-    ))
+    let fix = format!("give {certificate} and {key}");
+    Some(exits(etcd, listen, &cause, &fix))
 }
 
-fn has_both_allow_lists<'a>(
-    etcd: &Process<'a>,
+fn has_both_allow_lists(
+    etcd: &Process<'_>,
     side: Side,
-    port: &PortSettings<'a>,
+    port: &PortSettings<'_>,
 ) -> Option<Finding> {
     let (names, hosts) = port.allowed_common_names.zip(port.allowed_hosts)?;
     // etcd reads them with the pair. It loads the peers' in any case, to dial with.
@@ -324,11 +279,7 @@ fn has_both_allow_lists<'a>(
 }
 
 /// A trusted CA file makes etcd demand a certificate, whatever `client-cert-auth` says.
-fn ignores_auth_switch<'a>(
-    etcd: &Process<'a>,
-    port: &PortSettings<'a>,
-    sockets: &[Socket],
-) -> Option<Finding> {
+fn ignores_auth_switch(port: &PortSettings<'_>, sockets: &[Socket]) -> Option<Finding> {
     let (switch, trust) = port.client_cert_auth.zip(port.trust)?;
     if !switch.is_off() || !sockets.iter().any(|socket| socket.tls) {
         return None;
@@ -341,20 +292,15 @@ fn ignores_auth_switch<'a>(
         "set {} to true, or remove {} if callers are meant to need no certificate",
         switch.name, trust.name
     );
-    Some(
-        etcd.refusal(Some(switch), message, &fix)
-            .with_severity(Severity::Warning),
-    )
+    Some(switch.origin.warning(Code::BadSetting, message, &fix))
 }
 
 /// A finding for each advertised URL whose port is listened on with the other scheme alone.
 fn other_schemes(etcd: &Process<'_>, side: Side, sockets: &[Socket]) -> Vec<Finding> {
     let run = etcd.run;
     let advertise = run.port(side).advertise;
-    let advertised = advertise
-        .into_iter()
-        .flat_map(Setting::items)
-        .map(|url| (advertise, url));
+    let advertised = advertise.into_iter().flat_map(Setting::items);
+    let advertised = advertised.map(|url| (advertise, url));
     let mut listed = Vec::new();
     if side == Side::Peer {
         let setting = run.setting("initial-cluster");
@@ -362,11 +308,8 @@ fn other_schemes(etcd: &Process<'_>, side: Side, sockets: &[Socket]) -> Vec<Find
     }
     let finding = |(setting, url): (_, &str)| {
         let url: Url = url.parse().ok()?;
-        let mut on_port = sockets
-            .iter()
-            .filter(|each| each.is_reached_by(&url))
-            .peekable();
-        if on_port.peek().is_none() || on_port.any(|socket| socket.tls == url.is_tls()) {
+        let mut on_port = sockets.iter().filter(|each| each.is_reached_by(&url));
+        if on_port.clone().next().is_none() || on_port.any(|socket| socket.tls == url.is_tls()) {
             return None;
         }
         let (advertised, listened) = if url.is_tls() {
@@ -387,10 +330,8 @@ fn other_schemes(etcd: &Process<'_>, side: Side, sockets: &[Socket]) -> Vec<Find
 /// Up to TLS 1.2, each cipher suite works with RSA keys or with the others, and not with both. gRPC
 /// also needs one that HTTP/2 allows.
 pub(super) fn check_ciphers(etcd: &Process<'_>, file: &File, side: Side) -> Option<Finding> {
-    let (key, suites) = (
-        file.content.certificates.first()?.public_key(),
-        etcd.run.setting("cipher-suites")?,
-    );
+    let key = file.first_certificate()?.public_key();
+    let suites = etcd.run.setting("cipher-suites")?;
     let wanted = if key.rsa_bits().is_some() {
         "_RSA_"
     } else {
@@ -421,13 +362,8 @@ pub(super) fn check_ciphers(etcd: &Process<'_>, file: &File, side: Side) -> Opti
         if is_for_key { " that gRPC can use" } else { "" }
     );
     let fix = format!("add TLS_ECDHE{wanted}WITH_AES_128_GCM_SHA256 to {suites}");
-    Some(Finding::new(
-        severity,
-        Code::BadSetting,
-        &file.name,
-        message,
-        fix,
-    ))
+    let finding = Finding::new(severity, Code::BadSetting, &file.name, message, fix);
+    Some(finding)
 }
 
 // What etcd demands of its cluster settings when it starts with an empty data directory.
@@ -452,10 +388,8 @@ pub(super) fn check_bootstrap(etcd: &Process<'_>) -> Option<Finding> {
     if etcd.has_data() {
         let message =
             format!("etcd runs on the data that it has, and would exit without it, since {cause}");
-        return Some(
-            etcd.refusal(setting, message, &fix)
-                .with_severity(Severity::Warning),
-        );
+        let origin = etcd.origin(setting);
+        return Some(origin.warning(Code::BadSetting, message, &fix));
     }
     let message = format!("with an empty data directory etcd exits, since {cause}");
     Some(etcd.refusal(setting, message, &fix))
@@ -480,10 +414,8 @@ fn refusal(run: &Invocation, shows_all: bool) -> Option<Refusal> {
     for entry in list.split(',').filter(|entry| !entry.is_empty()) {
         let Some((member, text)) = entry.split_once('=') else {
             let cause = format!("`{entry}` in {cluster} is not a name and a URL");
-            return Some((
-                cause,
-                "write each member as NAME=https://HOST:PORT".to_owned(),
-            ));
+            let fix = "write each member as NAME=https://HOST:PORT";
+            return Some((cause, fix.to_owned()));
         };
         let url = match EtcdUrl::parse(text, run.release()) {
             Ok(url) => url,
@@ -519,10 +451,8 @@ fn refusal(run: &Invocation, shows_all: bool) -> Option<Refusal> {
     } else {
         format!("it has {advertise}, and neither {name_setting} nor {cluster}")
     };
-    Some((
-        cause,
-        format!("give `{name}` the same peer URLs in {cluster} and {advertise}"),
-    ))
+    let fix = format!("give `{name}` the same peer URLs in {cluster} and {advertise}");
+    Some((cause, fix))
 }
 
 /// `None` if any of them is unknown or malformed.
