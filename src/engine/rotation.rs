@@ -230,11 +230,15 @@ impl<D: Delivery> Driver<'_, D> {
         } else {
             (staged, awaiting) = (position.keysets.clone(), &position.by_request);
         }
-        if !is_resumed || (self.run.cross_sign && !staged.is_empty() && awaiting.is_empty()) {
-            self.with_turn(|turn| turn.step(turn.staging(&staged)))?;
+        let crossed = &position.to_cross_sign;
+        if !is_resumed {
+            self.with_turn(|turn| turn.step(turn.staging(&staged, turn.run.cross_sign)))?;
             if self.run.cross_sign {
                 promoted.append(&mut staged);
             }
+        } else if !crossed.is_empty() && awaiting.is_empty() {
+            self.with_turn(|turn| turn.step(turn.staging(crossed, true)))?;
+            promoted.extend(staged.extract_if(.., |name| crossed.contains(name)));
         }
         if let Some(reason) = position.obstacle.clone() {
             return Err(not_ready(&reason));

@@ -217,17 +217,17 @@ impl<D: Delivery> Turn<'_, D> {
         let (staged, promoted) = (&position.staged, &position.promoted);
         if position.under_way().is_empty() && self.may_begin {
             // A rotation that can never work is refused for that, whatever the members show.
-            let (_, staging) = self.staging(&position.keysets);
+            let (_, staging) = self.staging(&position.keysets, self.run.cross_sign);
             self.engine
                 .take_step(&staging.dry_run(true), None, self.now)?;
             return match wait_for_health(position)? {
                 Some(wait) => Ok(NextAction::Wait(wait)),
-                None => self.step(self.staging(&position.keysets)),
+                None => self.step(self.staging(&position.keysets, self.run.cross_sign)),
             };
         } else if !position.awaiting.is_empty() {
             return Err(awaits_certificate(&position.awaiting).with_work(self.apply()?));
-        } else if self.run.cross_sign && !staged.is_empty() {
-            return self.step(self.staging(staged));
+        } else if !position.to_cross_sign.is_empty() {
+            return self.step(self.staging(&position.to_cross_sign, true));
         } else if delivered.is_none() || delivered != position.stamp.as_ref() {
             return Ok(NextAction::Deliver(self.apply()?.into()));
         } else if let Some(wait) = wait_for_health(position)? {
@@ -290,13 +290,13 @@ impl<D: Delivery> Turn<'_, D> {
             .apply_in(Run::writing(self.now), &ApplyOptions::default())
     }
 
-    pub(super) fn staging(&self, keysets: &[Name]) -> (RunStep, Rotation) {
-        let step = if self.run.cross_sign {
+    pub(super) fn staging(&self, keysets: &[Name], cross_sign: bool) -> (RunStep, Rotation) {
+        let step = if cross_sign {
             RunStep::CrossSign
         } else {
             RunStep::Stage
         };
-        let rotation = Rotation::stage().cross_sign(self.run.cross_sign);
+        let rotation = Rotation::stage().cross_sign(cross_sign);
         (
             step(keysets.into()),
             self.run.rotation(rotation, keysets, self.number),

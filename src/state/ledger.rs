@@ -43,6 +43,9 @@ pub(crate) struct Ledger {
     /// Whether the rotation under way was begun with new keys for the leaves.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) must_rekey: bool,
+    /// Whether the CA that was requested for a cross-signed rotation has yet to be cross-signed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) must_cross_sign: bool,
     /// The number that a program gave the rotation which is under way, or zero.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) rotation_begun: u64,

@@ -283,7 +283,11 @@ fn a_request_keeps_its_key_until_it_is_answered_or_withdrawn() {
         .says("no probe could tell the two apart");
     answer(CA, "").ok();
     project.write("old.crt", renewed.to_pem());
-    project.pki("rotate stage etcd-peers-ca --cross-sign").ok();
+    // A run goes on in the way that the rotation was begun.
+    project
+        .pki("rotate run etcd-peers-ca --deploy false --restart false")
+        .says("==> cross-sign etcd-peers-ca")
+        .says("stopped at `deploy");
     project.pki("verify --strict").ok();
     project
         .pki("verify --role peer --ca old.crt --cert out/members/a/peer.crt")

@@ -120,7 +120,10 @@ impl<'a> Pending<'a> {
                 Err(error) => return Err(error),
             }
 
+            let is_waiting = parents::awaits_new_ca(cx, &self.state, keyset)
+                || cx.stored_keyset(&self.state, keyset)?.phase() == Phase::Staged;
             let ledger = self.state.ledger_mut(name);
+            ledger.must_cross_sign = is_waiting && rotation.cross_sign;
             match rotation.extent.kind {
                 StepKind::Stage | StepKind::StageExisting(..) => {
                     ledger.must_rekey |= rotation.rekey;

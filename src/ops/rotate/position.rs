@@ -22,6 +22,8 @@ pub(crate) struct Position {
     /// The keysets that the run is for.
     pub(crate) keysets: Vec<Name>,
     pub(crate) staged: Vec<Name>,
+    /// Those of them that this run, or the one that began the rotation, was asked to cross-sign.
+    pub(crate) to_cross_sign: Vec<Name>,
     pub(crate) promoted: Vec<Name>,
     /// Those whose old CA is retired, though members may not have restarted since.
     pub(crate) ending: Vec<Name>,
@@ -114,7 +116,12 @@ impl Position {
                 )));
             }
             match stored.phase() {
-                Phase::Staged => position.staged.push(name.clone()),
+                Phase::Staged => {
+                    position.staged.push(name.clone());
+                    if run.cross_sign || ledger.must_cross_sign {
+                        position.to_cross_sign.push(name.clone());
+                    }
+                }
                 Phase::Promoted => position.promoted.push(name.clone()),
                 Phase::Steady if awaits_ca => position.awaiting.push(name.clone()),
                 Phase::Steady if is_ending => position.ending.push(name.clone()),
