@@ -62,7 +62,7 @@ pub(crate) fn uses(
         trust,
     } in leaves
     {
-        let Some(leaf) = file.content.certificates.first() else {
+        let Some(leaf) = file.first_certificate() else {
             continue;
         };
         let job = match role {
@@ -174,10 +174,9 @@ pub(crate) fn clients_beside(loose: &Recognizer<'_>, uses: &[TlsUse]) -> Vec<Tls
             continue;
         };
         for &file in candidates.get(&served.group).into_iter().flatten() {
-            let (Some(leaf), Some(key)) = (
-                file.content.certificates.first(),
-                loose.index.key_file_for(file),
-            ) else {
+            let (Some(leaf), Some(key)) =
+                (file.first_certificate(), loose.index.key_file_for(file))
+            else {
                 continue;
             };
             let names = [

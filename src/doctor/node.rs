@@ -177,7 +177,7 @@ pub(super) fn note_other_certificates(now: OffsetDateTime, report: &mut Report) 
         .collect();
     let mut ends = BTreeMap::<_, Vec<_>>::new();
     for entry in inputs.entries() {
-        if let Some(first) = entry.content.certificates.first()
+        if let Some(first) = entry.first_certificate()
             && !judged.contains(&first.fingerprint())
         {
             let file = entry.name.split('#').next().unwrap_or_default();

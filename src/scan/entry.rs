@@ -10,7 +10,7 @@ use super::inputs::{InputError, Pool};
 use crate::secret::{Bytes, DataObject};
 use crate::text;
 use crate::x509::container::Unlocker;
-use crate::x509::{CertificateError, KeyError};
+use crate::x509::{Certificate, CertificateError, KeyError};
 
 /// Endings that promise a certificate, a key or a CRL.
 pub(crate) const EXTENSIONS: [&str; 7] = ["crt", "cer", "cert", "pem", "der", "key", "crl"];
@@ -42,6 +42,10 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    pub(crate) fn first_certificate(&self) -> Option<&Certificate> {
+        self.content.certificates.first()
+    }
+
     /// Reads a value of a Secret or a ConfigMap as PEM or DER, whatever it holds.
     pub(crate) fn read_value(group: &Arc<Group>, key: &str, bytes: &Bytes) -> Self {
         Self::of_value(group, key, bytes, &Pool::default())

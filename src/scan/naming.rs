@@ -123,7 +123,7 @@ impl Entry {
     /// The role of its leaf: by its name, else by its folder's or Secret's, else by its usages.
     pub(crate) fn likely_role(&self) -> Role {
         let stem = stem(&self.file_name);
-        let can_serve = self.content.certificates.first().is_some_and(|leaf| {
+        let can_serve = self.first_certificate().is_some_and(|leaf| {
             let has_names = !leaf.dns_names().is_empty() || !leaf.ip_addresses().is_empty();
             leaf.allows(Usage::ServerAuth) && (has_names || !leaf.allows(Usage::ClientAuth))
         });

@@ -290,7 +290,7 @@ fn is_called(ca: &Authority, words: &[&str]) -> bool {
 /// Whether a document, such as cfssl's JSON, merely repeats a certificate that is in a file too.
 fn is_repeated(index: &Index<'_>, file: &Entry) -> bool {
     let is_embedded = |entry: &Entry| matches!(*entry.group, Group::Embedded { .. });
-    let found = || index.get(file.content.certificates.first()?.fingerprint());
+    let found = || index.get(file.first_certificate()?.fingerprint());
     is_embedded(file)
         && found().is_some_and(|found| !found.entries.iter().all(|each| is_embedded(each)))
 }
@@ -366,7 +366,7 @@ impl<'a> Recognizer<'a> {
         &self,
         is_in_use: impl Fn(&File) -> bool,
     ) -> Vec<(&'a File, &'a File)> {
-        let subject = |leaf: &'a File| Some(leaf.content.certificates.first()?.subject());
+        let subject = |leaf: &'a File| Some(leaf.first_certificate()?.subject());
         let (used, unused): (Vec<&File>, Vec<&File>) =
             self.leaves.iter().partition(|leaf| is_in_use(leaf));
         let (mut ordinary, mut in_use) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
@@ -536,7 +536,7 @@ fn is_in_member_folder(entry: &Entry) -> bool {
 /// Stricter than [`is_named_for_etcd`], since a wrong guess here would put another program in a spec.
 /// etcd's CA may sign other servers too, so those also need the name of a member's own pair.
 fn is_surely_for_etcd(file: &Entry) -> bool {
-    let Some(leaf) = file.content.certificates.first() else {
+    let Some(leaf) = file.first_certificate() else {
         return false;
     };
     let says_etcd = |name: Option<&str>| name.is_some_and(|name| has_word(name, &["etcd"]));
@@ -593,13 +593,13 @@ pub(crate) fn is_kubernetes(certificate: &Certificate) -> bool {
 pub(crate) fn is_for_kubernetes(file: &Entry) -> bool {
     let folder = file.group.path().pop().unwrap_or_default();
     let says_etcd = Label::of(file).has_word("etcd") || has_word(folder, &["etcd"]);
-    file.content.certificates.first().is_some_and(is_kubernetes) && !says_etcd
+    file.first_certificate().is_some_and(is_kubernetes) && !says_etcd
 }
 
 /// The one of a leaf's addresses that its file is named after. RKE gives every member's leaf all the
 /// members' hosts, so only `kube-etcd-192-0-2-1.pem` shows whose it is.
 pub(crate) fn address_in_name(file: &Entry) -> Option<Host> {
-    let (label, hosts) = (Label::of(file), file.content.certificates.first()?.hosts());
+    let (label, hosts) = (Label::of(file), file.first_certificate()?.hosts());
     let is_address =
         |host: &Host| !host.is_loopback() && host.dns().is_none_or(|name| name.contains('.'));
     let named = hosts

@@ -38,7 +38,7 @@ impl<'a> Catalog<'a> {
     pub(super) fn crl_for(&self, leaf: &File, trust: Option<&Authority>) -> Option<CrlFile> {
         let trust = trust.and_then(|trust| trust.file.as_ref());
         let named = trust.and_then(|trust| self.index.set(trust).find(|file| file.is_crl()));
-        let listing = leaf.content.certificates.first().and_then(|own| {
+        let listing = leaf.first_certificate().and_then(|own| {
             let files = self.index.crls_naming(own.issuer()).iter();
             let mut crls = files.filter_map(|file| self.crl(file));
             crls.find(|crl| crl.revocations.lists(own.serial()))

@@ -10,9 +10,7 @@ use super::members::{self, Cluster};
 use super::verdicts::BY_USE;
 use super::verdicts::{Verdicts, issuer};
 use crate::report::{Code, Finding, Report, Severity};
-use crate::scan::{
-    self, Authority, CANDIDATES, Entry, File, Group, KeysetFile, Label, LooseLeaf, Skip,
-};
+use crate::scan::{self, Authority, CANDIDATES, Entry, File, Group, KeysetFile, Label, Skip};
 use crate::verify::readable_key;
 use crate::x509::{Certificate, KeyError, Role};
 
@@ -121,7 +119,7 @@ fn check_assumed_trust(case: &Case, verdicts: &mut Verdicts) {
         None if matches!(*case.leaf.group, Group::Embedded { .. }) => {
             let message = format!("its CA {} is not among the inputs", issuer(case.chain()));
             let fix = "name the CA's file as well";
-verdicts.warn(Code::CannotJudge, name, message, fix);
+verdicts.warn(Code::CannotJudge, name, &message, fix);
         }
         None if !case.chain().is_empty() => {
             let issuer = issuer(case.chain());
@@ -200,7 +198,7 @@ fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&s
         let keyless = list(keyless);
         let message = format!("it fits no certificate here, and {keyless} has no key");
         let fix = "if they are meant as a pair, restore the right key or reissue the certificate";
-        verdicts.warn(Code::KeyMismatch, &key.name, message, fix);
+        verdicts.warn(Code::KeyMismatch, &key.name, &message, fix);
     }
     if !other.is_empty() {
         let names: Vec<&str> = other.iter().map(|key| &*key.name).collect();
@@ -213,7 +211,7 @@ fn check_lone_keys(catalog: &Catalog<'_>, verdicts: &mut Verdicts, keyless: &[&s
 fn has_gateway(entry: &Entry) -> bool {
     // These servers share a folder or a CA with etcd, and have no gateway.
     let neighbours = ["apiserver", "kubelet", "manager"];
-    let leaf = entry.content.certificates.first();
+    let leaf = entry.first_certificate();
     let common_name = leaf.and_then(|leaf| leaf.subject().common_name());
     let mut names = common_name.into_iter().chain([&*entry.file_name]);
     !names.any(|name| scan::has_word(name, &neighbours)) && !Label::of(entry).has_word("peer")

@@ -157,7 +157,7 @@ impl<'a> Evidence<'a> {
 }
 
 fn caller_hosts(member: &Member) -> Vec<Host> {
-    let leaf = member.caller().content.certificates.first();
+    let leaf = member.caller().first_certificate();
     leaf.map(|leaf| leaf.hosts()).unwrap_or_default()
 }
 

@@ -51,7 +51,7 @@ impl Member {
     /// etcd lets a caller in if its certificate has no names, has its address, or has a DNS name
     /// that leads to its address. A member is taken to call from the address that it advertises.
     fn source_check(&self) -> Opinion {
-        let Some(leaf) = self.caller().content.certificates.first() else {
+        let Some(leaf) = self.caller().first_certificate() else {
             return Opinion::Accepts;
         };
         let addresses = leaf.ip_addresses();

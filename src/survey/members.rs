@@ -199,7 +199,7 @@ impl Member {
     }
 
     pub(super) fn leaf(&self) -> Option<&Certificate> {
-        self.serving.content.certificates.first()
+        self.serving.first_certificate()
     }
 }
 
@@ -232,7 +232,7 @@ impl Allowed {
 
     /// Why a certificate is not let in, if it is not.
     pub(super) fn refusal(&self, file: &File) -> Option<Finding> {
-        let leaf = file.content.certificates.first()?;
+        let leaf = file.first_certificate()?;
         let common_name = leaf.subject().common_name().unwrap_or_default();
         let covers = |host: &String| {
             host.trim() == host && host.parse().is_ok_and(|host: Host| leaf.covers(&host))

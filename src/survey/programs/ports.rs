@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::process::{Place, Process};
 use super::rules;
-use crate::report::Severity;
 use crate::report::{Code, Finding};
 use crate::scan::{Authority, Invocation, Job, Kind, Origin, Setting, Side, Workload};
 use crate::survey::catalog::{Case, CrlFile};

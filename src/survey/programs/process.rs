@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::access;
 use crate::error::Remedy;
-use crate::report::{Code, Finding, Severity};
+use crate::report::{Code, Finding};
 use crate::scan::{
     Authority, CANDIDATES, Container, EtcdUrl, File, Files, Group, Invocation, Job, Kind, Machine,
     Missing, Opened, Origin, Pair, Pod, Program, Setting, Site, TlsUse, Trigger, UsedFile,
