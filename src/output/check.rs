@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use time::{Duration, OffsetDateTime};
 
 use crate::error::{ProjectError, Remedy};
-use crate::report::{Code, Finding, Report};
+use crate::report::{Code, Finding, Report, Severity};
 use crate::scan::{Authority, Entry, File, Group, Lookup, Pool};
 use crate::secret::Secret;
 use crate::spec::{Content, Form, KeysetRef, Payload, Port, Shape, Wanted, WantedOutput};
@@ -250,6 +250,12 @@ impl Checker<'_> {
         for (key, payload) in entries {
             match secret.expose_entry(key) {
                 Some(bytes) => parts.extend(self.parts(payload, &group, key, bytes)),
+                // A member starts without the CRL, unless its settings name that.
+                None if output.stated.is_none()
+                    && matches!(payload.parts[..], [Content::Crl(_)]) =>
+                {
+                    report.push(missing(&group.name_of(key)).with_severity(Severity::Warning));
+                }
                 None => report.push(missing(&group.name_of(key))),
             }
         }
