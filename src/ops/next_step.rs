@@ -228,7 +228,7 @@ fn leaves_due(cx: &Context<'_>, state: &State) -> impl Iterator<Item = OffsetDat
     cx.wanted
         .leaves
         .iter()
-        .filter_map(|leaf| Some(state.leaf(leaf.id.as_str())?.renew_after(leaf)))
+        .filter_map(|leaf| Some(state.leaf(leaf.id.as_str())?.renew_after(leaf, state)))
 }
 
 /// The keysets that are in no rotation, each with its CA.

@@ -9,7 +9,7 @@ use std::hash::Hash;
 use serde::{Deserialize, Serialize};
 use time::{Duration, OffsetDateTime};
 
-use super::current::Leaf;
+use super::current::{Leaf, State};
 use crate::keyset::Request;
 use crate::spec::WantedLeaf;
 use crate::text::yaml::is_default;
@@ -137,10 +137,16 @@ impl Inherited {
 const IMPORTED_MARGIN: Duration = Duration::days(30);
 
 impl Leaf {
-    /// When it falls due: with a third of its validity left.
-    pub(crate) fn renew_after(&self, wanted: &WantedLeaf) -> OffsetDateTime {
+    /// When it falls due: with a third of its validity left. If that is longer than the whole life
+    /// of its CA, the CA's counts, or the leaf would be due on the day that it is made.
+    pub(crate) fn renew_after(&self, wanted: &WantedLeaf, state: &State) -> OffsetDateTime {
         let own = self.inherited.validity.filter(|_| !wanted.stated.validity);
-        let mut margin: Duration = own.unwrap_or(wanted.request.validity).duration() / 3;
+        let validity = own.unwrap_or(wanted.request.validity).duration();
+        let ca = state
+            .keyset(&self.keyset)
+            .and_then(|keyset| keyset.ca().ok());
+        let longest = ca.map_or(validity, |ca| ca.not_after() - ca.not_before());
+        let mut margin: Duration = validity.min(longest) / 3;
         if self.inherited.origin == Origin::Imported {
             margin = margin.max(IMPORTED_MARGIN);
         }

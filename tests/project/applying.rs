@@ -113,6 +113,32 @@ fn a_leaf_falls_due_with_a_third_left() {
 }
 
 #[test]
+fn a_leaf_that_would_outlast_its_ca_many_times_is_not_due_at_once() {
+    let site = Site::applied(&format!("{SPEC}validity: 36500d\n"));
+    assert_eq!(
+        site.apply_with(options(), NOW + Duration::days(2400))
+            .unwrap()
+            .steps(),
+        []
+    );
+    let late = site.apply_with(options(), NOW + Duration::days(2450));
+    assert!(notices(&late.unwrap()).contains(&"stalled"));
+}
+
+#[test]
+fn a_secret_that_lacks_only_its_crl_is_no_error() {
+    let (site, path) = (Site::applied(SPEC), "out/secrets/demo-a-peer.yaml");
+    let whole = String::from_utf8(site.bytes(path)).unwrap();
+    for (key, is_ok) in [("ca.crl", true), ("ca.crt", false)] {
+        let lines = whole.lines().filter(|line| !line.contains(key));
+        site.write(path, Vec::from_iter(lines).join("\n"));
+        let report = site.project().verify(NOW, None).unwrap();
+        let codes = Vec::from_iter(report.findings().iter().map(|each| each.code()));
+        assert_eq!((report.is_ok(), codes), (is_ok, vec![Code::FileMissing]));
+    }
+}
+
+#[test]
 fn each_edit_has_its_reason_and_none_touches_a_ca() {
     let site = Site::applied(SPEC);
     let cas = snapshot(&site.path("store/private"));

@@ -566,7 +566,7 @@ pub(super) fn reasons(
     }
 
     let not_after = certificate.not_after();
-    if cx.now >= stored.renew_after(wanted) {
+    if cx.now >= stored.renew_after(wanted, state) {
         reasons.push(Reason::Due { not_after });
     }
     if cx.now < certificate.not_before() && !state.is_clock_behind(cx.now) {

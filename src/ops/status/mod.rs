@@ -226,7 +226,7 @@ fn leaf_status(cx: &Context<'_>, state: &State, leaf: &WantedLeaf) -> LeafStatus
     let stored = state.leaf(leaf.id.as_str());
     let certificate = stored.map(|stored| stored.certificate());
     let not_after = certificate.map(|certificate| certificate.not_after());
-    let renew_after = stored.map(|stored| stored.renew_after(leaf));
+    let renew_after = stored.map(|stored| stored.renew_after(leaf, state));
     LeafStatus {
         id: leaf.id.clone(),
         role: leaf.request.role,
