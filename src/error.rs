@@ -113,7 +113,7 @@ pub enum ErrorKind {
     OtherNode,
     /// A CA would have to be made, and this call makes none.
     NoCa,
-    /// The key of a request was revoked.
+    /// The key of a request was revoked, or undoing an installation would let it in again.
     RevokedKey,
     /// The key of a request is weak, or another certificate has it.
     UnfitKey,

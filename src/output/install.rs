@@ -454,9 +454,6 @@ impl<'a> NodeChanges<'a> {
             "Check `store:` in the spec, or restore the current store",
             &|_, file| !options.replace_newer && is_newer(file),
         )?;
-        if options.undo {
-            return Ok(());
-        }
         refuse(
             ErrorKind::OtherNode,
             &[Remedy::Force],
@@ -464,6 +461,15 @@ impl<'a> NodeChanges<'a> {
             "Check that each member's `ssh` leads to its own node",
             &|visit, file| !options.force && self.is_another_members(visit, file),
         )?;
+        if options.undo {
+            return refuse(
+                ErrorKind::RevokedKey,
+                &[Remedy::Force],
+                "the earlier CRLs would let in again a certificate that has been revoked",
+                "To give its holder access again, install or deploy its new certificate",
+                &|_, file| !options.force && file.drops_revocation(),
+            );
+        }
         refuse(
             ErrorKind::OtherNode,
             &[Remedy::Force],
@@ -826,6 +832,12 @@ impl NodeFile<'_> {
         } else {
             &self.parsed
         }
+    }
+
+    fn drops_revocation(&self) -> bool {
+        let [old, new] = [&self.parsed, self.after()]
+            .map(|file| HashSet::<_>::from_iter(file.crl.iter().flat_map(|crl| crl.serials())));
+        !old.is_subset(&new)
     }
 
     /// Whether it will trust other CAs, or hold a leaf of another.

@@ -89,6 +89,28 @@ fn a_replaced_file_keeps_its_rights_and_can_be_put_back() {
 }
 
 #[test]
+fn undoing_takes_back_no_revocation_and_no_other_members_files() {
+    let site = Site::installed();
+    site.rekey();
+    site.install(InstallOptions::default()).unwrap();
+    let (before, other) = (site.files(), Nodes::under(site.path("nodes/a")));
+    let undone = site.project().install(&other, &undo().member("b"), NOW);
+    assert_error(undone, ErrorKind::OtherNode, "another member's certificate");
+    assert!(before == site.files());
+
+    site.project()
+        .revoke(&etcd_pki::Revocation::new("app"), NOW)
+        .unwrap();
+    site.install(InstallOptions::default()).unwrap();
+    assert_error(
+        site.install(undo()),
+        ErrorKind::RevokedKey,
+        "a:/etc/etcd/pki/clients-ca.crl",
+    );
+    assert_eq!(site.install(undo().force(true)).unwrap().steps().len(), 3);
+}
+
+#[test]
 fn undoing_leaves_the_nodes_that_the_last_installation_did_not_change() {
     let site = Site::installed();
     site.rekey();
