@@ -88,6 +88,8 @@ pub enum NoticeKind {
     LockLeft,
     /// The spec is out of date, though this run undoes nothing.
     StaleSpec,
+    /// The spec has a new name, and the CAs of the old one.
+    Renamed,
     /// The store is a copy, and its original could not be told.
     OriginalUnreached,
     /// Whoever could read the keys before still can in old copies.

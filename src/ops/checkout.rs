@@ -77,6 +77,13 @@ pub(crate) fn record_spec(
     let has_leaves = changed.state.leaves().next().is_some();
     let lineage = lineage_mut(cx, &mut changed.state)?;
     if is_applied && missed.is_empty() {
+        if lineage.name != cx.spec.name {
+            let text = format!(
+                "`{}` is renamed, and keeps its CAs and keys. If this is to be a second cluster, deploy none of this, and start from a copy of the spec alone",
+                lineage.name
+            );
+            changed.plan.note(NoticeKind::Renamed, text);
+        }
         lineage.rename(&cx.spec.name);
     }
     let id = lineage.id.clone();

@@ -245,7 +245,9 @@ fn a_cluster_is_renamed_by_its_own_checkout() {
     assert_eq!(steps(&laptop.apply_with(meant, NOW).unwrap()), [""; 0]);
     let alone = Site::applied(SPEC);
     alone.edit("name: demo", "name: prod");
-    assert_eq!(steps(&alone.apply().unwrap()), [""; 0]);
+    let renamed = alone.apply().unwrap();
+    assert_eq!(steps(&renamed), [""; 0]);
+    assert_eq!(notices(&renamed), ["renamed"]);
     assert_eq!(
         laptop
             .project()
