@@ -242,3 +242,28 @@ fn a_self_signed_successor_to_an_intermediate_needs_the_spec_to_say_so() {
         bundle.certificates()[1].subject()
     );
 }
+
+#[test]
+fn a_keysets_next_ca_keeps_its_constraints_and_its_root_unless_the_profile_says_otherwise() {
+    let profile = || CaProfile::new(KeyAlgorithm::EcdsaP256);
+    let outsider = Request::server("a").host("a.example.org".parse().unwrap());
+    for (next, may_issue) in [(profile(), false), (profile().unconstrained(), true)] {
+        let first = profile().permit("example.com".parse().unwrap());
+        let mut keyset = Keyset::generate_with("ca", &first, NOW).unwrap();
+        keyset.stage_with(&next, NOW).unwrap();
+        keyset.promote(NOW).unwrap();
+        match keyset.issue(&outsider, NOW) {
+            Ok(_) => assert!(may_issue),
+            Err(error) => {
+                assert!(!may_issue && matches!(error, KeysetError::HostNotAllowed { .. }))
+            }
+        }
+    }
+
+    let mut keyset = Site::applied(&format!("{SPEC}{UNDER_ROOT}")).keyset("etcd-peers-ca");
+    assert!(matches!(
+        keyset.stage_with(&profile(), NOW),
+        Err(KeysetError::WouldLeaveRoot { .. })
+    ));
+    keyset.stage_with(&profile().leave_root(), NOW).unwrap();
+}
