@@ -106,11 +106,13 @@ impl Deployment {
         Self::start(spec, &MemoryStore::new(), calls(&[app], &servers, &peers))
     }
 
-    /// It takes the paths on the node of three pairs without their `suffixes`, and of the CA.
+    /// It takes the paths on the node of three pairs without their `suffixes`, and of the CA. Peers
+    /// dial the node at its address and by its `name`.
     fn adopted(
         installation: &Installation,
         [client, server, peer, ca]: [&str; 4],
         suffixes: [&str; 2],
+        name: &str,
     ) -> Self {
         let (mut inputs, root) = (installation.inputs(), installation.folder.path("node"));
         let (spec, _) = Derivation::default().root(&root).spec_for(&inputs).unwrap();
@@ -135,7 +137,8 @@ impl Deployment {
                 ],
             )
         };
-        let [server, peer] = [server, peer].map(|stem| [(files(stem), "192.0.2.10")]);
+        let server = [(files(server), "192.0.2.10")];
+        let peer = ["192.0.2.10", name].map(|host| (files(peer), host));
         let (mut spec, app) = (
             serde_json::to_value(&spec).unwrap(),
             side("app/", ["tls.crt", "tls.key", "ca.crt"]),
@@ -148,7 +151,13 @@ impl Deployment {
         {
             list(&mut spec["outputs"]["files"]).push(json!({"path": path, field: value}));
         }
-        Self::start(spec, &store, calls(&[files(client), app], &server, &peer))
+        // The client also gets the layout's own files, which anyone may be using.
+        let own = side("clients/app/", ["tls.crt", "tls.key", "ca.crt"]);
+        Self::start(
+            spec,
+            &store,
+            calls(&[files(client), app, own], &server, &peer),
+        )
     }
 
     fn start(spec: Value, store: &MemoryStore, calls: Vec<Call>) -> Self {
@@ -444,6 +453,7 @@ fn deployments() -> Vec<Deployment> {
         &installers::kubeadm(),
         paths.each_ref().map(String::as_str),
         [".crt", ".key"],
+        "cp-1",
     ));
     let ssl = |name| format!("etc/ssl/etcd/ssl/{name}");
     let paths = ["node-node1", "member-node1", "member-node1", "ca.pem"].map(ssl);
@@ -451,6 +461,7 @@ fn deployments() -> Vec<Deployment> {
         &installers::kubespray(),
         paths.each_ref().map(String::as_str),
         [".pem", "-key.pem"],
+        "node1",
     ));
     all
 }
