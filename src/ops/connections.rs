@@ -306,9 +306,11 @@ impl<'a> Comparison<'a> {
             // A client is not meant to reach a peer port, even where one CA lets it.
             let calls = |change: &&Change<'_>| match change.port {
                 Some(port) => port.kind == kind,
+                // It goes on calling the same ports, whichever leaf its files come to hold.
                 None => {
-                    (self.cx.wanted[change.leaf].request.role == Role::Peer)
-                        == (kind == PortKind::Peer)
+                    let before = self.cx.wanted.find_leaf(change.before.leaf.as_str());
+                    let role = self.cx.wanted[before.unwrap_or(change.leaf)].request.role;
+                    (role == Role::Peer) == (kind == PortKind::Peer)
                 }
             };
             let ports = Vec::from_iter(self.changes.iter().filter(serves));

@@ -469,7 +469,7 @@ fn deployments() -> Vec<Deployment> {
 #[test]
 fn an_edit_is_refused_exactly_if_it_would_break_a_connection() {
     let deployments = deployments();
-    let walks = (0..crate::histories() / 10 + 64)
+    let walks = (0..crate::histories() / 3 + 50)
         .into_par_iter()
         .map(|seed| {
             // kOps's keys are slow to make, and only the `etcd` layout has settings to change.
