@@ -24,11 +24,6 @@ impl State {
             .into_iter()
             .flat_map(Keyset::certificates)
     }
-
-    /// The certificate of a keyset's primary.
-    pub(crate) fn signing_ca(&self, keyset: &Name) -> Option<&Certificate> {
-        self.keyset(keyset)?.ca().ok()
-    }
 }
 
 /// Sorts `keysets` so that a parent comes before its children.

@@ -57,6 +57,11 @@ pub(crate) struct Records {
 }
 
 impl State {
+    /// The certificate of a keyset's primary.
+    pub(crate) fn signing_ca(&self, keyset: &Name) -> Option<&Certificate> {
+        self.keyset(keyset)?.ca().ok()
+    }
+
     /// The state as it is in a store.
     pub(crate) fn new(leaves: BTreeMap<LeafId, Leaf>, records: Records) -> Self {
         let records = Arc::new(records);

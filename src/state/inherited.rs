@@ -142,9 +142,7 @@ impl Leaf {
     pub(crate) fn renew_after(&self, wanted: &WantedLeaf, state: &State) -> OffsetDateTime {
         let own = self.inherited.validity.filter(|_| !wanted.stated.validity);
         let validity = own.unwrap_or(wanted.request.validity).duration();
-        let ca = state
-            .keyset(&self.keyset)
-            .and_then(|keyset| keyset.ca().ok());
+        let ca = state.signing_ca(&self.keyset);
         let longest = ca.map_or(validity, |ca| ca.not_after() - ca.not_before());
         let mut margin: Duration = validity.min(longest) / 3;
         if self.inherited.origin == Origin::Imported {

@@ -115,10 +115,18 @@ impl<'a> Evidence<'a> {
         let has_true_times = self.read_at.is_some() || self.written.iter().any(|at| *at <= time);
         // A handshake that met a damaged file may be logged just after that file was mended.
         let is_own = self.read_at.is_some() && event.symptom.about == About::OurFiles;
-        let lag = Duration::seconds(is_own.into());
+        let lag = if is_own {
+            Duration::SECOND
+        } else {
+            Duration::ZERO
+        };
         let is_rewritten = has_true_times && self.written.iter().any(|at| *at + lag > time);
         // Whoever pastes a line means it, and its zone is not known.
-        let slack = Duration::days(log.is_excerpt.into());
+        let slack = if log.is_excerpt {
+            Duration::DAY
+        } else {
+            Duration::ZERO
+        };
         let age = if self.is_of_member(event) {
             PEER_FAULT_AGE
         } else {

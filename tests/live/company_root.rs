@@ -286,6 +286,7 @@ fn a_request_keeps_its_key_until_it_is_answered_or_withdrawn() {
     // A run goes on in the way that the rotation was begun.
     project
         .pki("rotate run etcd-peers-ca --deploy false --restart false")
+        .exits(2)
         .says("==> cross-sign etcd-peers-ca")
         .says("stopped at `deploy");
     project.pki("verify --strict").ok();
